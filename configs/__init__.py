@@ -1,0 +1,1 @@
+"""The YAML presets, a folder a model. Installed as `jaxsocial.configs`."""

@@ -1,0 +1,34 @@
+"""Sets the environment before any test imports JAX. Commands run by tests inherit it."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+_compilation_cache = tempfile.TemporaryDirectory(prefix="jaxsocial-tests-")
+
+os.environ.update(
+    NO_GCE_CHECK="true",
+    TPU_SKIP_MDS_QUERY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    JAX_NUM_CPU_DEVICES="4",
+    JAX_COMPILATION_CACHE_DIR=_compilation_cache.name,
+)
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+if not os.environ.get("JAXSOCIAL_DATA"):
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def pytest_unconfigure():
+    _compilation_cache.cleanup()
+
+
+@pytest.fixture(scope="session")
+def real_data() -> Path:
+    """The folder of real datasets. Asking for it also marks a test that downloads weights."""
+    folder = os.environ.get("JAXSOCIAL_DATA")
+    if not folder:
+        pytest.skip("needs real data or hub weights: set JAXSOCIAL_DATA to the data folder")
+    assert Path(folder).is_dir(), f"JAXSOCIAL_DATA={folder} is not a folder"
+    return Path(folder).resolve()
