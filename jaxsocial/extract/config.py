@@ -1,0 +1,52 @@
+"""Everything that decides what extraction computes."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxsocial.errors import UserError
+from jaxsocial.settings import apply, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class ExtractionConfig:
+    """Networks are hub names or local safetensors. Make one with `extraction_config`."""
+
+    recipe: Literal["fast", "paper"] = "fast"  # the defaults of the other fields
+    frames: int = setting(32, low=1, high=4096)
+    people: int = setting(3, low=1, high=100)
+    objects: int = setting(5, low=0, high=100)
+    threshold: float = setting(0.7, low=0, high=1)
+    pixels: bool = True  # false: boxes and tracks alone
+    detector: str = "facebook/detr-resnet-50"
+    backbone: str = "timm/resnet50.a1_in1k"
+    box_backbone: str | None = None  # None: pool boxes from the one pass of `backbone`
+    # A frame is scaled to the area of a square with this side.
+    detector_size: int = setting(384, low=32, high=1536)
+    backbone_size: int = setting(256, low=32, high=1536)
+    crop_size: int = setting(224, low=32, high=512)  # what `box_backbone` sees
+
+
+RECIPES = {
+    "fast": ExtractionConfig(),
+    "paper": ExtractionConfig(
+        recipe="paper",
+        frames=128,
+        backbone="timm/resnet101.a1_in1k",
+        box_backbone="timm/vgg16.tv_in1k",
+        backbone_size=224,
+    ),
+}
+
+
+def extraction_config(values: Mapping[str, Any]) -> ExtractionConfig:
+    """The recipe that `values` names, with the other keys set and local weights made absolute."""
+    config = apply(RECIPES[apply(ExtractionConfig(), values).recipe], values)
+    for key in ("detector", "backbone", "box_backbone"):
+        name = getattr(config, key)
+        if name == "":
+            raise UserError(f"'{key}' is empty. Give a hub name or a path to safetensors.")
+        if name and (path := Path(name).expanduser()).exists():
+            config = apply(config, {key: path.absolute()})
+    return config

@@ -1,0 +1,100 @@
+"""Clips, and the frames sampled from them: from a video, a folder of frames or one image."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int32, UInt8
+from PIL import Image, ImageOps
+
+from jaxsocial.errors import UserError
+from jaxsocial.extract.sampling import Size, spread
+from jaxsocial.extract.video import count_frames, read_video
+
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"}
+    | {".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
+)
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A video, a folder of frames or an image. A video may be cut to [start, end) in seconds."""
+
+    path: Path
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Frames:
+    """The sampled frames of a clip, upright and scaled."""
+
+    size: Size  # as shown, before scaling
+    source_frames: Int32[np.ndarray, " frames"]
+    pixels: list[UInt8[np.ndarray, "height width 3"]]
+
+
+def read_frames(clip: Clip, frames: int, scaled: Callable[[Size], Size]) -> Frames:
+    """At most `frames` frames, evenly spread. `scaled` maps the shown size to that of `pixels`."""
+    path = Path(clip.path)
+    images = _image_files(path)
+    if not images:
+        return Frames(*read_video(path, clip.start, clip.end, frames, scaled))
+    if clip.start or clip.end is not None:
+        raise UserError(f"{path}: Images have no times. Leave start and end empty.")
+    numbers = spread(len(images), frames)
+    pictures = (_read_image(images[number]) for number in numbers)
+    first = next(pictures)
+    size = scaled(first.size)
+    pixels = [_scale(first, size), *(_scale(picture, size) for picture in pictures)]
+    return Frames(first.size, numbers, pixels)
+
+
+def probe(path: Path) -> dict[str, int]:
+    """`frames` as decoded, and `width` and `height` as shown."""
+    path = Path(path)
+    width, height = read_frames(Clip(path), 1, lambda _: (32, 32)).size
+    frames = len(_image_files(path)) or count_frames(path)
+    return {"frames": frames, "width": width, "height": height}
+
+
+def _image_files(path: Path) -> list[Path]:
+    """The images that `path` stands for, in natural order. A video has none."""
+    if not path.exists():
+        raise UserError(f"{path}: No such file or folder.")
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
+    images = [
+        file
+        for file in path.iterdir()
+        if file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".")
+    ]
+    if not images:
+        raise UserError(f"{path}: This folder holds no images. Name a video or a folder of frames.")
+    return sorted(images, key=_natural_order)
+
+
+def _natural_order(file: Path) -> tuple[list[int | str], str]:
+    parts = re.split(r"(\d+)", file.stem.lower())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], file.name
+
+
+def _read_image(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(f"{path}: Cannot decode this image ({error}). Replace it.") from None
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+
+
+def _scale(image: Image.Image, size: Size) -> UInt8[np.ndarray, "height width 3"]:
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR))

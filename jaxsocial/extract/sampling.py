@@ -1,0 +1,26 @@
+"""Which frames of a clip are kept, and the few shapes that they are scaled to."""
+
+import math
+
+import numpy as np
+from jaxtyping import Int32
+
+Size = tuple[int, int]  # width, height
+
+# Each shape costs one compilation. From 9:16 to 21:9, a frame is stretched by at most 23 %.
+ASPECTS = (2 / 3, 1, 3 / 2, 9 / 4)
+STRIDE = 32  # of every backbone's last feature map
+
+
+def spread(total: int, frames: int) -> Int32[np.ndarray, " frames"]:
+    """The middles of `frames` equal parts of `range(total)`, or all of a shorter range."""
+    frames = min(frames, total)
+    return ((2 * np.arange(frames) + 1) * total // max(2 * frames, 1)).astype(np.int32)
+
+
+def canvas(size: Size, side: int) -> Size:
+    """The fixed shape nearest to `size` in aspect, with about `side` squared pixels."""
+    aspect = min(ASPECTS, key=lambda aspect: abs(math.log(aspect * size[1] / size[0])))
+    cells = side / STRIDE
+    width, height = round(cells * aspect**0.5), round(cells / aspect**0.5)
+    return width * STRIDE, height * STRIDE

@@ -1,0 +1,171 @@
+"""Decodes the sampled frames of a video, and as few others as its format allows."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from jaxtyping import Int32, UInt8
+
+from jaxsocial.errors import UserError
+from jaxsocial.extract.sampling import Size, spread
+from jaxsocial.extract.timeline import Timeline, open_video, timeline, video_stream
+
+Pixels = UInt8[np.ndarray, "height width 3"]
+Sample = tuple[Size, Int32[np.ndarray, " frames"], list[Pixels]]
+
+# In these, a packet is one frame and its timestamp says where the frame is shown.
+_EXACT_CODECS = {"h264", "hevc", "vp9"}
+_EXACT_CONTAINERS = {"mov", "matroska"}
+
+
+def read_video(
+    path: Path, start: float | None, end: float | None, frames: int, scaled: Callable[[Size], Size]
+) -> Sample:
+    """The shown size, and the numbers and pixels of at most `frames` frames in [start, end)."""
+    with _opened(path) as container:
+        line = timeline(path)
+        first, stop = _frame_range(path, line, start, end)
+        total = (len(line.seconds) if stop is None else stop) - first
+        if _is_exact(container, line):
+            numbers = first + spread(total, frames)
+            painter = _Painter(container, scaled)
+            pixels = [painter(frame) for frame in _only(container, line, numbers)]
+            if len(pixels) == len(numbers):
+                return painter.size, numbers, pixels
+    # A second pass is needed only where the packets miscounted the frames.
+    for _ in range(2):
+        numbers = first + spread(total, frames)
+        wanted, pixels, decoded = set(numbers.tolist()), [], 0
+        with _opened(path) as container:
+            painter = _Painter(container, scaled)
+            for frame in _in_order(container, line, first, stop):
+                if first + decoded in wanted:
+                    pixels.append(painter(frame))
+                decoded += 1
+        if decoded == total:
+            return painter.size, numbers, pixels
+        if decoded == 0:
+            break
+        total = decoded
+    raise UserError(f"{path}: No frame of this video can be decoded. Replace it.")
+
+
+def count_frames(path: Path) -> int:
+    with _opened(path) as container:
+        return sum(1 for _ in _in_order(container, timeline(path), 0, None))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[InputContainer]:
+    try:
+        with open_video(path) as container:
+            # Clips are decoded side by side, which costs less than threads within a clip.
+            video_stream(container).codec_context.thread_count = 1
+            yield container
+    except av.FFmpegError as error:
+        reason = error.strerror
+        raise UserError(f"{path}: Cannot decode this video ({reason}). Replace it.") from None
+
+
+def _frame_range(
+    path: Path, line: Timeline, start: float | None, end: float | None
+) -> tuple[int, int | None]:
+    """The first frame in [start, end) and the one after the last, or None at the video's end."""
+    if not len(line.seconds):
+        raise UserError(f"{path}: This video has no frames. Replace it.")
+    bounds = np.array([start or 0, np.inf if end is None else end])
+    first, stop = np.searchsorted(line.seconds, bounds - 1e-6).tolist()
+    if first >= stop:
+        until = "the end" if end is None else f"{end:g} s"
+        raise UserError(
+            f"{path}: No frame lies from {bounds[0]:g} s to {until}."
+            f" The last one is at {line.seconds[-1]:.2f} s; correct start and end."
+        )
+    return first, stop if stop < len(line.seconds) else None
+
+
+def _is_exact(container: InputContainer, line: Timeline) -> bool:
+    return (
+        line.stamped
+        and bool(line.packets["key"][0])
+        and video_stream(container).codec_context.name in _EXACT_CODECS
+        and container.format.name.split(",")[0] in _EXACT_CONTAINERS
+    )
+
+
+def _in_order(
+    container: InputContainer, line: Timeline, first: int, stop: int | None
+) -> Iterator[av.VideoFrame]:
+    """Frames `first` to `stop`, numbered as the decoder gives them, whatever their timestamps."""
+    packet, entry = line.entry_before(first)
+    frames = _decode(container, line.packets_from(container, packet))
+    if packet:  # frames shown before a key frame may depend on packets that were passed over
+        frames = itertools.dropwhile(lambda frame: not frame.key_frame, frames)
+    return itertools.islice(frames, first - entry, None if stop is None else stop - entry)
+
+
+def _only(
+    container: InputContainer, line: Timeline, numbers: Int32[np.ndarray, " frames"]
+) -> Iterator[av.VideoFrame]:
+    """The frames `numbers`, decoding only those that they depend on."""
+    runs: list[list[int]] = []  # first and last packet of each stretch that must be decoded
+    for number in numbers:
+        entry, packet = line.entry_before(number)[0], int(line.packet_of[number])
+        if runs and entry <= runs[-1][1]:
+            runs[-1][1] = max(runs[-1][1], packet)
+        else:
+            runs.append([entry, packet])
+    wanted = set(line.packets["pts"][line.packet_of[numbers]].tolist())
+    codec = video_stream(container).codec_context
+
+    def marked(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+        for packet in packets:
+            codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+            yield packet
+
+    for entry, last in runs:
+        packets = itertools.islice(line.packets_from(container, entry), last - entry + 1)
+        yield from (frame for frame in _decode(container, marked(packets)) if frame.pts in wanted)
+        codec.flush_buffers()
+
+
+def _decode(container: InputContainer, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    codec = video_stream(container).codec_context
+    for packet in itertools.chain(packets, [None]):
+        try:
+            yield from codec.decode(packet)
+        except av.InvalidDataError:
+            continue  # as players do: one damaged packet does not end a video
+
+
+class _Painter:
+    """Turns a clip's frames into upright RGB. One call of the scaler resizes and converts."""
+
+    size: Size
+
+    def __init__(self, container: InputContainer, scaled: Callable[[Size], Size]) -> None:
+        self._pixel_aspect = video_stream(container).sample_aspect_ratio or 1
+        self._scaled = scaled
+        self._scaler = VideoReformatter()
+
+    def __call__(self, frame: av.VideoFrame) -> Pixels:
+        if not hasattr(self, "size"):
+            self._orient(frame)
+        rgb = self._scaler.reformat(frame, *self._target, "rgb24", threads=1).to_ndarray()
+        return (rgb.swapaxes(0, 1) if self._turned else rgb)[:: self._down, :: self._right]
+
+    def _orient(self, frame: av.VideoFrame) -> None:
+        # The display matrix shows (x, y) at (a x + c y, b x + d y): turns and mirrors alike.
+        tag = frame.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5] if tag else (1, 0, 0, 0, 1)
+        self._turned = abs(b) > abs(a)
+        self._right, self._down = (-1 if x < 0 else 1 for x in ((c, b) if self._turned else (a, d)))
+        width, height = max(round(frame.width * self._pixel_aspect), 1), frame.height
+        self.size = (height, width) if self._turned else (width, height)
+        width, height = self._scaled(self.size)
+        self._target = (height, width) if self._turned else (width, height)
