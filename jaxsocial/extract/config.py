@@ -23,9 +23,14 @@ class ExtractionConfig:
     backbone: str = "timm/resnet50.a1_in1k"
     box_backbone: str | None = None  # None: pool boxes from the one pass of `backbone`
     # A frame is scaled to the area of a square with this side.
-    detector_size: int = setting(384, low=32, high=1536)
+    detector_size: int = setting(480, low=32, high=1536)
     backbone_size: int = setting(256, low=32, high=1536)
     crop_size: int = setting(224, low=32, high=512)  # what `box_backbone` sees
+
+    @property
+    def frame_size(self) -> int:
+        """The size that frames are decoded to: the largest that a network needs."""
+        return max(self.detector_size, self.backbone_size if self.pixels else 0)
 
 
 RECIPES = {

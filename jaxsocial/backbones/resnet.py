@@ -1,0 +1,102 @@
+"""ResNet of any depth (He et al., 2016), with frozen batch norm folded into its convolutions."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxsocial.backbones.weights import Params, Weights
+
+
+class Conv(nn.Module):
+    """A square convolution, padded as PyTorch pads it."""
+
+    features: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch h2 w2 features"]:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        if self.size == 1:  # as a matrix product, XLA fuses it with its neighbours
+            y = x[:, :: self.stride, :: self.stride] @ kernel[0, 0]
+        else:
+            padding = [(self.size // 2, self.size // 2)] * 2
+            layout = ("NHWC", "HWIO", "NHWC")
+            y = lax.conv_general_dilated(
+                x, kernel, (self.stride, self.stride), padding, dimension_numbers=layout
+            )
+        return y + bias[None, None, None]
+
+
+class Block(nn.Module):
+    """A basic block (two widths) or a bottleneck (three), strided in its first 3x3."""
+
+    widths: tuple[int, ...]
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch h2 w2 c2"]:
+        basic, bottleneck = [(3, self.stride), (3, 1)], [(1, 1), (3, self.stride), (1, 1)]
+        y = x
+        for i, (size, stride) in enumerate(basic if len(self.widths) == 2 else bottleneck):
+            y = Conv(self.widths[i], size, stride, name=f"conv{i + 1}")(nn.relu(y) if i else y)
+        if self.stride > 1 or x.shape[-1] != y.shape[-1]:
+            x = Conv(y.shape[-1], 1, self.stride, name="shortcut")(x)
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    """Normalised images in; the last feature map and its mean out, in the dtype of both."""
+
+    stem: int
+    stages: tuple[tuple[tuple[int, ...], ...], ...]  # the widths of each block of each stage
+
+    @property
+    def map_width(self) -> int:
+        return self.stages[-1][-1][-1]
+
+    @property
+    def width(self) -> int:
+        return self.map_width
+
+    @nn.compact
+    def __call__(
+        self, images: Float[Array, "batch height width 3"]
+    ) -> tuple[Float[Array, "batch h w map_width"], Float[Array, "batch features"]]:
+        x = nn.relu(Conv(self.stem, 7, 2, name="stem")(images))
+        x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+        for stage, blocks in enumerate(self.stages, 1):
+            for block, widths in enumerate(blocks):
+                stride = 2 if stage > 1 and block == 0 else 1
+                x = Block(widths, stride, name=f"layer{stage}_{block}")(x)
+        return x, jnp.mean(x, (1, 2))
+
+
+def read_resnet(weights: Weights, prefix: str = "") -> tuple[ResNet, Params]:
+    """The module that timm's or torchvision's tensors describe, and its parameters."""
+    params = {"stem": weights.conv(f"{prefix}conv1", f"{prefix}bn1")}
+    stages = []
+    for stage in range(1, 5):
+        depth = weights.count(f"{prefix}layer{stage}.{{}}.conv1.weight")
+        blocks = []
+        for block in range(max(depth, 1)):
+            widths, params[f"layer{stage}_{block}"] = _read_block(
+                weights, f"{prefix}layer{stage}.{block}"
+            )
+            blocks.append(widths)
+        stages.append(tuple(blocks))
+    return ResNet(len(params["stem"]["bias"]), tuple(stages)), params
+
+
+def _read_block(weights: Weights, name: str) -> tuple[tuple[int, ...], Params]:
+    convs = (1, 2, 3) if f"{name}.conv3.weight" in weights.tensors else (1, 2)
+    params = {f"conv{i}": weights.conv(f"{name}.conv{i}", f"{name}.bn{i}") for i in convs}
+    widths = tuple(len(conv["bias"]) for conv in params.values())
+    if params["conv2"]["kernel"].shape[2] != widths[0]:
+        raise weights.unsupported("Grouped convolutions are not supported")
+    if f"{name}.downsample.0.weight" in weights.tensors:
+        params["shortcut"] = weights.conv(f"{name}.downsample.0", f"{name}.downsample.1")
+    return widths, params

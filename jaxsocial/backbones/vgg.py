@@ -1,0 +1,63 @@
+"""VGG (Simonyan and Zisserman, 2015), up to its second dense layer."""
+
+import re
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsocial.backbones.weights import Params, Weights
+
+_GRID = 7  # the side of the map that the first dense layer reads
+
+
+class VGG(nn.Module):
+    """Normalised images in; the last feature map and the second dense layer's output out."""
+
+    stages: tuple[tuple[int, ...], ...]  # the widths of the convolutions before each pooling
+    width: int
+
+    @property
+    def map_width(self) -> int:
+        return self.stages[-1][-1]
+
+    @nn.compact
+    def __call__(
+        self, images: Float[Array, "batch height width 3"]
+    ) -> tuple[Float[Array, "batch h w map_width"], Float[Array, "batch features"]]:
+        x = images
+        for stage, widths in enumerate(self.stages):
+            for i, width in enumerate(widths):
+                x = nn.relu(nn.Conv(width, (3, 3), name=f"conv{stage}_{i}")(x))
+            x = nn.max_pool(x, (2, 2), (2, 2))
+        rows, columns = (_adaptive_mean(cells).astype(x.dtype) for cells in x.shape[1:3])
+        y = jnp.einsum("rh,bhwd,cw->bdrc", rows, x, columns).reshape(len(x), -1)
+        y = nn.relu(nn.Dense(self.width, name="fc1")(y))
+        return x, nn.relu(nn.Dense(self.width, name="fc2")(y))
+
+
+def _adaptive_mean(cells: int) -> Float[np.ndarray, "grid cells"]:
+    """PyTorch's adaptive average pooling along one axis. The identity at 224 pixels."""
+    bins, cell = np.arange(_GRID)[:, None], np.arange(cells)
+    inside = (cell >= bins * cells // _GRID) & (cell * _GRID < (bins + 1) * cells)
+    return inside / inside.sum(1, keepdims=True)
+
+
+def read_vgg(weights: Weights) -> tuple[VGG, Params]:
+    """The module that timm's or torchvision's tensors describe, and its parameters."""
+    found = (re.fullmatch(r"features\.(\d+)\.weight", name) for name in weights.tensors)
+    layers = sorted(int(match[1]) for match in found if match)
+    if any(name.endswith("running_mean") for name in weights.tensors):
+        raise weights.unsupported("VGG with batch norm is not supported")
+    params, stages = {}, list[list[int]]()
+    for layer in layers:
+        if layer - 2 not in layers:  # a pooling layer lies between, besides the ReLU
+            stages.append([])
+        conv = weights.conv(f"features.{layer}")
+        params[f"conv{len(stages) - 1}_{len(stages[-1])}"] = conv
+        stages[-1].append(len(conv["bias"]))
+    timm, torchvision = ("pre_logits.fc1", "pre_logits.fc2"), ("classifier.0", "classifier.3")
+    first, second = timm if "pre_logits.fc1.weight" in weights.tensors else torchvision
+    params |= {"fc1": weights.dense(first), "fc2": weights.dense(second)}
+    return VGG(tuple(map(tuple, stages)), len(params["fc2"]["bias"])), params

@@ -1,0 +1,102 @@
+"""The one loader of pretrained weights: safetensors from the hub, a folder or a file."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 of some files)
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from jaxsocial.errors import UserError
+
+Params = dict[str, Any]
+_TENSORS, _CONFIG = "model.safetensors", "config.json"
+
+
+@dataclass
+class Weights:
+    """Tensors under their PyTorch names. Each method takes some out, in Flax's layout."""
+
+    source: str
+    tensors: dict[str, np.ndarray]
+    config: dict[str, Any]
+
+    def unsupported(self, reason: str) -> UserError:
+        return UserError(
+            f"{self.source}: {reason}. Use a DETR from transformers as the detector, "
+            "and a plain ResNet or VGG from timm or torchvision as a backbone."
+        )
+
+    def count(self, pattern: str, start: int = 0) -> int:
+        """How many tensors in a row fit `pattern`, with {} counting up from `start`."""
+        found = 0
+        while pattern.format(start + found) in self.tensors:
+            found += 1
+        return found
+
+    def take(self, name: str) -> np.ndarray:
+        if name not in self.tensors:
+            raise self.unsupported(f"There is no tensor '{name}'")
+        return self.tensors.pop(name).astype(np.float32, copy=False)
+
+    def dense(self, name: str) -> Params:
+        kernel = self.take(f"{name}.weight")
+        return {"kernel": kernel.reshape(len(kernel), -1).T, "bias": self.take(f"{name}.bias")}
+
+    def layer_norm(self, name: str) -> Params:
+        return {"scale": self.take(f"{name}.weight"), "bias": self.take(f"{name}.bias")}
+
+    def conv(self, name: str, batch_norm: str | None = None) -> Params:
+        """A convolution, with the frozen batch norm that follows it folded in."""
+        kernel = self.take(f"{name}.weight").transpose(2, 3, 1, 0)
+        if batch_norm is None:
+            return {"kernel": kernel, "bias": self.take(f"{name}.bias")}
+        scale, bias, mean, variance = (
+            self.take(f"{batch_norm}.{part}")
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        scale = scale / np.sqrt(variance + 1e-5)
+        return {"kernel": kernel * scale, "bias": bias - mean * scale}
+
+    def finish(self, *classifiers: str) -> None:
+        """Refuses leftover tensors: they belong to a variant that would run, but wrongly."""
+        for name in self.tensors:
+            if not name.startswith(classifiers) and not name.endswith("num_batches_tracked"):
+                raise self.unsupported(f"The tensor '{name}' belongs to another architecture")
+
+
+def load_weights(source: str) -> Weights:
+    """Reads a .safetensors file, a folder with model.safetensors, or a hub model of that name."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        path = _from_hub(source)
+    file = path / _TENSORS if path.is_dir() else path
+    config = file.with_name(_CONFIG)
+    try:
+        settings = json.loads(config.read_bytes()) if config.exists() else {}
+    except ValueError as error:
+        raise UserError(f"{config}: This is not JSON ({error}). Correct or remove it.") from None
+    try:
+        return Weights(source, load_file(file), settings)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"{file}: Cannot read weights ({error}). Give safetensors.") from None
+
+
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        # Asking the cache first spares a request, and keeps an update from changing features.
+        cached = try_to_load_from_cache(name, _TENSORS)
+        if isinstance(cached, str):
+            return Path(cached)
+        hf_hub_download(name, _CONFIG)
+        return Path(hf_hub_download(name, _TENSORS))
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{name}: No such file or folder, and no such model could be fetched from the "
+            f"Hugging Face hub ({type(error).__name__}). Check the name and the connection."
+        ) from None

@@ -1,0 +1,123 @@
+"""The program that runs on the device: a batch of frames in, boxes and features out."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, BFloat16, Bool, Float, Float32, Real, UInt8
+
+from jaxsocial.backbones.detr import DETR
+from jaxsocial.backbones.pretrained import Backbone, Pretrained, load_backbone, load_detector
+from jaxsocial.extract.boxes import Detections, select_boxes
+from jaxsocial.extract.config import ExtractionConfig
+from jaxsocial.extract.sampling import canvas
+from jaxsocial.layers.roi_align import roi_align
+
+Images = Real[Array, "batch height width 3"]
+Boxes = Float32[Array, "batch slots 4"]
+
+
+class Networks(NamedTuple):
+    detector: Pretrained[DETR]
+    backbone: Backbone | None
+    box_backbone: Backbone | None
+
+
+class Seen(NamedTuple):
+    """What the networks found. Every array has a row for each frame."""
+
+    detections: Detections
+    colours: Float32[Array, "batch people colours"]
+    box_features: BFloat16[Array, "batch slots box_width"] | None
+    frame_features: BFloat16[Array, "batch frame_width"] | None
+
+
+def load_networks(config: ExtractionConfig, dtype: Any) -> Networks:
+    backbones = (
+        load_backbone(name, dtype) if name and config.pixels else None
+        for name in (config.backbone, config.box_backbone)
+    )
+    return Networks(load_detector(config.detector, dtype), *backbones)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def look(
+    networks: Networks, pixels: UInt8[Array, "batch height width 3"], config: ExtractionConfig
+) -> Seen:
+    """Detects and embeds. No frame's result depends on the rest of its batch."""
+    detector, backbone, box_backbone = networks
+    images = pixels.astype(detector.dtype)  # bfloat16 holds 0 to 255 exactly
+    select = functools.partial(
+        select_boxes,
+        person=detector.module.person,
+        people=config.people,
+        objects=config.objects,
+        threshold=config.threshold,
+    )
+    found = jax.vmap(select)(*detector(_shrink(images, config.detector_size, config)))
+    colours = jax.vmap(_colours)(images, found.boxes[:, : config.people])
+    if backbone is None:
+        return Seen(found, colours, None, None)
+    maps, frame_features = backbone(_shrink(images, config.backbone_size, config))
+    if box_backbone is None:
+        # One bin of 14 x 14 samples is the mean of the usual 7 x 7 bins of 2 x 2.
+        pool = functools.partial(_pool, size=(1, 1), samples=14)
+        box_features = jax.vmap(pool)(maps, found.boxes)[:, :, 0, 0]
+    else:
+        box_features = _embed_crops(box_backbone, images, found.boxes, found.filled, config)
+    return Seen(found, colours, *(x.astype(jnp.bfloat16) for x in (box_features, frame_features)))
+
+
+def _shrink(images: Images, side: int, config: ExtractionConfig) -> Images:
+    if side == config.frame_size:
+        return images
+    width, height = canvas((images.shape[2], images.shape[1]), side)
+    shape = (len(images), height, width, 3)
+    return jax.image.resize(images, shape, "linear", precision=jax.lax.Precision.DEFAULT)
+
+
+def _pool(
+    image: Float[Array, "height width channels"],
+    boxes: Float32[Array, "boxes 4"],
+    size: tuple[int, int],
+    samples: int = 2,
+) -> Float[Array, "boxes rows columns channels"]:
+    height, width, _ = image.shape
+    return roi_align(image, boxes * jnp.array([[width, height] * 2]), size, samples=samples)
+
+
+def _colours(
+    image: Float[Array, "height width 3"], boxes: Float32[Array, "people 4"]
+) -> Float32[Array, "people colours"]:
+    """Colour histograms of four bands down each person's middle, as unit vectors.
+
+    Clothes tell neighbours apart better than a coarse feature map does, and cost no network.
+    """
+    margin = (boxes[:, 2:3] - boxes[:, :1]) * jnp.array([[0.25, 0, -0.25, 0]])
+    bands = _pool(image, boxes + margin, (32, 8)).reshape(len(boxes), 4, -1, 3, 1)
+    levels = jnp.arange(4.0).reshape(1, 1, 1, 1, 4)
+    shares = jnp.maximum(1 - jnp.abs(bands.astype(jnp.float32) * (3 / 255) - levels), 0)
+    counts = jnp.einsum("nspr,nspg,nspb->nsrgb", *jnp.unstack(shares, axis=3))
+    return jnp.sqrt(counts.reshape(len(boxes), -1) / (32 * 8))
+
+
+def _embed_crops(
+    network: Backbone,
+    images: Images,
+    boxes: Boxes,
+    filled: Bool[Array, "batch slots"],
+    config: ExtractionConfig,
+) -> Float[Array, "batch slots width"]:
+    """`network` on each filled slot's crop. Empty slots, often most, are sorted last and skipped."""
+    batch, slots = filled.shape
+    order = jnp.argsort(~filled.ravel()).reshape(slots, batch)
+    crop = jax.vmap(functools.partial(_pool, size=(config.crop_size, config.crop_size)))
+
+    def embed(chunk: Array, features: Array) -> Array:
+        frame, slot = jnp.divmod(order[chunk], slots)
+        crops = crop(images[frame], boxes[frame, slot][:, None])[:, 0]
+        return features.at[frame, slot].set(network(crops)[1])
+
+    features = jnp.zeros((batch, slots, network.module.width), network.dtype)
+    return jax.lax.fori_loop(0, (filled.sum() + batch - 1) // batch, embed, features)
