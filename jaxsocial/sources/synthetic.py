@@ -7,9 +7,9 @@ are bystanders, and positions and frame features are noise.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from jaxsocial.data import codec
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
-from jaxsocial.settings import setting
-from jaxsocial.sources.splits import HELD_OUT_SHARE
+from jaxsocial.settings import apply, setting
+from jaxsocial.sources.listing import HELD_OUT_SHARE, Contents
 
 GROUP = "meeting"
 SIZE = (640, 360)
@@ -40,6 +40,11 @@ class SyntheticOptions:
     groups: int = setting(0, low=0)  # groups of clips, for folds
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
     seed: int = setting(0, low=0)
+
+
+def read(source: None, values: Mapping[str, Any]) -> Contents:
+    clips = Synthetic(apply(SyntheticOptions(), values))
+    return clips.schema, clips, len(clips)
 
 
 class Synthetic:
@@ -92,7 +97,7 @@ class Synthetic:
             yield Entry(f"clip{clip}", split, str(unit) if groups else "", self._scene(clip))
 
     def _looks(self, rng: np.random.Generator, kinds: np.ndarray, noise: float) -> np.ndarray:
-        """Noisy copies of each kind, drawn once: fresh noise would be ten times the cost of a clip."""
+        """Noisy copies of each kind, drawn once: fresh noise would be most of a clip's cost."""
         copies = int(np.clip(2**22 // max(kinds.size, 1), 16, 16_384))
         drawn = rng.standard_normal((len(kinds), copies, kinds.shape[1]), np.float32)
         return (kinds[:, None] + noise * drawn).astype(codec.FEATURE_DTYPES[self.options.dtype])
@@ -139,7 +144,7 @@ class Synthetic:
         return offset + starts[:, None] + np.arange(duration)
 
     def _filled(self, rng: np.random.Generator, moments: np.ndarray) -> np.ndarray:
-        """[frames, slots]: the same number of boxes in every clip, placed before labels are drawn."""
+        """[frames, slots]: as many boxes in every clip, placed before the labels are drawn."""
         rank = rng.random((self.options.frames, self.options.people + self.options.objects))
         rank[moments.reshape(-1, 1), self._slots] = -1
         filled = np.zeros(rank.shape, bool)

@@ -1,0 +1,45 @@
+"""The path from listed video clips to entries, which every format with pixels shares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from jaxsocial.data.records import LabelGroup, Schema
+from jaxsocial.errors import unknown
+from jaxsocial.extract.config import ExtractionConfig, extraction_config
+from jaxsocial.extract.decode import Clip
+from jaxsocial.settings import apply, flatten, leaves
+from jaxsocial.sources.labels import entries
+from jaxsocial.sources.listing import Contents, Item
+
+Options = TypeVar("Options")
+
+
+def divide_options(
+    defaults: Options, values: Mapping[str, Any]
+) -> tuple[Options, ExtractionConfig]:
+    """A format's own options, and the extraction's."""
+    values = flatten(values)
+    ours = [key for key, _, _ in leaves(defaults)]
+    theirs = ["recipe", *(key for key, _, _ in leaves(ExtractionConfig()))]
+    sections = {key.partition(".")[0] for key in ours}
+    own = {key: value for key, value in values.items() if key.partition(".")[0] in sections}
+    rest = {key: value for key, value in values.items() if key not in own}
+    for key in rest:
+        if key not in theirs:
+            raise unknown("key", key, [k for k in ours if k.endswith(f".{key}")] or ours + theirs)
+    return apply(defaults, own), extraction_config(rest)
+
+
+def extract(
+    items: Sequence[Item],
+    clips: Sequence[Clip],
+    groups: dict[str, LabelGroup],
+    config: ExtractionConfig,
+) -> Contents:
+    """Loads the networks. The entries are extracted as they are asked for."""
+    from jaxsocial.extract.pipeline import Extractor  # imports JAX, which mistakes need not await
+
+    extractor = Extractor(config)
+    schema = Schema(groups, extractor.box_width, extractor.frame_width, "bfloat16", asdict(config))
+    return schema, entries(items, groups, extractor.scenes(clips)), len(items)

@@ -1,0 +1,92 @@
+"""Turns the class names of listed clips into label groups and multi-hot labels."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jaxsocial.data.codec import check_classes
+from jaxsocial.data.records import LabelGroup, Scene
+from jaxsocial.data.store import Entry
+from jaxsocial.errors import UserError, unknown
+from jaxsocial.progress import log
+from jaxsocial.sources.listing import Item, ListingOptions, spellings
+
+DEFAULT_GROUP = "label"
+
+
+def label_groups(
+    items: Sequence[Item], options: ListingOptions, stored: Mapping[str, Sequence[str]] = {}
+) -> dict[str, LabelGroup]:
+    """The groups that `items` use. Their classes are the options', the `stored`, or those seen.
+
+    The items have their splits. Letter case does not tell classes apart.
+    """
+    keys = list(dict.fromkeys(key for item in items for key in item.labels))
+    listed = {key.casefold(): names for key, names in {**stored, **options.classes}.items()}
+    for key in listed.keys() - {key.casefold() for key in keys}:
+        raise unknown("label group", key, keys, "classes")
+    groups = {key: _group(key, items, listed.get(key.casefold()), options) for key in keys}
+    for item in items:
+        if not any(_is_known(item, key, group) for key, group in groups.items()):
+            raise UserError(f"{item.where}: The clip has no label. Label it or leave it out.")
+    return groups
+
+
+def entries(
+    items: Sequence[Item], groups: Mapping[str, LabelGroup], scenes: Iterable[Scene]
+) -> Iterator[Entry]:
+    """Each item's scene with its labels."""
+    places = {key: {n.casefold(): i for i, n in enumerate(g.names)} for key, g in groups.items()}
+    for item, scene in zip(items, scenes, strict=True):
+        labels = {}
+        for key, group in groups.items():
+            if _is_known(item, key, group):
+                labels[key] = np.zeros(len(group.names), bool)
+                labels[key][[places[key][name.casefold()] for name in item.labels[key] or ()]] = (
+                    True
+                )
+        yield Entry(item.name, item.split, item.group, replace(scene, labels=labels))
+
+
+def _is_known(item: Item, key: str, group: LabelGroup) -> bool:
+    """No class at all is an answer only where a clip may have any number of them."""
+    names = item.labels.get(key)
+    return names is not None and (group.multi or len(names) > 0)
+
+
+def _group(
+    key: str, items: Sequence[Item], listed: Sequence[str] | None, options: ListingOptions
+) -> LabelGroup:
+    uses = [(name, item) for item in items for name in item.labels.get(key) or ()]
+    names = tuple(listed or spellings(name for name, _ in uses).values())
+    check_classes(key, len(names))
+    known = {name.casefold() for name in names}
+    if len(known) < len(names):
+        raise UserError(f"The classes of '{key}' list a name twice, letter case aside.")
+    for name, item in uses:
+        if name.casefold() not in known:
+            raise unknown("label", name, names, item.where)
+    if not listed:
+        _check_trained(key, uses)
+    several = any(len({n.casefold() for n in item.labels.get(key) or ()}) > 1 for item in items)
+    return LabelGroup(names, multi=several or options.multi_label)
+
+
+def _check_trained(key: str, uses: Sequence[tuple[str, Item]]) -> None:
+    """A class that training never sees is a typo if it nearly spells one that training does."""
+    trained = {name.casefold() for name, item in uses if item.split == "train"}
+    untrained = {n.casefold(): item for n, item in reversed(uses) if n.casefold() not in trained}
+    if not trained or not untrained:
+        return
+    shown = sorted(untrained)[:30]
+    for name in shown:
+        for nearest in difflib.get_close_matches(name, trained, n=1, cutoff=0.8):
+            if re.sub(r"\d", "", nearest) != re.sub(r"\d", "", name):
+                raise UserError(
+                    f"{untrained[name].where}: No training clip has the label '{name}'. Did you "
+                    f"mean '{nearest}'? If not, list all classes with classes.{key}=A,B,..."
+                )
+    log.warning(f"No training clip has these classes of '{key}': {', '.join(shown)}")

@@ -1,0 +1,57 @@
+"""What every reader finds out about its clips before any of them is read."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxsocial.data.records import Schema
+from jaxsocial.data.store import Entry
+from jaxsocial.settings import setting
+
+HELD_OUT_SHARE = 0.15
+
+Contents = tuple[Schema, Iterable[Entry], int]  # what a reader returns; the count is of entries
+
+
+@dataclass(frozen=True)
+class Item:
+    """A clip as its source lists it."""
+
+    name: str
+    where: str  # the file and line, for messages
+    labels: dict[str, tuple[str, ...] | None]  # class names for each label group; None: unknown
+    split: str = ""  # as the user spelled it; empty: to be chosen
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class ListingOptions:
+    """The keys of the formats whose labels and splits come from the user."""
+
+    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for each label group
+    multi_label: bool = False  # even where no clip has several labels
+    validation: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
+    test: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
+    split_seed: int = setting(0, low=0)
+
+
+def natural(text: str) -> list[str | int]:
+    """A sort key that puts `clip2` before `clip10`, whatever the letter case."""
+    parts = re.split(r"([0-9]{1,18})", text.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def children(folder: Path) -> list[Path]:
+    """A folder's entries in natural order, without those that operating systems hide there."""
+    hidden = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+    paths = sorted(path for path in folder.iterdir() if not path.name.startswith(hidden))
+    return sorted(paths, key=lambda path: natural(path.name))
+
+
+def spellings(texts: Iterable[str]) -> dict[str, str]:
+    """From each text in lower case to its commonest spelling, in natural order."""
+    counts = Counter(texts)
+    commonest = {text.casefold(): text for text in sorted(counts, key=lambda t: (counts[t], t))}
+    return {key: commonest[key] for key in sorted(commonest, key=lambda k: (natural(k), k))}
