@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
+import av
+
 from jaxsocial.data.records import LabelGroup, Schema
-from jaxsocial.errors import unknown
+from jaxsocial.errors import UserError, unknown
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
-from jaxsocial.extract.decode import Clip
+from jaxsocial.extract.decode import IMAGE_SUFFIXES, Clip
+from jaxsocial.extract.timeline import open_video, video_stream
 from jaxsocial.settings import apply, flatten, leaves
 from jaxsocial.sources.labels import entries
 from jaxsocial.sources.listing import Contents, Item
@@ -31,6 +34,18 @@ def divide_options(
     return apply(defaults, own), extraction_config(rest)
 
 
+def _check_headers(clips: Sequence[Clip]) -> None:
+    """Finds a file that is no video now, and not after hours of extraction."""
+    for path in dict.fromkeys(clip.path for clip in clips):
+        if not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES:
+            try:
+                with open_video(path) as container:
+                    video_stream(container)
+            except av.FFmpegError as error:
+                message = f"{path}: Cannot decode this video ({error.strerror}). Replace it."
+                raise UserError(message) from None
+
+
 def extract(
     items: Sequence[Item],
     clips: Sequence[Clip],
@@ -38,6 +53,7 @@ def extract(
     config: ExtractionConfig,
 ) -> Contents:
     """Loads the networks. The entries are extracted as they are asked for."""
+    _check_headers(clips)
     from jaxsocial.extract.pipeline import Extractor  # imports JAX, which mistakes need not await
 
     extractor = Extractor(config)

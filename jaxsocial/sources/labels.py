@@ -18,20 +18,27 @@ DEFAULT_GROUP = "label"
 
 
 def label_groups(
-    items: Sequence[Item], options: ListingOptions, stored: Mapping[str, Sequence[str]] = {}
+    items: Sequence[Item], options: ListingOptions, stored: Mapping[str, LabelGroup]
 ) -> dict[str, LabelGroup]:
     """The groups that `items` use. Their classes are the options', the `stored`, or those seen.
 
     The items have their splits. Letter case does not tell classes apart.
     """
     keys = list(dict.fromkeys(key for item in items for key in item.labels))
-    listed = {key.casefold(): names for key, names in {**stored, **options.classes}.items()}
+    listed = {key.casefold(): names for key, names in options.classes.items()}
     for key in listed.keys() - {key.casefold() for key in keys}:
         raise unknown("label group", key, keys, "classes")
-    groups = {key: _group(key, items, listed.get(key.casefold()), options) for key in keys}
+    groups = {}
+    for key in keys:
+        own = stored.get(key, LabelGroup((), multi=False))
+        names = listed.get(key.casefold(), own.names)
+        groups[key] = _group(key, items, names, own.multi or options.multi_label)
     for item in items:
         if not any(_is_known(item, key, group) for key, group in groups.items()):
-            raise UserError(f"{item.where}: The clip has no label. Label it or leave it out.")
+            raise UserError(
+                f"{item.where}: The clip has no label. Label it, leave it out, or add "
+                "multi_label=true if clips may have any number of labels."
+            )
     return groups
 
 
@@ -57,11 +64,11 @@ def _is_known(item: Item, key: str, group: LabelGroup) -> bool:
     return names is not None and (group.multi or len(names) > 0)
 
 
-def _group(
-    key: str, items: Sequence[Item], listed: Sequence[str] | None, options: ListingOptions
-) -> LabelGroup:
+def _group(key: str, items: Sequence[Item], listed: Sequence[str], multi: bool) -> LabelGroup:
     uses = [(name, item) for item in items for name in item.labels.get(key) or ()]
     names = tuple(listed or spellings(name for name, _ in uses).values())
+    if not names:
+        raise UserError(f"No clip has a label in '{key}'. Fill it in or leave it out.")
     check_classes(key, len(names))
     known = {name.casefold() for name in names}
     if len(known) < len(names):
@@ -72,7 +79,7 @@ def _group(
     if not listed:
         _check_trained(key, uses)
     several = any(len({n.casefold() for n in item.labels.get(key) or ()}) > 1 for item in items)
-    return LabelGroup(names, multi=several or options.multi_label)
+    return LabelGroup(names, multi=several or multi)
 
 
 def _check_trained(key: str, uses: Sequence[tuple[str, Item]]) -> None:

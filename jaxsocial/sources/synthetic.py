@@ -157,7 +157,7 @@ class Synthetic:
         """Classes take turns within each group. Further ones share no member with the first."""
         classes = [clip // max(self.options.groups, 1) % self.options.labels]
         if self.options.multi_label:
-            wanted = min(rng.integers(1, self._actors + 1), most)
+            wanted = min(int(rng.integers(1, self._actors + 1)), most)
             for other in rng.permutation(self.options.labels):
                 busy = {member for c in classes for member in self._pairs[c]}
                 if len(classes) < wanted and busy.isdisjoint(self._pairs[other]):

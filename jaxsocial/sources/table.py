@@ -42,8 +42,9 @@ def read_table(path: Path, landmarks: Collection[str]) -> Table:
             "column. Add one, or name yours with columns.path=NAME."
         )
     header_line, delimiter, header = found
+    # Without `strict`, a quote left open would swallow the rows after it.
     below = islice(io.StringIO(text), header_line, None)
-    reader = csv.reader(below, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows, line = {}, header_line + 1
     try:
         for raw in reader:

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from jaxsocial.data.records import LabelGroup
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip
 from jaxsocial.sources.labels import DEFAULT_GROUP
@@ -23,8 +24,8 @@ Labels = dict[str, tuple[str, ...] | None]
 
 def list_table(
     path: Path, columns: Columns, root: Path, separators: str
-) -> tuple[list[Item], list[Clip], dict[str, tuple[str, ...]]]:
-    """The items, their clips, and the classes where the header lists them."""
+) -> tuple[list[Item], list[Clip], dict[str, LabelGroup]]:
+    """The items, their clips, and the label group whose classes the header lists, if any."""
     table = read_table(path, [columns.path] if columns.path else NAMES["path"])
     fields, label_places = find_columns(table, columns)
     flags = _holds_flags(table, label_places)
@@ -48,7 +49,7 @@ def list_table(
         else:
             labels = {key: _names(cells[place], separators) for key, place in label_places.items()}
         items.append(Item(name, where, labels, row["split"], row["group"]))
-    return items, clips, {DEFAULT_GROUP: tuple(label_places)} if flags else {}
+    return items, clips, {DEFAULT_GROUP: LabelGroup(tuple(label_places), True)} if flags else {}
 
 
 def _holds_flags(table: Table, places: dict[str, int]) -> bool:

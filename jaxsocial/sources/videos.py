@@ -34,17 +34,16 @@ def list_clips(
     source: Path, options: VideoOptions
 ) -> tuple[list[Item], list[Clip], dict[str, LabelGroup]]:
     """Checks all that can be checked without opening a video."""
-    classes: dict[str, tuple[str, ...]] = {}
+    stored: dict[str, LabelGroup] = {}
     if source.is_dir():
         items, clips = list_folders(source)
     elif source.suffix.lower() in VIDEO_SUFFIXES:
         raise UserError(f"{source} is one video. Give a table of videos, or a folder of classes.")
     else:
         root = Path(options.root).expanduser() if options.root else source.parent
-        items, clips, classes = list_table(source, options.columns, root, options.separators)
+        items, clips, stored = list_table(source, options.columns, root, options.separators)
     items = with_splits(_grouped_by_video(items, clips), options)
-    options = replace(options, multi_label=options.multi_label or bool(classes))
-    return items, clips, label_groups(items, options, classes)
+    return items, clips, label_groups(items, options, stored)
 
 
 def _grouped_by_video(items: Sequence[Item], clips: Sequence[Clip]) -> list[Item]:
