@@ -14,7 +14,8 @@ from jaxsocial.sources.video_columns import NAMES, Columns, find_columns
 
 UNKNOWN = "?"
 _TIME = re.compile(
-    r"(?:(?:([0-9]+):)?([0-9]+):(?=[0-5][0-9](?![0-9])))?([0-9]*[.,]?[0-9]+|[0-9]+\.)"
+    r"(?:(?:([0-9]+):)?([0-9]+):(?=[0-5][0-9](?![0-9])))?"  # hours and minutes
+    r"((?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,2})?)"
 )
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
@@ -71,8 +72,7 @@ def _names(cell: str, separators: str) -> tuple[str, ...] | None:
 def _seconds(cell: str, what: str) -> float | None:
     if not cell:
         return None
-    match = _TIME.fullmatch(cell)
-    if not match or len(cell) > 40:
+    if len(cell) > 40 or not (match := _TIME.fullmatch(cell)):
         raise UserError(f"{what} '{cell}' must be seconds (75.5) or h:mm:ss (0:01:15.5).")
     if _THOUSANDS.fullmatch(cell):
         readings = f"{cell.replace(',', '.')} or {cell.replace(',', '')}"

@@ -55,7 +55,7 @@ def extractor(monkeypatch):
     [
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "\t").replace("75", "7.5E+01"),
         "sep=;\n" + CLEAN.replace(",", ";").replace("1.5", "1,5"),
         "My videos, 2024\n\n" + CLEAN.replace("\n", ",\n,,,\n\n"),
         CLEAN.replace(",", " , ").replace("train", "Train").replace("validation", "VAL"),
