@@ -109,7 +109,7 @@ def _embed_crops(
     filled: Bool[Array, "batch slots"],
     config: ExtractionConfig,
 ) -> Float[Array, "batch slots width"]:
-    """`network` on each filled slot's crop. Empty slots, often most, are sorted last and skipped."""
+    """`network` on each filled slot's crop. Empty slots, often most, are skipped."""
     batch, slots = filled.shape
     order = jnp.argsort(~filled.ravel()).reshape(slots, batch)
     crop = jax.vmap(functools.partial(_pool, size=(config.crop_size, config.crop_size)))

@@ -15,7 +15,7 @@ from jaxsocial.data.records import Scene
 from jaxsocial.extract.batches import Batcher, Ticket, collect
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.extract.decode import Clip, Frames, read_frames
-from jaxsocial.extract.networks import load_networks, look
+from jaxsocial.extract.networks import Seen, load_networks, look
 from jaxsocial.extract.sampling import canvas
 from jaxsocial.extract.tracks import link_tracks
 
@@ -43,14 +43,19 @@ class Extractor:
         """A scene for each clip, in order and without labels. Reads a bounded way ahead."""
         batcher = Batcher(lambda pixels: look(self.networks, pixels, self.config), self.batch_size)
         waiting: deque[tuple[Frames, Ticket]] = deque()
+
+        def oldest() -> Scene:
+            frames, ticket = waiting.popleft()
+            return build_scene(frames, collect(ticket))
+
         for frames in decode_ahead(clips, self.config):
             waiting.append((dataclasses.replace(frames, pixels=[]), batcher.submit(frames.pixels)))
             # Wait for a clip only when enough work lies behind it to keep the device busy.
             while _frames_behind(waiting) >= _BATCHES_IN_FLIGHT * self.batch_size:
-                yield _scene(*waiting.popleft())
+                yield oldest()
         batcher.flush()
         while waiting:
-            yield _scene(*waiting.popleft())
+            yield oldest()
 
 
 def decode_ahead(clips: Iterable[Clip], config: ExtractionConfig) -> Iterator[Frames]:
@@ -75,8 +80,10 @@ def _frames_behind(waiting: deque[tuple[Frames, Ticket]]) -> int:
     return sum([len(frames.source_frames) for frames, _ in waiting][1:])
 
 
-def _scene(frames: Frames, ticket: Ticket) -> Scene:
-    (boxes, category, score, filled), colours, box_features, frame_features = collect(ticket)
+def build_scene(frames: Frames, seen: Seen) -> Scene:
+    """Links tracks and drops empty slots."""
+    on_host = jax.device_get(seen)
+    (boxes, category, score, filled), colours, box_features, frame_features = on_host
     people = colours.shape[1]
     track = np.full(filled.shape, -1, np.int32)
     track[:, :people] = link_tracks(boxes[:, :people], colours, filled[:, :people])
