@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jaxsocial.data.records import Schema
 from jaxsocial.data.store import Entry
+from jaxsocial.errors import UserError
 from jaxsocial.settings import setting
 
 HELD_OUT_SHARE = 0.15
@@ -35,6 +36,10 @@ class ListingOptions:
     validation: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
     test: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
     split_seed: int = setting(0, low=0)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.classes, dict):
+            raise UserError(f"Name the label group too, as in classes.label={self.classes}")
 
 
 def natural(text: str) -> list[str | int]:

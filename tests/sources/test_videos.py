@@ -193,6 +193,7 @@ def test_prepare_a_table_shaped_like_sriv(tmp_path, extractor):
     [
         ("d", {}, "a.mp4: Cannot decode"),
         ("hug", {}, "exists"),
+        ("d", {"classes": "a,b"}, "classes.label=a,b"),
         ("d", {"frame": 8}, "Did you mean 'frames'"),
         ("d", {"column.path": "x"}, "Did you mean 'columns.path'"),
     ],
