@@ -42,8 +42,9 @@ def encode_video(path: Path, frames: int, height: int) -> None:
     texture = np.asarray(coarse.resize((width + frames, height), Image.Resampling.BICUBIC))
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, options={"preset": "veryfast"})
-        stream.width, stream.height = width, height
-        stream.bit_rate = int(BITS_A_PIXEL * width * height * 30)
+        encoder = stream.codec_context
+        encoder.width, encoder.height = width, height
+        encoder.bit_rate = int(BITS_A_PIXEL * width * height * 30)
         for t in range(frames):
             image = texture[:, t : t + width].copy()
             for patch in range(3):

@@ -210,16 +210,17 @@ class TorchExtractor:
     def _decode(self, path: Path) -> Frames:
         with av.open(str(path)) as container:
             stream, scaler = container.streams.video[0], VideoReformatter()
-            stream.codec_context.thread_count = 1
+            codec = stream.codec_context
+            codec.thread_count = 1
             numbers = spread(stream.frames, self.config.frames)
             rows = {number: row for row, number in enumerate(numbers.tolist())}
-            shape = (len(rows), stream.height, stream.width, 3)
+            shape = (len(rows), codec.height, codec.width, 3)
             pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self.on_gpu)
             for number, frame in zip(range(max(rows) + 1), container.decode(stream), strict=False):
                 if number in rows:
                     rgb = scaler.reformat(frame, format="rgb24", threads=1)
                     pixels.numpy()[rows[number]] = rgb.to_ndarray()
-            return Frames((stream.width, stream.height), numbers, pixels)
+            return Frames((codec.width, codec.height), numbers, pixels)
 
     def scenes(self, paths: Iterable[Path]) -> Iterator[Scene]:
         decoded, running = self.decode(paths), deque()

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -16,6 +17,8 @@ from jaxtyping import Float64, Int64
 
 from jaxsocial.errors import UserError
 
+# PyAV 18 refuses a title that is not UTF-8 unless told otherwise; 19 has no such argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 _NO_STAMP = np.iinfo(np.int64).min
 _PACKET = np.dtype([("pts", "i8"), ("dts", "i8"), ("key", "?"), ("hidden", "?")])
 
@@ -50,7 +53,7 @@ class Timeline:
 def open_video(path: Path) -> InputContainer:
     # An absolute path is never taken for a URL, and the whitelist keeps playlists local.
     options = {"protocol_whitelist": "file"}
-    return av.open(str(path.absolute()), container_options=options, metadata_errors="replace")
+    return av.open(str(path.absolute()), container_options=options, **_ANY_TAGS)
 
 
 def video_stream(container: InputContainer) -> VideoStream:

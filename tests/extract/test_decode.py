@@ -129,6 +129,15 @@ def test_wide_pixels_and_odd_sizes(tmp_path):
     assert read_frames(Clip(path), 5, lambda _: (96, 32)).pixels[1].shape == (32, 96, 3)
 
 
+def test_a_title_in_another_encoding_is_no_obstacle(tmp_path):
+    def entitle(stream):
+        stream.container.metadata["title"] = "cafe"
+
+    path = write_video(tmp_path / "a.mp4", moving_pattern(2), prepare=entitle)
+    path.write_bytes(path.read_bytes().replace(b"cafe", b"caf\xe9"))
+    assert probe(path)["frames"] == 2
+
+
 def test_a_folder_is_read_in_natural_order(tmp_path):
     for name, shade in {"f10.png": 30, "F2.PNG": 20, "f1.bmp": 10}.items():
         Image.new("L", (5, 3), shade).save(tmp_path / name)

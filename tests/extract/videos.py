@@ -16,8 +16,9 @@ def write_video(path, frames, codec="libx264", pix_fmt="yuv420p", prepare=None, 
     """Encodes at 10 frames a second. `prepare` may change the stream first."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 10, options=options)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        encoder.pix_fmt = pix_fmt
         if prepare:
             prepare(stream)
         for frame in frames:
