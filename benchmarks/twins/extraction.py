@@ -186,7 +186,8 @@ class TorchExtractor:
     @torch.inference_mode()
     def outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The scaled frames, every query's class chances and box, and the feature maps."""
-        images = _resize(pixels.permute(0, 3, 1, 2).to(self.dtype), self.config.detector_size)
+        images = pixels.permute(0, 3, 1, 2).to(torch.half if self.on_gpu else torch.float)
+        images = _resize(images, self.config.detector_size)
         return images, *self.networks(images, _resize(images, self.config.backbone_size))
 
     @torch.inference_mode()
