@@ -1,0 +1,49 @@
+"""The band: an adjacency over frames of slots whose edges span at most `reach` frames.
+
+`band[t, i, o, j]` weighs the message to slot i of frame t from slot j of frame t + o - reach.
+Its size is linear in the number of frames.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Shaped
+
+Band = Float[Array, "*batch frames slots offsets slots"]
+SlotMask = Bool[Array, "*batch frames slots"]
+
+
+def reach_of(band: Band) -> int:
+    return band.shape[-2] // 2
+
+
+def shift(x: Shaped[Array, "..."], by: int, axis: int) -> Shaped[Array, "..."]:
+    """`out[t] = x[t + by]` along `axis`, and zero past either end."""
+    edges = [(0, 0, 0)] * x.ndim
+    by = max(-x.shape[axis], min(by, x.shape[axis]))
+    edges[axis] = (-by, by, 0)
+    return lax.pad(x, jnp.zeros((), x.dtype), edges)
+
+
+def senders(
+    x: Shaped[Array, "*batch frames slots"], reach: int
+) -> Shaped[Array, "*batch frames 1 offsets slots"]:
+    """A value for each slot, laid out to meet the band's senders."""
+    shifted = [shift(x, offset, axis=-2) for offset in range(-reach, reach + 1)]
+    return jnp.stack(shifted, axis=-2)[..., None, :, :]
+
+
+def mask_band(band: Band, mask: SlotMask) -> Band:
+    """Drops every edge that touches an empty slot or leaves the clip."""
+    return jnp.where(mask[..., None, None] & senders(mask, reach_of(band)), band, 0)
+
+
+def band_to_dense(band: Band) -> Float[Array, "*batch nodes nodes"]:
+    """The full adjacency, with nodes ordered by frame."""
+    *batch, frames, slots, offsets, _ = band.shape
+    offset = np.arange(frames)[None, :] - np.arange(frames)[:, None] + reach_of(band)
+    dense = sum(
+        jnp.where((offset == o)[:, None, :, None], band[..., o : o + 1, :], 0)
+        for o in range(offsets)
+    )
+    return jnp.reshape(dense, (*batch, frames * slots, frames * slots))

@@ -1,0 +1,110 @@
+"""The multi-scale GCN without windows: the same result as `multi_scale`, straight from the band.
+
+One hop of a GCN lets a frame see `reach` frames, and their degrees `reach` more. So all that a
+window means to a frame is its *context*: how far off each edge is, up to 2 * reach. A frame has a
+few distinct contexts, however many windows hold it. Its v-th context at a scale gives its rows of
+that scale's v-th *variant* of the normalised band. As ReLU(c z) = c ReLU(z) for c >= 0, the means
+over windows and scales fold into those rows, and a layer is  sum_v ReLU(A_v X W_scale(v)).
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxsocial.graph.band import Band, SlotMask, mask_band, reach_of, shift
+from jaxsocial.graph.propagation import band_product, inverse_sqrt
+from jaxsocial.graph.target import PORTABLE, Target
+from jaxsocial.graph.windows import Scale
+
+Variants = Float[Array, "batch variants frames slots offsets slots"]
+
+
+class Contexts(NamedTuple):
+    scale: tuple[int, ...]  # of each variant
+    behind: Int[np.ndarray, "variants frames"]  # frames of the window before this one
+    ahead: Int[np.ndarray, "variants frames"]
+    share: Float[np.ndarray, "variants frames"]  # 0 where a frame has fewer contexts
+
+
+def frame_contexts(frames: int, scales: Sequence[Scale], reach: int) -> Contexts:
+    owners, rows = [], []
+    for owner, scale in enumerate(scales):
+        counts: list[Counter[tuple[int, int]]] = [Counter() for _ in range(frames)]
+        for span in scale.spans(frames):
+            for t in span:
+                # The clip's own ends cut no edge.
+                behind = t - span.start if span.start > 0 else 2 * reach
+                ahead = span.stop - 1 - t if span.stop < frames else 2 * reach
+                counts[t][min(behind, 2 * reach), min(ahead, 2 * reach)] += 1
+        table = np.zeros((max(map(len, counts)), frames, 3))
+        for t, count in enumerate(counts):
+            for v, (context, windows) in enumerate(count.items()):
+                table[v, t] = (*context, windows / count.total() / len(scales))
+        owners += [owner] * len(table)
+        rows.append(table)
+    behinds, aheads, shares = np.moveaxis(np.concatenate(rows), -1, 0)
+    return Contexts(tuple(owners), behinds.astype(int), aheads.astype(int), shares.astype("f4"))
+
+
+def normalized_variants(band: Band, contexts: Contexts) -> Variants:
+    """The band normalised inside each context, times the context's share."""
+    reach = reach_of(band)
+    offsets = range(-reach, reach + 1)
+    edges = band.sum(-1)[:, None]  # [batch, 1, frames, slots, offsets]
+
+    def inside(offset: int) -> np.ndarray:
+        return ((-contexts.behind <= offset) & (offset <= contexts.ahead))[None, ..., None]
+
+    def scale_at(offset: int) -> Array:
+        degree = sum(shift(edges[..., o + reach], offset, -2) * inside(offset + o) for o in offsets)
+        return inverse_sqrt(degree * inside(offset))
+
+    scales = jnp.stack([scale_at(offset) for offset in offsets], axis=-2)
+    own = scales[..., reach, :] * contexts.share[None, ..., None]
+    return own[..., None, None] * band[:, None] * scales[..., None, :, :]
+
+
+def sum_variants(
+    projected: Float[Array, "batch frames slots scales*width"],
+    variants: Variants,
+    owners: tuple[int, ...],
+) -> Float[Array, "batch frames slots width"]:
+    """sum_v ReLU(A_v Y_scale(v)), where Y holds each scale's X W side by side."""
+    scales = jnp.split(projected, owners[-1] + 1, axis=-1)
+    total = sum(
+        jax.nn.relu(band_product(variants[:, v], scales[owner])).astype(jnp.float32)
+        for v, owner in enumerate(owners)
+    )
+    return jnp.asarray(total, projected.dtype)
+
+
+def multi_scale_gcn(
+    x: Float[Array, "batch frames slots width"],
+    band: Band,
+    mask: SlotMask,
+    weights: Sequence[Sequence[Float[Array, "width out"]]],
+    *,
+    scales: Sequence[Scale],
+    target: Target = PORTABLE,
+) -> Float[Array, "batch frames slots out"]:
+    """Layers of mean_scales mean_windows ReLU(D^-1/2 A D^-1/2 X W), with `weights[layer][scale]`."""
+    contexts = frame_contexts(mask.shape[1], scales, reach_of(band))
+    variants = normalized_variants(mask_band(band, mask), contexts).astype(x.dtype)
+    x = jnp.where(mask[..., None], x, 0)
+    for layer in weights:
+        projected = x @ jnp.concatenate(layer, axis=1).astype(x.dtype)
+        if target.kernels:
+            from jaxsocial.graph import band_kernel
+
+            if band_kernel.fits(projected, variants, contexts.scale):
+                x = band_kernel.sum_variants(
+                    projected, variants, contexts.scale, sum_variants, target
+                )
+                continue
+        x = sum_variants(projected, variants, contexts.scale)
+    return x

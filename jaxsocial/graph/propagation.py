@@ -1,0 +1,54 @@
+"""D^-1/2 A D^-1/2 X on a dense adjacency and on the band. Degrees are row sums."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxsocial.graph.band import Band, SlotMask, mask_band, reach_of, senders, shift
+
+
+def inverse_sqrt(degree: Float[Array, "..."]) -> Float[Array, "..."]:
+    """degree^-1/2, and 0 with a finite gradient for a node without edges."""
+    return jnp.where(degree > 0, lax.rsqrt(jnp.where(degree > 0, degree, 1)), 0)
+
+
+def normalize(
+    adjacency: Float[Array, "*batch nodes nodes"], mask: Bool[Array, "*batch nodes"]
+) -> Float[Array, "*batch nodes nodes"]:
+    """D^-1/2 A D^-1/2 among the nodes of `mask`, in float32."""
+    adjacency = jnp.where(mask[..., :, None] & mask[..., None, :], adjacency, 0).astype(jnp.float32)
+    scale = inverse_sqrt(adjacency.sum(-1))
+    return scale[..., :, None] * adjacency * scale[..., None, :]
+
+
+def propagate_dense(
+    x: Float[Array, "*batch nodes width"],
+    adjacency: Float[Array, "*batch nodes nodes"],
+    mask: Bool[Array, "*batch nodes"],
+) -> Float[Array, "*batch nodes width"]:
+    """D^-1/2 A D^-1/2 X.
+
+    >>> x, adjacency = jnp.array([[1.0], [3.0]]), jnp.ones((2, 2))
+    >>> propagate_dense(x, adjacency, jnp.array([True, True])).round(3).tolist()
+    [[2.0], [2.0]]
+    """
+    return normalize(adjacency, mask).astype(x.dtype) @ jnp.where(mask[..., None], x, 0)
+
+
+def band_product(
+    band: Band, x: Float[Array, "*batch frames slots width"]
+) -> Float[Array, "*batch frames slots width"]:
+    """A X, for a finite X."""
+    reach = reach_of(band)
+    nearby = jnp.concatenate([shift(x, o, axis=-3) for o in range(-reach, reach + 1)], axis=-2)
+    return band.reshape(*band.shape[:-2], nearby.shape[-2]).astype(x.dtype) @ nearby
+
+
+def propagate_band(
+    x: Float[Array, "*batch frames slots width"], band: Band, mask: SlotMask
+) -> Float[Array, "*batch frames slots width"]:
+    """D^-1/2 A D^-1/2 X, at a cost linear in the number of frames."""
+    band = mask_band(band, mask)
+    scale = inverse_sqrt(band.sum((-2, -1)))
+    normalized = scale[..., None, None] * band * senders(scale, reach_of(band))
+    return band_product(normalized, jnp.where(mask[..., None], x, 0))

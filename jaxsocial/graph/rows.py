@@ -1,0 +1,99 @@
+"""Rows of a table, multiplied where they lie: no padded copy, and no products for empty slots."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxsocial.graph.target import PORTABLE, Target
+
+CPU_BLOCK = 512  # rows a product
+
+
+class Rows(NamedTuple):
+    """`table[index]`, not yet gathered. An index of -1 is an empty slot, and reads as zeros."""
+
+    table: Float[Array, "rows width"]
+    at: Int[Array, "*slots"]
+
+    def take(self) -> Float[Array, "*slots width"]:
+        taken = self.table.at[jnp.maximum(self.at, 0)].get(mode="promise_in_bounds")
+        return jnp.where(self.at[..., None] >= 0, taken, 0)
+
+
+class Packed(NamedTuple):
+    """All slots, the filled ones first. However many are filled, none is dropped."""
+
+    slot: Int[Array, " slots"]  # rounded up to whole blocks, with slots past the end
+    row: Int[Array, " slots"]  # 0 for an empty slot
+    filled: Int[Array, ""]
+
+
+def pack(at: Int[Array, " slots"], block: int) -> Packed:
+    at = jnp.pad(at, (0, -len(at) % block), constant_values=-1)
+    slot, filled_so_far = jnp.arange(len(at)), jnp.cumsum(at >= 0)
+    place = jnp.where(at >= 0, filled_so_far - 1, filled_so_far[-1] + slot - filled_so_far)
+    slot = jnp.zeros_like(slot).at[place].set(slot, unique_indices=True)
+    return Packed(slot, jnp.maximum(at[slot], 0), filled_so_far[-1])
+
+
+def project_rows(
+    rows: Rows, weights: Float[Array, "width out"], target: Target = PORTABLE
+) -> Float[Array, "*slots out"]:
+    """`rows.take() @ weights`, in the type of `weights`. The table is data: it gets no gradient."""
+    table, at = lax.stop_gradient(rows.table), rows.at.reshape(-1)
+    if target.kernels:
+        from jaxsocial.graph import rows_kernel
+
+        if rows_kernel.fits(table, weights):
+            steps = rows_kernel.Steps(target)
+            out = _packed_product(steps, len(at), table, pack(at, steps.block), weights)
+            return out.reshape(*rows.at.shape, -1)
+    if target.platform == "cpu" and len(at) >= 2 * CPU_BLOCK and len(weights) >= 256:
+        out = _packed_product(_Blocks(), len(at), table, pack(at, CPU_BLOCK), weights)
+        return out.reshape(*rows.at.shape, -1)
+    return Rows(table, rows.at).take().astype(weights.dtype) @ weights
+
+
+class _Blocks:
+    """The packed products as a loop over as many blocks as are filled."""
+
+    def _fold(self, add: Any, start: Array, table: Array, packed: Packed) -> Array:
+        def body(block: Array, total: Array) -> Array:
+            place = block * CPU_BLOCK + jnp.arange(CPU_BLOCK)
+            x = Rows(table, jnp.where(place < packed.filled, packed.row[place], -1)).take()
+            return add(total, x, packed.slot[place])
+
+        return lax.fori_loop(0, -(-packed.filled // CPU_BLOCK), body, start)
+
+    def product(self, slots: int, table: Array, packed: Packed, weights: Array) -> Array:
+        def add(out: Array, x: Array, slot: Array) -> Array:
+            return out.at[slot].set(x.astype(weights.dtype) @ weights, mode="drop")
+
+        return self._fold(add, jnp.zeros((slots, weights.shape[1]), weights.dtype), table, packed)
+
+    def gradient(self, table: Array, packed: Packed, d_out: Array) -> Array:
+        def add(total: Array, x: Array, slot: Array) -> Array:
+            incoming = d_out.at[slot].get(mode="fill", fill_value=0)
+            return total + jnp.dot(x.astype(d_out.dtype).T, incoming, preferred_element_type="f4")
+
+        return self._fold(add, jnp.zeros((table.shape[1], d_out.shape[1])), table, packed)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _packed_product(steps: Any, slots: int, table: Array, packed: Packed, weights: Array) -> Array:
+    return steps.product(slots, table, packed, weights)
+
+
+def _forward(steps: Any, slots: int, table: Array, packed: Packed, weights: Array) -> Any:
+    return steps.product(slots, table, packed, weights), (table, packed)
+
+
+def _backward(steps: Any, slots: int, saved: Any, d_out: Array) -> Any:
+    return None, None, steps.gradient(*saved, d_out).astype(d_out.dtype)
+
+
+_packed_product.defvjp(_forward, _backward)

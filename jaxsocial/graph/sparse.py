@@ -1,0 +1,47 @@
+"""Conversion to jraph's `GraphsTuple`, and propagation along its edges."""
+
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxsocial.graph.propagation import inverse_sqrt
+
+
+def to_graphs_tuple(
+    x: Float[Array, "nodes width"],
+    adjacency: Float[Array, "nodes nodes"],
+    mask: Bool[Array, " nodes"],
+    *,
+    bandwidth: int | None = None,
+) -> jraph.GraphsTuple:
+    """One graph, with edge weights as `edges`, and a padding graph of one last node.
+
+    Shapes must be static, so each pair of nodes at most `bandwidth` apart (by default, every pair)
+    has an edge slot. Slots without an edge come last, as loops of weight 0 on the padding node.
+    Masked nodes keep their place, with zero features and no edges.
+    """
+    nodes = len(x)
+    apart = np.abs(np.arange(nodes)[:, None] - np.arange(nodes))
+    receivers, senders = np.nonzero(apart <= (nodes if bandwidth is None else bandwidth))
+    weights = jnp.where(mask[receivers] & mask[senders], adjacency[receivers, senders], 0)
+    order = jnp.argsort(weights == 0, stable=True)
+    weights = weights[order]
+    real = weights != 0
+    return jraph.GraphsTuple(
+        nodes=jnp.pad(jnp.where(mask[:, None], x, 0), ((0, 1), (0, 0))),
+        edges=weights[:, None],
+        senders=jnp.where(real, jnp.asarray(senders)[order], nodes),
+        receivers=jnp.where(real, jnp.asarray(receivers)[order], nodes),
+        globals=None,
+        n_node=jnp.array([nodes, 1]),
+        n_edge=jnp.stack([real.sum(), (~real).sum()]),
+    )
+
+
+def propagate_jraph(graph: jraph.GraphsTuple) -> Float[Array, "nodes width"]:
+    """D^-1/2 A D^-1/2 X for every node. Unlike `jraph.GraphConvolution`, it honours weights."""
+    nodes = len(graph.nodes)
+    scale = inverse_sqrt(jraph.segment_sum(graph.edges, graph.receivers, nodes))
+    messages = (scale * graph.nodes)[graph.senders] * graph.edges
+    return (scale * jraph.segment_sum(messages, graph.receivers, nodes)).astype(graph.nodes.dtype)
