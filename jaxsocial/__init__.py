@@ -1,0 +1,6 @@
+"""Graph reasoning about people in video, in JAX."""
+
+from jaxsocial.api import demo, evaluate, inspect, load, predict, prepare, train
+from jaxsocial.errors import UserError
+
+__all__ = ["UserError", "demo", "evaluate", "inspect", "load", "predict", "prepare", "train"]

@@ -1,0 +1,3 @@
+from jaxsocial.cli import main
+
+main()

@@ -1,0 +1,116 @@
+"""The commands as functions. Each returns what its command prints with `--json`.
+
+Settings come as `"key=value"` strings, as mappings, or as keywords:
+`train("msgrm/demo", "train.steps=50", {"model.width": 16}, seed=1, data=..., out=...)`.
+Imports wait until a function needs them, which keeps the command line quick to start.
+"""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxsocial.predictor import Predictor
+
+Result = dict[str, Any]
+Settings = str | Mapping[str, Any]
+
+
+def prepare(
+    format: str,
+    source: str | Path | None = None,
+    *settings: Settings,
+    out: str | Path,
+    overwrite: bool = False,
+    **keywords: Any,
+) -> Result:
+    """Makes a dataset from videos, features or nothing (`synthetic`), and describes it."""
+    from jaxsocial.sources.prepare import prepare
+
+    if isinstance(source, Mapping) or ("=" in str(source) and not Path(str(source)).exists()):
+        source, settings = None, (source, *settings)  # type: ignore[assignment]
+    if format != "synthetic" and format != "features":
+        from jaxsocial.training.devices import cache_compilations
+
+        cache_compilations()
+    return prepare(format, source, out, _merged(*settings, keywords), overwrite)
+
+
+def inspect(path: str | Path) -> Result:
+    """Describes a dataset, a run, a video, a folder of frames or an image."""
+    from jaxsocial.data.store import Dataset, is_dataset
+    from jaxsocial.training.run import Run, is_run
+
+    if is_dataset(path):
+        return Dataset(path).describe()
+    if is_run(path):
+        return Run(path).describe()
+    from jaxsocial.extract.decode import probe
+
+    return probe(Path(path))
+
+
+def train(
+    config: str | Path,
+    *settings: Settings,
+    data: str | Path,
+    out: str | Path,
+    overwrite: bool = False,
+    **keywords: Any,
+) -> Result:
+    """Trains a run, or resumes the one in `out`, and tests its best checkpoint."""
+    from jaxsocial.config import load_config
+    from jaxsocial.data.store import Dataset
+    from jaxsocial.training.single import train_run
+
+    resolved = load_config(config, _merged(*settings, keywords))
+    return train_run(resolved, Dataset(data), out, overwrite)
+
+
+def evaluate(
+    run: str | Path, *, data: str | Path | None = None, split: str | None = None
+) -> Result:
+    """Metrics of a run's best checkpoint, and each clip's `predictions`.
+
+    By default on the run's own dataset, and on its test split or else its validation split.
+    """
+    from jaxsocial.training.run import Run
+    from jaxsocial.training.single import evaluate_run
+
+    return evaluate_run(Run(run), data, split)
+
+
+def load(run: str | Path) -> "Predictor":
+    """A trained run, whose `predict(*inputs)` gives the list of predictions."""
+    from jaxsocial.predictor import Predictor
+
+    return Predictor(run)
+
+
+def predict(run: str | Path, *inputs: str | Path) -> Result:
+    """Scores for videos, folders of frames, photos or .npz files of features."""
+    return {"predictions": load(run).predict(*inputs)}
+
+
+def demo(out: str | Path | None = None) -> Result:
+    """MSGRM and the same model without its graph, on synthetic scenes. `out` keeps the files."""
+    from jaxsocial.data.store import is_dataset
+
+    if out is None:
+        with tempfile.TemporaryDirectory(prefix="jaxsocial-demo-") as folder:
+            return demo(folder)
+    data, run, baseline = (Path(out) / name for name in ("dataset", "msgrm", "no_graph"))
+    if not is_dataset(data):
+        prepare("synthetic", out=data)
+    train("msgrm/demo", data=data, out=run)
+    train("msgrm/demo", "model.graph=false", data=data, out=baseline)
+    ours, theirs = evaluate(run), evaluate(baseline)
+    return {"step": ours["step"], "metrics": ours["metrics"], "baseline": theirs["metrics"]}
+
+
+def _merged(*settings: Settings) -> dict[str, Any]:
+    from jaxsocial.settings import flatten, parse_pairs
+
+    parts = [parse_pairs([s]) if isinstance(s, str) else flatten(s) for s in settings]
+    return {key: value for part in parts for key, value in part.items()}

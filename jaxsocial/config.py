@@ -1,0 +1,127 @@
+"""A run's config: its sections, the presets, and reading and writing YAML."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from jaxsocial import settings
+from jaxsocial.data.config import DataConfig
+from jaxsocial.errors import UserError, unknown
+from jaxsocial.settings import setting
+
+Optimizer = Literal["adam", "sgd"]
+Metric = Literal["map", "subset_accuracy", "f1_micro", "f1_macro", "balanced_accuracy", "loss"]
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    batch_size: int = setting(32, low=1, high=1 << 20)  # over all devices
+    epochs: int | None = setting(10, low=1, traced=True)
+    steps: int | None = setting(None, low=1, high=1 << 30, traced=True)  # in place of epochs
+
+    optimizer: Optimizer = "adam"
+    optimizers: dict[str, Optimizer] = field(default_factory=dict)  # for parameter groups
+    learning_rate: float = setting(1e-3, low=0, traced=True)
+    momentum: float = setting(0.9, low=0, high=1, traced=True)  # of SGD
+    weight_decay: float = setting(0.0, low=0, traced=True)  # decoupled, on matrices
+    schedule: Literal["constant", "step", "cosine"] = "constant"
+    decay: float = setting(0.1, low=0, high=1, traced=True)  # the step schedule's factor
+    decay_every: float = setting(20.0, low=1e-6, traced=True)  # epochs
+    warmup: float = setting(0.0, low=0, high=1, traced=True)  # the share of all steps
+
+    checkpoint_every: int = setting(1000, low=1)  # steps; validation runs then too
+    log_every: int = setting(50, low=1)
+    best_by: Metric = "map"  # on validation data, averaged over label groups
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    kernels: bool = True  # on the GPUs where they were measured to win
+
+
+@dataclass(frozen=True)
+class Config:
+    model: Any
+    seed: int = setting(0, low=0, high=(1 << 32) - 1, traced=True)
+    data: DataConfig = field(default_factory=DataConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+
+def presets() -> list[str]:
+    """Names such as `msgrm/sriv`."""
+    folders = [
+        folder for folder in resources.files("jaxsocial.configs").iterdir() if folder.is_dir()
+    ]
+    names = [f"{folder.name}/{file.name}" for folder in folders for file in folder.iterdir()]
+    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+
+
+def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """The config of a YAML file or a preset, with `overrides` (dotted keys) applied."""
+    from jaxsocial.models import MODELS
+
+    stored, overrides = settings.flatten(read_yaml(source)), settings.flatten(overrides or {})
+    name = str({"model.name": "msgrm", **stored, **overrides}["model.name"])
+    if name not in MODELS:
+        raise unknown("model", name, MODELS, "model.name")
+    config = override(override(Config(MODELS[name].config()), stored, str(source)), overrides)
+    for group in config.train.optimizers:
+        if group not in MODELS[name].groups:
+            raise unknown("parameter group", group, MODELS[name].groups, "train.optimizers")
+    return config
+
+
+def override(config: Config, values: Mapping[str, Any], where: str = "") -> Config:
+    """Sets dotted keys. A length in epochs replaces one in steps, and the other way round."""
+    lengths = {"train.epochs": None, "train.steps": None}
+    given = any(values.get(key) not in (None, "null") for key in lengths)
+    config = settings.apply(config, {**(lengths if given else {}), **values}, where)
+    if (config.train.epochs is None) == (config.train.steps is None):
+        raise UserError(f"{where or 'The config'}: give one of train.epochs and train.steps.")
+    return config
+
+
+def read_yaml(source: str | Path) -> dict[str, Any]:
+    if Path(source).is_file():
+        text = Path(source).read_bytes()
+    elif str(source) in presets():
+        text = resources.files("jaxsocial.configs").joinpath(f"{source}.yaml").read_bytes()
+    else:
+        raise unknown("config file or preset", source, presets())
+    try:
+        # Every value stays text until its field's type is known: 3e-4 is a rate, 007 a group.
+        tree = yaml.load(text, _UniqueKeys) or {}
+    except yaml.YAMLError as error:
+        raise UserError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(tree, dict):
+        raise UserError(f"{source} must hold keys and values, such as 'seed: 0'.")
+    return tree
+
+
+class _UniqueKeys(yaml.BaseLoader):
+    """A repeated section would silently replace the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
+                raise yaml.MarkedYAMLError(f"'{key.value}' is given twice", key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def to_yaml(config: Config) -> str:
+    return yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)
+
+
+def traced_values(config: Config) -> dict[str, float]:
+    """The settings that a compiled step takes as arguments."""
+    leaves = settings.leaves(config)
+    return {key: value for key, f, value in leaves if f.metadata.get("traced") and f.type is float}
+
+
+def static_part(config: Config) -> str:
+    """Configs with the same static part train together, as one compiled program."""
+    leaves = settings.leaves(config)
+    return repr([(key, value) for key, f, value in leaves if not f.metadata.get("traced")])

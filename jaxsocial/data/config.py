@@ -1,0 +1,21 @@
+"""The `data` section of a config."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from jaxsocial.settings import setting
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    fold: str | None = field(default=None, metadata={"traced": True})  # the group to test on
+    # The share of training groups to validate on, where the dataset has no validation split.
+    validation: float = setting(0.1, low=0, high=0.9, traced=True)
+    labels: tuple[str, ...] | None = None  # label groups to learn; None: all
+    # Frames a clip, and slots a frame. None: as in the dataset.
+    frames: int | None = setting(None, low=1, high=16_384)
+    people: int | None = setting(None, low=1, high=1000)
+    objects: int | None = setting(None, low=0, high=1000)
+    short_clips: Literal["mask", "resample"] = "mask"
+    mirror: bool = False  # flip the boxes of half of the training clips
+    placement: Literal["auto", "device", "stream"] = "auto"

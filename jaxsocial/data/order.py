@@ -1,0 +1,77 @@
+"""The order of examples and the choice of frames, as pure functions of the seed and the step."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int, UInt32
+
+_ROUNDS = 6
+
+
+class Plan(NamedTuple):
+    """What goes in each place of a batch."""
+
+    example: Int[np.ndarray, "*batch"]  # a row of the dataset; -1: padding, of zero weight
+    seed: UInt32[np.ndarray, "*batch"]  # of all that is random for it; 0: nothing is
+
+
+def mix(*values: Any) -> Any:
+    """A 32-bit hash, the same in NumPy and JAX. The first value is a uint32 array."""
+    state = values[0]
+    for value in values[1:]:
+        state = state * np.uint32(0x9E3779B1) + value + np.uint32(0x7F4A7C15)
+        state = (state ^ (state >> 16)) * np.uint32(0x85EBCA6B)
+        state = (state ^ (state >> 13)) * np.uint32(0xC2B2AE35)
+        state = state ^ (state >> 16)
+    return state
+
+
+def shuffled(place: np.ndarray, count: int, key: np.ndarray) -> np.ndarray:
+    """Entry `place` of the permutation of range(count) that `key` names, without building it.
+
+    A Feistel network permutes a power of four, and is applied again until it lands in range.
+    """
+    half = max(((count - 1).bit_length() + 1) // 2, 2)
+    low = np.uint32((1 << half) - 1)
+    value, pending = place.astype(np.uint32), np.ones(place.shape, bool)
+    while pending.any():
+        left, right, keys = value[pending] >> half, value[pending] & low, key[pending]
+        for turn in range(_ROUNDS):
+            left, right = right, left ^ (mix(keys, right * _ROUNDS + turn) & low)
+        value[pending] = left << half | right
+        pending = value >= count
+    return value
+
+
+def training_plan(rows: np.ndarray, seed: int, steps: np.ndarray, batch_size: int) -> Plan:
+    """`[steps, batch_size]`. Batches run through one shuffled epoch after another, with no gap."""
+    position = steps.astype(np.int64)[:, None] * batch_size + np.arange(batch_size)
+    epoch, place = (part.astype(np.uint32) for part in np.divmod(position, len(rows)))
+    key = mix(np.full(epoch.shape, seed, np.uint32), np.uint32(0), epoch)
+    example = rows[shuffled(place, len(rows), key)].astype(np.int32)
+    return Plan(example, mix(key, np.uint32(1), place) | 1)
+
+
+def evaluation_plan(rows: np.ndarray, batches: int, batch_size: int) -> Plan:
+    """`[batches, batch_size]`: each row once, in order, and then padding."""
+    example = np.full(batches * batch_size, -1, np.int32)
+    example[: len(rows)] = rows
+    return Plan(example.reshape(batches, batch_size), np.zeros((batches, batch_size), np.uint32))
+
+
+def choose_frames(stored: Any, seed: Any, frames: int, *, resample: bool) -> Any:
+    """`[..., frames]` of a clip's `stored` frames, in time order; -1 pads a short clip.
+
+    One frame comes from each of `frames` equal parts: at random or, with seed 0, the middle one.
+    Takes NumPy or JAX arrays, so that a loader on the host and a step on the device agree.
+    """
+    xp = stored.__array_namespace__()
+    stored, seed = stored[..., None].astype(np.uint32), seed[..., None]
+    part = np.arange(frames, dtype=np.uint32)
+    first = part * stored // frames
+    choices = xp.maximum((part + 1) * stored // frames - first, 1)
+    chosen = first + xp.where(seed == 0, choices // 2, mix(seed, part) % choices)
+    short = (stored == 0) if resample else (stored < frames)
+    return xp.where(
+        short, xp.where(part < stored, part.astype(np.int32), -1), chosen.astype(np.int32)
+    )

@@ -1,0 +1,49 @@
+"""Where boxes are and how they move, in units of a person's height.
+
+Neither the frame's size nor its shape enters, so neither can give a label away.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float32, Int
+
+from jaxsocial.graph.band import shift
+from jaxsocial.layers.pooling import masked_pool
+
+Boxes = Float32[Array, "batch frames slots 4"]
+SMALLEST_SIDE = 1e-2
+
+
+def box_geometry(
+    boxes: Boxes,
+    track: Int[Array, "batch frames slots"],
+    mask: Bool[Array, "batch frames slots"],
+    people: int,
+) -> Float32[Array, "batch frames slots features"]:
+    """Each box's kind, place, size, place among its frame's people, and its corners' motion."""
+    boxes = jnp.where(mask[..., None], boxes, 0)
+    is_person = mask & (np.arange(mask.shape[-1]) < people)
+    # A clip without people is measured by its objects.
+    anchors = jnp.where(is_person.any((1, 2), keepdims=True), is_person, mask)
+    usual = masked_pool(boxes, anchors, (1, 2))[:, None, None]
+    height = usual[..., 3:] - usual[..., 1:2]
+    origin = jnp.tile((usual[..., :2] + usual[..., 2:]) / 2, 2)
+    boxes = (boxes - origin) / jnp.where(height > 0, height, 1)
+
+    centre, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+    offset = centre - masked_pool(centre, is_person, (2,))[:, :, None]
+    features = [
+        is_person[..., None],
+        centre,
+        jnp.log(jnp.maximum(sides, SMALLEST_SIDE)),
+        offset,
+        jnp.abs(offset),
+        *(_motion(boxes, jnp.where(mask, track + 1, 0), gap) for gap in (-1, 1)),
+    ]
+    return jnp.where(mask[..., None], jnp.concatenate(features, axis=-1, dtype=jnp.float32), 0)
+
+
+def _motion(boxes: Boxes, ids: Int[Array, "batch frames slots"], gap: int) -> Boxes:
+    """The way to the same track's box `gap` frames on. Zero without one; id 0 is no track."""
+    same = (ids[..., :, None] == shift(ids, gap, axis=1)[..., None, :]) & (ids[..., :, None] > 0)
+    return masked_pool(shift(boxes, gap, axis=1)[:, :, None] - boxes[:, :, :, None], same, (3,))

@@ -1,0 +1,107 @@
+"""An LSTM over frames, with everything that can leave the loop taken out of it."""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxsocial.graph.band import shift
+from jaxsocial.graph.target import PORTABLE, Target
+from jaxsocial.layers.lstm_cell import cell
+from jaxsocial.layers.standardized import Moments, StandardizedDense
+
+Gates = Float[Array, "batch frames 4*width"]
+Sequence = Float[Array, "batch frames width"]
+
+
+class LSTM(nn.Module):
+    """Gates are ordered as in PyTorch. Padding follows a clip's frames, and gives zeros."""
+
+    width: int
+    target: Target = PORTABLE
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "batch frames features"],
+        mask: Bool[Array, "batch frames"],
+        moments: Moments | None = None,
+    ) -> Sequence:
+        x = jnp.where(mask[..., None], x, 0)
+        inputs = StandardizedDense(4 * self.width, self.target, name="input")(x, moments)
+        shape = (self.width, 4 * self.width)
+        weights = self.param(
+            "recurrent", nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), shape
+        )
+        outputs = recurrence(inputs, weights.astype(inputs.dtype), self.target)
+        return jnp.where(mask[..., None], outputs, 0)
+
+
+class _Scans:
+    """The two loops in plain JAX. A GPU is bound by launches here, so it unrolls them."""
+
+    def __init__(self, target: Target) -> None:
+        self.scan = partial(lax.scan, unroll=16 if target.platform == "gpu" else 1)
+
+    def forward(self, inputs: Gates, weights: Array) -> tuple[Sequence, Gates, Sequence]:
+        def step(state: Any, incoming: Array) -> Any:
+            output, memory = state
+            gates = incoming + jnp.dot(output, weights, preferred_element_type=jnp.float32)
+            output, updated = cell(jnp.split(gates, 4, axis=1), memory)
+            output = output.astype(weights.dtype)
+            return (output, updated), (output, gates.astype(weights.dtype), memory)
+
+        zeros = jnp.zeros((len(inputs), len(weights)), jnp.float32)
+        _, saved = self.scan(step, (zeros.astype(weights.dtype), zeros), inputs.swapaxes(0, 1))
+        return jax.tree.map(lambda stacked: stacked.swapaxes(0, 1), saved)
+
+    def backward(
+        self, d_outputs: Sequence, gates: Gates, memories: Sequence, weights: Array
+    ) -> Gates:
+        transposed = weights.T
+
+        def step(later: Any, frame: Any) -> Any:
+            (d_heard, d_memory), (d_output, gates, memory) = later, frame
+            _, pull = jax.vjp(cell, jnp.split(gates.astype(jnp.float32), 4, axis=1), memory)
+            d_parts, d_memory = pull((d_output + d_heard, d_memory))
+            d_gates = jnp.concatenate(d_parts, axis=1).astype(weights.dtype)
+            d_heard = jnp.dot(d_gates, transposed, preferred_element_type=jnp.float32)
+            return (d_heard, d_memory), d_gates
+
+        zeros = jnp.zeros((len(gates), len(weights)), jnp.float32)
+        frames = [array.swapaxes(0, 1) for array in (d_outputs, gates, memories)]
+        return self.scan(step, (zeros, zeros), frames, reverse=True)[1].swapaxes(0, 1)
+
+
+def _loops(weights: Array, target: Target) -> Any:
+    if target.kernels:
+        from jaxsocial.layers import lstm_kernel
+
+        if lstm_kernel.fits(len(weights)):
+            return lstm_kernel.Loops(target)
+    return _Scans(target)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def recurrence(inputs: Gates, weights: Float[Array, "width 4*width"], target: Target) -> Sequence:
+    """Outputs h_t of the cell on gates `inputs[t] + h_(t-1) @ weights`, from a state of zeros."""
+    return _forward(inputs, weights, target)[0]
+
+
+def _forward(inputs: Gates, weights: Array, target: Target) -> tuple[Sequence, Any]:
+    outputs, gates, memories = _loops(weights, target).forward(inputs, weights)
+    return outputs, (outputs, gates, memories, weights)
+
+
+def _backward(target: Target, saved: Any, d_outputs: Sequence) -> tuple[Gates, Array]:
+    outputs, gates, memories, weights = saved
+    d_gates = _loops(weights, target).backward(d_outputs, gates, memories, weights)
+    # One large product, where autodiff would add up a small one for each frame.
+    return d_gates, jnp.einsum("btw,btg->wg", shift(outputs, -1, axis=1), d_gates)
+
+
+recurrence.defvjp(_forward, _backward)

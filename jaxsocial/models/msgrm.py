@@ -1,0 +1,213 @@
+"""MSGRM: a multi-scale graph reasoning model for social relations in video."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxsocial.data.batch import SceneBatch
+from jaxsocial.data.layout import Layout
+from jaxsocial.errors import UserError
+from jaxsocial.graph import person_object
+from jaxsocial.graph.band import Band
+from jaxsocial.graph.rows import Rows
+from jaxsocial.graph.target import Target
+from jaxsocial.graph.windows import Scale
+from jaxsocial.layers.attention import GatedAttention, gated_mean
+from jaxsocial.layers.geometry import box_geometry
+from jaxsocial.layers.losses import cross_entropy, probabilities
+from jaxsocial.layers.lstm import LSTM
+from jaxsocial.layers.multi_scale import MultiScaleGCN, Nodes, Propagation
+from jaxsocial.layers.pooling import Pooling, dropout, masked_pool
+from jaxsocial.layers.standardized import Moments, StandardizedDense
+from jaxsocial.models.contract import Model, Term
+from jaxsocial.settings import setting
+
+
+@dataclass(frozen=True)
+class MSGRMConfig:
+    name: str = "msgrm"
+    width: int = setting(512, low=1, high=16_384)
+    # What describes a box. Without appearance features in the dataset, geometry stands in.
+    inputs: Literal["appearance", "geometry", "both", "none"] = "appearance"
+    lstm: bool = True
+
+    graph: bool = True  # false: the same layers, but no node hears another
+    links: person_object.LinkRule = "different"
+    tau: float = setting(0.2, low=0, high=2, traced=True)
+    reach: int = setting(1, low=1, high=16)
+
+    layers: int = setting(2, low=0, high=64)
+    scales: tuple[int, ...] = setting((1, 2, 4), low=1)  # window = frames / scale, rounded up
+    overlap: int = setting(1, low=1)  # stride = window / overlap, rounded up
+    windows: tuple[int, ...] | None = setting(None, low=1)  # in frames, in place of `scales`
+    strides: tuple[int, ...] | None = setting(None, low=1)  # in frames, in place of `overlap`
+    propagation: Propagation = "band"
+
+    attention: bool = True
+    query: Literal["sequence", "frame"] = "sequence"
+    gates: Literal["class", "one"] = "class"
+
+    pooling: Pooling = "mean"
+    lstm_in_head: bool = False
+    dropout: float = setting(0.0, low=0, high=0.99, traced=True)
+
+
+def sliding_scales(config: MSGRMConfig, frames: int) -> tuple[Scale, ...]:
+    windows = config.windows or [math.ceil(frames / scale) for scale in config.scales]
+    strides = config.strides or [math.ceil(window / config.overlap) for window in windows]
+    if not windows or len(strides) != len(windows):
+        raise UserError(
+            f"Give at least one of model.scales, and one of model.strides for each window: got "
+            f"windows {list(windows)} and strides {list(strides)}."
+        )
+    for window, stride in zip(windows, strides, strict=True):
+        if stride > window:
+            raise UserError(
+                f"model.strides: {stride} is longer than its window of {window}, which would skip "
+                f"frames. Use at most {window}."
+            )
+    return tuple(map(Scale, windows, strides))
+
+
+class MSGRM(nn.Module):
+    config: MSGRMConfig
+    layout: Layout
+    target: Target
+
+    @nn.compact
+    def __call__(self, batch: SceneBatch, moments: dict[str, Moments]) -> dict[str, Any]:
+        config, people = self.config, self.layout.people
+        classes = [len(group.names) for group in self.layout.schema.labels.values()]
+        outputs: dict[str, Any] = {}
+        parts, objects = [], None
+
+        nodes = None if config.inputs == "none" else self.embed(batch, moments)
+        sequence = self.read_frames(batch, moments, nodes) if config.lstm else None
+        if nodes is not None:
+            scales = sliding_scales(config, self.layout.frames)
+            gcn = MultiScaleGCN(
+                config.layers, scales, config.propagation, self.target, name="graph"
+            )
+            states = gcn(nodes, self.adjacency(batch), batch.mask)  # equations 3 and 4
+            is_person = jnp.arange(self.layout.slots) < people
+            parts.append(masked_pool(states, batch.mask & is_person, (1, 2), config.pooling))
+            if self.layout.objects:
+                gates = jnp.ones((*batch.mask.shape, 1))
+                if config.attention:  # equations 5 and 6
+                    count = sum(classes) if config.gates == "class" else 1
+                    gates = GatedAttention(count, name="attention")(nodes, self.query(sequence))
+                is_object = batch.mask & ~is_person
+                outputs["attention"] = jnp.where(is_object[..., None], gates, 0)
+                objects = gated_mean(states, outputs["attention"], is_object)
+        if sequence is not None and (config.lstm_in_head or nodes is None):
+            parts.append(masked_pool(sequence, batch.frame_mask, (1,)))
+
+        # Equations 7 and 8: a class sees the objects through its own gate.
+        shared = dropout(jnp.concatenate(parts, axis=-1), config.dropout, batch.seed, stream=0)
+        logits = nn.Dense(sum(classes), precision="highest", name="head")(shared)
+        if objects is not None:
+            shape = (config.width, sum(classes))
+            kernel = self.param("object_head", nn.initializers.lecun_normal(), shape)
+            logits += (dropout(objects, config.dropout, batch.seed, stream=1) * kernel.T).sum(-1)
+
+        outputs["logits"], outputs["scores"] = {}, {}
+        for name, group in self.layout.schema.labels.items():
+            own, logits = logits[:, : len(group.names)], logits[:, len(group.names) :]
+            outputs["logits"][name] = own
+            outputs["scores"][name] = probabilities(own, multi=group.multi)
+        return outputs
+
+    def embed(self, batch: SceneBatch, moments: dict[str, Moments]) -> Nodes:
+        width, total = self.config.width, jnp.zeros((), self.target.dtype)
+        if "appearance" in moments:
+            layer = StandardizedDense(width, self.target, name="appearance")
+            total += layer(batch.box_features, moments["appearance"])
+        if "geometry" in moments:
+            mean, deviation = moments["geometry"]
+            geometry = (self.geometry(batch) - mean) / deviation
+            total += nn.Dense(width, precision="highest", name="geometry")(geometry).astype(
+                total.dtype
+            )
+        return jnp.where(batch.mask[..., None], nn.relu(total), 0)
+
+    def read_frames(
+        self, batch: SceneBatch, moments: dict[str, Moments], nodes: Nodes | None
+    ) -> Float[Array, "batch frames width"]:
+        """The LSTM reads frame features or, in a dataset without them, each frame's mean box."""
+        frames = batch.frame_features
+        if frames is None:
+            assert nodes is not None
+            frames = masked_pool(nodes, batch.mask, (2,))
+        lstm = LSTM(self.config.width, self.target, name="lstm")
+        return lstm(frames, batch.frame_mask, moments.get("frames"))
+
+    def adjacency(self, batch: SceneBatch) -> Band:
+        """Equations 1 and 2."""
+        config = self.config
+        if not config.graph:
+            return person_object.self_loops(batch.mask)
+        track = batch.track[..., : self.layout.people]
+        links = person_object.link_people(
+            batch.invariants, track, rule=config.links, tau=config.tau
+        )
+        return person_object.person_object_graph(links, batch.mask)
+
+    def query(self, sequence: Array | None) -> Float[Array, "batch #frames 1 width"] | None:
+        if sequence is None:
+            return None
+        if self.config.query == "frame":
+            return sequence[:, :, None]
+        flattened = sequence.reshape(len(sequence), 1, 1, -1)
+        return nn.Dense(self.config.width, dtype=sequence.dtype, name="query")(flattened)
+
+    @nn.nowrap
+    def loss(self, outputs: dict[str, Any], batch: SceneBatch) -> dict[str, Term]:
+        """Equation 9, for each label group."""
+        return {
+            name: Term(
+                cross_entropy(outputs["logits"][name], batch.labels[name], multi=group.multi),
+                batch.labelled[name].astype(jnp.float32),
+            )
+            for name, group in self.layout.schema.labels.items()
+        }
+
+    @nn.nowrap
+    def geometry(self, batch: SceneBatch) -> Float[Array, "batch frames slots features"]:
+        return box_geometry(batch.boxes, batch.track, batch.mask, self.layout.people)
+
+    @nn.nowrap
+    def standardized(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
+        inputs, values = self.config.inputs, {}
+        if inputs in ("appearance", "both") and batch.box_features is not None:
+            values["appearance"] = batch.box_features.take(), batch.mask
+        if inputs == "both" or (inputs != "none" and not values):
+            values["geometry"] = self.geometry(batch), batch.mask
+        if self.config.lstm and batch.frame_features is not None:
+            values["frames"] = batch.frame_features, batch.frame_mask
+        return values
+
+    @nn.nowrap
+    def invariants(self, batch: SceneBatch) -> person_object.Distances:
+        """How unlike people of nearby frames look or, without appearance, 0 on a track and else 1."""
+        people, reach = self.layout.people, self.config.reach
+        if batch.box_features is None or self.config.inputs == "geometry":
+            return 1.0 - person_object.same_track(batch.track[..., :people], reach)
+        table, at = batch.box_features
+        return person_object.cosine_distances(Rows(table, at[..., :people]).take(), reach)
+
+
+def network(config: MSGRMConfig, layout: Layout, target: Target) -> MSGRM:
+    sliding_scales(config, layout.frames)
+    if config.inputs == "none" and not (config.lstm and layout.schema.frame_width):
+        raise UserError(
+            "model.inputs=none leaves only the LSTM, which needs model.lstm=true and a dataset "
+            "with frame features."
+        )
+    return MSGRM(config, layout, target)
+
+
+MODEL = Model(MSGRMConfig, network, groups=("graph", "lstm", "attention", "head"))

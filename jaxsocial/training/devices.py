@@ -1,0 +1,46 @@
+"""The devices at hand: precision, kernels, the mesh, memory and the compilation cache."""
+
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import AxisType, Mesh
+
+from jaxsocial.config import TrainConfig
+from jaxsocial.graph.target import Target
+
+RUNS, DATA = "runs", "data"
+KERNEL_CAPABILITY = "9.0"  # H100 and H200: where the kernels were measured
+
+
+def local_target(config: TrainConfig) -> Target:
+    device = jax.local_devices()[0]
+    automatic = "float32" if device.platform == "cpu" else "bfloat16"
+    dtype = jnp.dtype(automatic if config.precision == "auto" else config.precision)
+    measured = getattr(device, "compute_capability", None) == KERNEL_CAPABILITY
+    return Target(device.platform, dtype, config.kernels and measured and dtype == jnp.bfloat16)
+
+
+def make_mesh(members: int, devices: list[jax.Device] | None = None) -> Mesh:
+    """Runs by data. Devices go to runs first, as runs exchange no gradients."""
+    devices = devices or jax.devices()
+    runs = max(n for n in range(1, min(members, len(devices)) + 1) if len(devices) % n == 0)
+    shape = (runs, len(devices) // runs)
+    return jax.make_mesh(shape, (RUNS, DATA), (AxisType.Auto,) * 2, devices=devices)
+
+
+def memory_limit() -> int:
+    """Bytes that a program may use on each device. CPU devices share half of the host's memory."""
+    if stats := jax.local_devices()[0].memory_stats():
+        return int(0.9 * stats["bytes_limit"])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // jax.local_device_count()
+
+
+def cache_compilations() -> None:
+    """Keeps every compiled program on disk, in JAX's own cache folder if the user has set one."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "jaxsocial" / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)

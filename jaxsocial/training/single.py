@@ -1,0 +1,72 @@
+"""Training and evaluating one run, from paths and a config."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsocial.config import Config
+from jaxsocial.data.layout import Layout
+from jaxsocial.data.splits import split_rows, stored_splits
+from jaxsocial.data.store import Dataset, is_dataset
+from jaxsocial.errors import UserError, unknown
+from jaxsocial.progress import log
+from jaxsocial.training import devices
+from jaxsocial.training.evaluation import metrics_of, named_scores
+from jaxsocial.training.loop import Member, fit
+from jaxsocial.training.placement import training_program
+from jaxsocial.training.run import Run
+from jaxsocial.training.step import Task
+from jaxsocial.training.trained import Trained
+
+
+def task_for(config: Config, dataset: Dataset) -> Task:
+    """Refuses a config that does not fit the dataset."""
+    devices.cache_compilations()
+    layout = Layout.of(config.data, dataset.schema, dataset.index)
+    task = Task(config, layout, devices.local_target(config.train))
+    task.network()
+    return task
+
+
+def train_run(config: Config, dataset: Dataset, out: str | Path, overwrite: bool) -> dict[str, Any]:
+    task, splits = task_for(config, dataset), split_rows(dataset.index, config.data)
+    run = Run.begin(out, config, dataset, task.layout, overwrite)
+    if result := run.result:
+        log.info(f"{out} is already trained.")
+    else:
+        [result] = fit(training_program(task, dataset, 1), [Member(run, splits)])
+    if result["diverged"]:
+        raise UserError(
+            f"{out} diverged: its loss was not finite after step {result['step']}. Lower "
+            "train.learning_rate, and pass --overwrite."
+        )
+    return result
+
+
+def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[str, Any]:
+    if data is None and not is_dataset(run.dataset_path):
+        raise UserError(f"The run's dataset is no longer at {run.dataset_path}. Pass --data.")
+    dataset = Dataset(data or run.dataset_path)
+    is_own = dataset.fingerprint == run.fingerprint
+    if data is None and not is_own:
+        raise UserError(f"{dataset.path} has changed since training. Pass --data to use it anyway.")
+    run.layout.check_dataset(dataset.path, dataset.schema)
+
+    # A fold and a carved validation split belong to the dataset that the run was trained on.
+    splits = split_rows(dataset.index, run.config.data) if is_own else stored_splits(dataset.index)
+    splits = {name: rows for name, rows in splits.items() if len(rows)}
+    splits["all"] = np.arange(len(dataset))
+    split = split or next(name for name in ("test", "validation", "train") if name in splits)
+    if split not in splits:
+        raise unknown("split", split, splits, str(dataset.path))
+
+    trained, groups = Trained(run, dataset), run.layout.schema.labels
+    inferred = trained.infer(splits[split])
+    names = dataset.index.name[splits[split]].tolist()
+    return {
+        "step": trained.step,
+        "split": split,
+        "metrics": metrics_of(inferred, groups),
+        "predictions": named_scores(inferred, groups, names),
+    }
