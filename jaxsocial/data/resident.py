@@ -98,7 +98,11 @@ class ResidentLoader(Loader):
                 advance()
         tables = jax.device_put(host, sharding)
         tables = tables._replace(box_features=boxes.finish(), frame_features=frames.finish())
-        if shapes.invariants is None:
+        return self.with_invariants(tables, sharding)
+
+    def with_invariants(self, tables: Tables, sharding: jax.sharding.Sharding) -> Tables:
+        """Only they depend on the model: the other tables serve any task of the same layout."""
+        if self.scenes.index.frames.max() > self.layout.frames:
             return tables
         invariants = jax.jit(self._all_invariants, out_shardings=sharding)(tables)
         return tables._replace(invariants=invariants)

@@ -16,7 +16,7 @@ from jaxsocial.errors import UserError
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, RESULT = "jaxsocial_run.json", "config.yaml", "result.json"
 METRICS, EVENTS, CHECKPOINTS = "metrics.jsonl", "tensorboard", "checkpoints"
-_FREE_KEYS = {"data.placement", "train.kernels"}  # they leave results alone
+FREE_KEYS = {"data.placement", "train.kernels"}  # they leave results alone
 
 
 def is_run(path: str | Path) -> bool:
@@ -103,7 +103,7 @@ class Run:
         changes = [
             f"{key} was {old.get(key)} and is now {value}"
             for key, value in new.items()
-            if old.get(key) != value and key not in _FREE_KEYS
+            if old.get(key) != value and key not in FREE_KEYS
         ]
         if dataset.fingerprint != self.fingerprint:
             changes.append(f"{dataset.path} is not the dataset that it was trained on")
