@@ -1,6 +1,16 @@
 """Graph reasoning about people in video, in JAX."""
 
-from jaxsocial.api import demo, evaluate, inspect, load, predict, prepare, train
+from jaxsocial.api import demo, evaluate, inspect, load, predict, prepare, sweep, train
 from jaxsocial.errors import UserError
 
-__all__ = ["UserError", "demo", "evaluate", "inspect", "load", "predict", "prepare", "train"]
+__all__ = [
+    "UserError",
+    "demo",
+    "evaluate",
+    "inspect",
+    "load",
+    "predict",
+    "prepare",
+    "sweep",
+    "train",
+]

@@ -6,7 +6,7 @@ Imports wait until a function needs them, which keeps the command line quick to 
 """
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +66,32 @@ def train(
 
     resolved = load_config(config, _merged(*settings, keywords))
     return train_run(resolved, Dataset(data), out, overwrite)
+
+
+def sweep(
+    config: str | Path,
+    *settings: Settings,
+    data: str | Path,
+    out: str | Path,
+    grid: Mapping[str, Any] | Sequence[str] = (),
+    baseline: str | None = None,
+    overwrite: bool = False,
+    **keywords: Any,
+) -> Result:
+    """Trains the runs of a grid that `out` lacks, and gives the `rows` of its table.
+
+    `grid` is `{"seed": [0, 1, 2]}` or `["seed=0,1,2"]`.
+    """
+    from jaxsocial.data.store import Dataset
+    from jaxsocial.reports.results import summarize
+    from jaxsocial.sweeps.folder import read_sweep
+    from jaxsocial.sweeps.grid import read_grid
+    from jaxsocial.sweeps.plan import make_plan
+    from jaxsocial.sweeps.train import train_sweep
+
+    asked = read_grid(config, _merged(*settings, keywords), grid, baseline)
+    train_sweep(make_plan(asked, Dataset(data), Path(out), overwrite))
+    return summarize(read_sweep(out))
 
 
 def evaluate(

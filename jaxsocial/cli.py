@@ -24,6 +24,9 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
 Config = Annotated[str, typer.Argument(help="A YAML file, or a preset such as msgrm/sriv.")]
 Data = Annotated[Path, typer.Option(help="A dataset made by prepare.")]
+Baseline = Annotated[
+    str | None, typer.Option(help="The row to compare with: a variant's name, or KEY=VALUE.")
+]
 
 
 @app.command()
@@ -64,6 +67,24 @@ def train(
 ) -> None:
     """Train a model. The same command resumes it."""
     _show(api.train(config, *settings or [], data=data, out=out, overwrite=overwrite), as_json)
+
+
+@app.command()
+def sweep(
+    config: Config,
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The sweep to make, resume or extend.")],
+    settings: Settings = None,
+    grid: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B,C", help="Add or replace an axis.")
+    ] = None,
+    baseline: Baseline = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Train all runs anew.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a grid of settings, seeds and folds. The same command resumes it."""
+    options: dict[str, Any] = {"grid": grid or [], "baseline": baseline, "overwrite": overwrite}
+    _show(api.sweep(config, *settings or [], data=data, out=out, **options), as_json, _table)
 
 
 @app.command()
@@ -110,6 +131,13 @@ def _comparison(result: api.Result) -> list[str]:
         for name, value in result["metrics"].items()
     ]
     return [f"{'Synthetic test clips':<22}{'MSGRM':>8}{'without graph':>16}", *rows]
+
+
+def _table(result: api.Result) -> list[str]:
+    from jaxsocial.reports.formats import terminal
+    from jaxsocial.reports.tables import overview
+
+    return terminal(overview(result))
 
 
 def _show(

@@ -1,11 +1,11 @@
 """A run's config: its sections, the presets, and reading and writing YAML."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import yaml
 
@@ -13,6 +13,9 @@ from jaxsocial import settings
 from jaxsocial.data.config import DataConfig
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.settings import setting
+
+MOST_BASES = 16
+LENGTHS = ("train.epochs", "train.steps")
 
 Optimizer = Literal["adam", "sgd"]
 Metric = Literal["map", "subset_accuracy", "f1_micro", "f1_macro", "balanced_accuracy", "loss"]
@@ -58,24 +61,55 @@ def presets() -> list[str]:
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
+class Layer(NamedTuple):
+    """What one file says."""
+
+    source: str
+    values: dict[str, Any]  # by dotted key
+    sweep: Any  # its `sweep` section, as written
+
+
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """The config of a YAML file or a preset, with `overrides` (dotted keys) applied."""
+    return resolve(read_layers(source), overrides or {})
+
+
+def resolve(layers: Sequence[Layer], overrides: Mapping[str, Any]) -> Config:
     from jaxsocial.models import MODELS
 
-    stored, overrides = settings.flatten(read_yaml(source)), settings.flatten(overrides or {})
-    name = str({"model.name": "msgrm", **stored, **overrides}["model.name"])
+    layers = [*layers, Layer("", settings.flatten(overrides), {})]
+    names = [layer.values["model.name"] for layer in layers if "model.name" in layer.values]
+    name = str(names[-1]) if names else "msgrm"
     if name not in MODELS:
         raise unknown("model", name, MODELS, "model.name")
-    config = override(override(Config(MODELS[name].config()), stored, str(source)), overrides)
+    config = Config(MODELS[name].config())
+    for layer in layers:
+        config = override(config, layer.values, layer.source)
     for group in config.train.optimizers:
         if group not in MODELS[name].groups:
             raise unknown("parameter group", group, MODELS[name].groups, "train.optimizers")
     return config
 
 
+def read_layers(source: str | Path) -> list[Layer]:
+    """The file or preset `source`, after those that it builds on."""
+    layers: list[Layer] = []
+    while len(layers) < MOST_BASES:
+        tree = read_yaml(source)
+        base, sweep = tree.pop("base", None), tree.pop("sweep", None)
+        layers.insert(0, Layer(str(source), settings.flatten(tree), sweep or {}))
+        if not base:
+            return layers
+        beside = Path(source).parent / str(base)
+        if not beside.is_file() and base not in presets():
+            raise unknown("base", base, presets(), str(source))
+        source = beside if beside.is_file() else base
+    raise UserError(f"{layers[-1].source}: its chain of 'base' files never ends.")
+
+
 def override(config: Config, values: Mapping[str, Any], where: str = "") -> Config:
     """Sets dotted keys. A length in epochs replaces one in steps, and the other way round."""
-    lengths = {"train.epochs": None, "train.steps": None}
+    lengths = dict.fromkeys(LENGTHS)
     given = any(values.get(key) not in (None, "null") for key in lengths)
     config = settings.apply(config, {**(lengths if given else {}), **values}, where)
     if (config.train.epochs is None) == (config.train.steps is None):

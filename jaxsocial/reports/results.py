@@ -1,0 +1,111 @@
+"""A sweep's results as one JSON object, from the files of its runs alone."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from jaxsocial.errors import UserError
+from jaxsocial.reports.statistics import Estimate, estimate
+from jaxsocial.sweeps.baseline import baselines, name_of
+from jaxsocial.sweeps.folder import Repeat, Sweep
+from jaxsocial.training.run import RESULT
+
+Json = dict[str, Any]
+
+
+def summarize(sweep: Sweep) -> Json:
+    """The keys are listed in docs/sweeps.md."""
+    rows = []
+    for row in sweep.rows:
+        members = [_member(sweep, repeat) for repeat in row.repeats]
+        states = [member["state"] for member in members]
+        validation = _estimates((m["fold"], m["validation"]) for m in members)
+        rows.append(
+            {
+                "name": name_of(row.settings),
+                "settings": row.settings,
+                "overrides": row.overrides,
+                "runs": len(members),
+                "diverged": states.count("diverged"),
+                "unfinished": states.count("unfinished"),
+                **_columns(_estimates((m["fold"], m["metrics"]) for m in members)),
+                "validation": {name: own.mean for name, own in validation.items()},
+                "members": members,
+            }
+        )
+    places = baselines([row.settings for row in sweep.rows], sweep.baseline)
+    for row, place in zip(rows, places, strict=True):
+        compared = place is not None and rows[place] is not row
+        row["baseline"] = None if place is None else rows[place]["name"]
+        row["difference"] = _difference(row, rows[place or 0]) if compared else None
+    return {"rows": rows, "best": _best(rows, sweep.best_by)}
+
+
+def _member(sweep: Sweep, repeat: Repeat) -> Json:
+    file = sweep.path / repeat.run / RESULT
+    member = {**vars(repeat), "state": "unfinished", "split": None, "metrics": {}, "validation": {}}
+    if not file.exists():
+        return member
+    try:
+        result = json.loads(file.read_bytes())
+        values = [*result["metrics"].values(), *result["validation"].values()]
+        if result["diverged"] or not all(map(math.isfinite, values)):
+            return member | {"state": "diverged"}
+        return (
+            member | {"state": "done"} | {k: result[k] for k in ("split", "metrics", "validation")}
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{file} is damaged ({error!r}). Delete it and train again.") from error
+
+
+def _estimates(runs: Iterable[tuple[str | None, dict[str, float]]]) -> dict[str, Estimate]:
+    runs = list(runs)
+    names = dict.fromkeys(name for _, metrics in runs for name in metrics)
+    return {name: estimate((f, m[name]) for f, m in runs if name in m) for name in names}
+
+
+def _columns(estimates: dict[str, Estimate]) -> Json:
+    return {
+        "mean": {name: own.mean for name, own in estimates.items()},
+        "std": {name: own.std for name, own in estimates.items()},
+        "interval": {name: own.interval and list(own.interval) for name, own in estimates.items()},
+    }
+
+
+def _difference(row: Json, baseline: Json) -> Json:
+    """Between runs of the same seed and fold, which every row lists in the same order."""
+    pairs = [
+        (a["fold"], {k: v - b["metrics"][k] for k, v in a["metrics"].items() if k in b["metrics"]})
+        for a, b in zip(row["members"], baseline["members"], strict=True)
+        if a["split"] and a["split"] == b["split"]
+    ]
+    return {"pairs": len(pairs), **_columns(_estimates(pairs))}
+
+
+def _best(rows: list[Json], metric: str) -> Json | None:
+    """On validation data, among the rows whose runs all finished. The first of tied ones."""
+    rows = [row for row in rows if all(metric in m["validation"] for m in row["members"])]
+    if not rows:
+        return None
+    sign = -1 if metric == "loss" else 1
+
+    def merit(members: list[Json]) -> float:
+        return sign * estimate((m["fold"], m["validation"][metric]) for m in members).mean
+
+    best = max(rows, key=lambda row: merit(row["members"]))
+    # One fold's validation clips are another's test clips, so the winner's own test score is
+    # flattered. Letting each fold choose by itself gives a score that no test clip steered.
+    folds = dict.fromkeys(member["fold"] for member in best["members"])
+    chosen = [
+        max(([m for m in row["members"] if m["fold"] == fold] for row in rows), key=merit)
+        for fold in folds
+    ]
+    nested = _estimates((m["fold"], m["metrics"]) for own in chosen for m in own)
+    return {
+        "name": best["name"],
+        "settings": best["settings"],
+        "by": metric,
+        "validation": best["validation"][metric],
+        "nested": _columns(nested) if len(folds) > 1 and len(rows) > 1 else None,
+    }

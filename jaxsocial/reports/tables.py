@@ -1,0 +1,167 @@
+"""Results as tables of text, which each format then escapes and lays out in its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jaxsocial.reports.statistics import CONFIDENCE
+from jaxsocial.sweeps.baseline import text_of
+
+Json = dict[str, Any]
+MISSING, FLAG, BEST = "n/a", "†", "*"
+INTERVAL = f"{CONFIDENCE:.0%} interval"
+TITLES = {
+    "accuracy": "Accuracy",
+    "map": "mAP",
+    "f1_micro": "F1 micro",
+    "f1_macro": "F1 macro",
+    "balanced_accuracy": "Balanced accuracy",
+    "subset_accuracy": "Subset accuracy",
+    "loss": "Loss",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    names: int  # how many columns name a row; the others hold numbers
+    notes: Sequence[str] = ()
+    best: int | None = None  # the row to stress
+
+
+def metric_names(results: Json, group: str = "") -> list[str]:
+    """The metrics of a label group, or of all together, with the main one first."""
+    found = dict.fromkeys(name for row in results["rows"] for name in row["mean"])
+    own = {name.rpartition("/")[2]: name for name in found if name.rpartition("/")[0] == group}
+    # With one label a clip, these two only repeat the accuracy.
+    hidden = ("loss", "f1_micro", "subset_accuracy") if "accuracy" in own else ("loss",)
+    return [own[name] for name in dict.fromkeys([*TITLES, *own]) if name in own.keys() - hidden]
+
+
+def title_of(metric: str) -> str:
+    name = metric.rpartition("/")[2]
+    return TITLES.get(name, name)
+
+
+def overview(results: Json, group: str = "") -> Table:
+    """A row for each setting: every metric, and the interval and difference of the main one."""
+    metrics, rows = metric_names(results, group), results["rows"]
+    columns = {"Runs": [_runs(row) for row in rows]}
+    for metric in metrics:
+        columns[title_of(metric)] = [_spread(row, metric) for row in rows]
+        if metric == metrics[0] and any(row["interval"].get(metric) for row in rows):
+            columns[INTERVAL] = [_interval(row, metric) or MISSING for row in rows]
+        if metric == metrics[0] and rows[0]["baseline"]:
+            columns["Difference"] = [_difference(row, metric) for row in rows]
+    title = f"{_split(results).capitalize()} results{f' for {group}' if group else ''}, in %"
+    return _table(title, results, columns, _notes(results, metrics[:1]))
+
+
+def tables(results: Json) -> dict[str, Table]:
+    """All tables, by a name that is safe for a file."""
+    names = (name for row in results["rows"] for name in row["mean"])
+    groups = dict.fromkeys(name.rpartition("/")[0] for name in names if "/" in name)
+    found = {"results": overview(results)}
+    if any(row["difference"] for row in results["rows"]):
+        found["differences"] = _differences(results, ["", *groups])
+    return found | {f"group-{n}": overview(results, group) for n, group in enumerate(groups, 1)}
+
+
+def _differences(results: Json, groups: list[str]) -> Table:
+    rows = results["rows"]
+    columns = {
+        "Pairs": [str(row["difference"]["pairs"]) if row["difference"] else "" for row in rows]
+    }
+    for group in groups:
+        for metric in metric_names(results, group)[: 1 if group else None]:
+            title = f"{title_of(metric)}, {group}" if group else title_of(metric)
+            columns[title] = [_difference(row, metric) for row in rows]
+    notes = [_PAIRED.format(metric="each metric"), *_flag_note(results)]
+    return _table("Differences from the baseline, in points", results, columns, notes)
+
+
+def _table(title: str, results: Json, columns: dict[str, list[str]], notes: list[str]) -> Table:
+    rows, cells = results["rows"], []
+    best = _best_row(results)
+    for place, (row, *numbers) in enumerate(zip(rows, *columns.values(), strict=True)):
+        names = [text_of(value) for value in row["settings"].values()]
+        if place == best:
+            names[-1] += f" {BEST}"
+        cells.append([*names, *numbers])
+    keys = list(rows[0]["settings"])
+    return Table(title, [*keys, *columns], cells, len(keys), notes, best)
+
+
+def _best_row(results: Json) -> int | None:
+    settings = [row["settings"] for row in results["rows"]]
+    has_choice = results["best"] and len(settings) > 1
+    return settings.index(results["best"]["settings"]) if has_choice else None
+
+
+def _runs(row: Json) -> str:
+    lost = row["diverged"] + row["unfinished"]
+    return f"{row['runs'] - lost} of {row['runs']} {FLAG}" if lost else str(row["runs"])
+
+
+def _spread(row: Json, metric: str) -> str:
+    if metric not in row["mean"]:
+        return MISSING
+    spread = f" ± {100 * row['std'][metric]:.1f}" if row["interval"][metric] else ""
+    return f"{100 * row['mean'][metric]:.1f}{spread}"
+
+
+def _interval(row: Json, metric: str, sign: str = "") -> str:
+    ends = row["interval"].get(metric)
+    return f"[{100 * ends[0]:{sign}z.1f}, {100 * ends[1]:{sign}z.1f}]" if ends else ""
+
+
+def _difference(row: Json, metric: str) -> str:
+    if not (paired := row["difference"]):
+        return "baseline"
+    if metric not in paired["mean"]:
+        return MISSING
+    return f"{100 * paired['mean'][metric]:+z.1f} {_interval(paired, metric, '+')}".strip()
+
+
+def _split(results: Json) -> str:
+    splits = {member["split"] for row in results["rows"] for member in row["members"]} - {None}
+    return " and ".join(sorted(splits)) or "no"
+
+
+_PAIRED = (
+    "A difference is a row's {metric} minus its baseline's, paired by seed and fold, with its "
+    f"{INTERVAL}."
+)
+
+
+def _notes(results: Json, main: list[str]) -> list[str]:
+    rows, best = results["rows"], results["best"]
+    seeds, folds = (len({m[key] for m in rows[0]["members"]}) for key in ("seed", "fold"))
+    notes = []
+    if seeds * folds > 1:
+        counts = [f"{n} {noun}" for n, noun in ((seeds, "seeds"), (folds, "folds")) if n > 1]
+        samples = "the seeds" if folds == 1 else "the folds' means" if seeds > 1 else "the folds"
+        notes.append(
+            f"Mean ± standard deviation of runs, over {' and '.join(counts)}. The interval is "
+            f"Student's t over {samples}."
+        )
+    if rows[0]["baseline"]:
+        notes += [_PAIRED.format(metric=title_of(metric)) for metric in main]
+    if len(rows) > 1 and best:
+        notes.append(f"{BEST} The best {title_of(best['by'])} on validation data.")
+        for metric in main if best["nested"] else ():
+            notes[-1] += (
+                f" With each fold choosing a row on its own validation data, {title_of(metric)} "
+                f"is {_spread(best['nested'], metric)}."
+            )
+    elif len(rows) > 1:
+        notes.append("No best row is chosen: none has validation data for all of its runs.")
+    return notes + _flag_note(results)
+
+
+def _flag_note(results: Json) -> list[str]:
+    counts = {key: sum(row[key] for row in results["rows"]) for key in ("diverged", "unfinished")}
+    lost = " and ".join(f"{count} {state}" for state, count in counts.items() if count)
+    return [f"{FLAG} The figures leave out some runs: {lost}."] if lost else []

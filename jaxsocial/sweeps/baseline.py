@@ -1,0 +1,55 @@
+"""Rows' names, and the row that each one is compared with."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from jaxsocial.errors import UserError, unknown
+from jaxsocial.sweeps.grid import VARIANT, split_values
+
+
+def text_of(value: Any) -> str:
+    """A setting's value as it is typed."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(text_of, value))}]"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return str(value)
+
+
+def name_of(settings: dict[str, Any]) -> str:
+    parts = [v if key == VARIANT else f"{key}={text_of(v)}" for key, v in settings.items()]
+    return ", ".join(parts) or "all runs"
+
+
+def baselines(rows: Sequence[dict[str, Any]], baseline: str | None) -> list[int | None]:
+    """For each row's settings, the place of its baseline row.
+
+    `baseline` is a variant's name, `key=value`, or several of them with commas. In what it does
+    not name, a row's baseline has the row's own settings.
+    """
+    if not baseline:
+        return [None] * len(rows)
+    whole = any(row.get(VARIANT) == baseline for row in rows)
+    named = dict(_setting(rows, part) for part in ([baseline] if whole else split_values(baseline)))
+    return [rows.index(row | named) for row in rows]
+
+
+def _setting(rows: Sequence[dict[str, Any]], part: str) -> tuple[str, Any]:
+    choices = {name_of({key: value}): (key, value) for row in rows for key, value in row.items()}
+    if not choices:
+        raise UserError(f"There is only one row, so nothing to compare with the baseline '{part}'.")
+    if part in choices:
+        return choices[part]
+    key, _, text = "".join(part.split()).rpartition("=")
+    found = [c for c in choices.values() if key in ("", c[0]) and _means(text, c[1])]
+    if len(found) != 1:
+        raise unknown("baseline", part, choices)
+    return found[0]
+
+
+def _means(text: str, value: Any) -> bool:
+    with suppress(ValueError):
+        if type(value) in (int, float):
+            return float(text) == value
+    return text.lower() == "".join(text_of(value).split()).lower()

@@ -1,0 +1,68 @@
+"""A sweep's directory: a manifest of its rows, and an ordinary run for each member."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxsocial.errors import UserError
+from jaxsocial.training.run import write_whole
+
+FORMAT_VERSION = 1
+MANIFEST, RUNS = "jaxsocial_sweep.json", "runs"
+
+
+@dataclass(frozen=True)
+class Repeat:
+    run: str  # relative to the sweep, so that it can be moved
+    seed: int
+    fold: str | None
+
+
+@dataclass(frozen=True)
+class Row:
+    settings: dict[str, Any]  # the variant's name, and a value of each axis
+    overrides: dict[str, Any]  # what the variant sets
+    repeats: list[Repeat]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    rows: list[Row]
+    baseline: str | None
+    best_by: str
+
+    def write(self) -> None:
+        stored = {key: value for key, value in asdict(self).items() if key != "path"}
+        self.path.mkdir(parents=True, exist_ok=True)
+        text = json.dumps({"format_version": FORMAT_VERSION, **stored}, indent=2)
+        write_whole(self.path / MANIFEST, text)
+
+
+def is_sweep(path: str | Path) -> bool:
+    return (Path(path) / MANIFEST).is_file()
+
+
+def check_destination(path: Path) -> None:
+    if path.exists() and not is_sweep(path) and (path.is_file() or os.listdir(path)):
+        raise UserError(f"{path} exists and is not a jaxsocial sweep. Choose another path.")
+
+
+def read_sweep(path: str | Path) -> Sweep:
+    file = Path(path) / MANIFEST
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format_version"] <= FORMAT_VERSION:
+            rows = [
+                Row(row["settings"], row["overrides"], [Repeat(**r) for r in row["repeats"]])
+                for row in stored["rows"]
+            ]
+            return Sweep(Path(path), rows, stored["baseline"], stored["best_by"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{file} is damaged ({error!r}). Run the sweep again.") from error
+    raise UserError(
+        f"{path} has format version {stored['format_version']}, and this jaxsocial reads up to "
+        f"version {FORMAT_VERSION}. Upgrade jaxsocial."
+    )

@@ -1,0 +1,124 @@
+"""What a sweep is asked for: the `sweep` sections of its files, and then the command line."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jaxsocial import settings
+from jaxsocial.config import LENGTHS, Layer, read_layers
+from jaxsocial.errors import UserError, unknown
+
+SEED, FOLD = REPEATS = ("seed", "data.fold")  # they repeat a row; other keys make rows
+VARIANT = "variant"  # where a row's settings hold the name of its variant
+ALL = "all"  # as a fold: every group of the dataset
+_SECTIONS = ("grid", "variants", "baseline")
+
+
+@dataclass
+class Grid:
+    layers: list[Layer]
+    fixed: dict[str, Any]
+    axes: dict[str, list[Any]] = field(default_factory=dict)
+    variants: dict[str, dict[str, Any]] = field(default_factory=dict)
+    baseline: str | None = None
+
+
+def read_grid(
+    source: str | Path,
+    fixed: dict[str, Any],
+    axes: Mapping[str, Any] | Sequence[str],
+    baseline: str | None,
+) -> Grid:
+    """Each file, and then the command line, changes the grid of what it builds on."""
+    grid = Grid(read_layers(source), fixed)
+    has_grid = False  # a grid that is then fixed at one point is a grid still
+    for layer in grid.layers:
+        where = f"{layer.source}: sweep"
+        section = _mapping(layer.sweep, where)
+        for key in section.keys() - _SECTIONS:
+            raise unknown("key", key, _SECTIONS, where)
+        own = settings.flatten(_mapping(section.get("grid"), f"{where}.grid"))
+        _change_axes(grid, layer.values, own)
+        if "variants" in section:
+            grid.baseline, grid.variants = None, _variants(section["variants"], f"{where}.variants")
+        if "baseline" in section:
+            grid.baseline = str(section["baseline"]) or None
+        has_grid |= bool(grid.axes or grid.variants)
+
+    given = settings.flatten(axes) if isinstance(axes, Mapping) else _parse_axes(axes)
+    for key in given.keys() & _with_lengths(fixed):
+        raise UserError(f"'{key}' is both fixed and an axis of --grid. Give only one of the two.")
+    _change_axes(grid, fixed, given)
+    grid.baseline = baseline or grid.baseline
+    if not (has_grid or grid.axes):
+        raise UserError(
+            f"The grid is empty: {source} has none. Add an axis, as in --grid seed=0,1,2."
+        )
+    _check(grid)
+    return grid
+
+
+def split_values(text: str) -> list[str]:
+    """At the commas outside brackets: `[1],[1,2]` holds two values."""
+    return [part.strip() for part in re.findall(r"(?:\[[^\]]*\]|[^,])+", text) if part.strip()]
+
+
+def _parse_axes(pairs: Sequence[str]) -> dict[str, str]:
+    axes: dict[str, str] = {}
+    for pair in [pairs] if isinstance(pairs, str) else pairs:
+        [(key, values)] = settings.parse_pairs([pair]).items()
+        if key in axes:
+            raise UserError(f"--grid names '{key}' twice. List all its values in one {key}=a,b,c.")
+        axes[key] = values
+    return axes
+
+
+def _change_axes(grid: Grid, fixed: Mapping[str, Any], axes: Mapping[str, Any]) -> None:
+    if str(fixed.get(FOLD)).lower() == ALL:
+        axes = {FOLD: ALL, **axes}
+    for key in (_with_lengths([*fixed, *axes]) - axes.keys()) & grid.axes.keys():
+        del grid.axes[key]
+        # A baseline cannot name a value of an axis that is gone.
+        parts = split_values(grid.baseline or "")
+        grid.baseline = ",".join(p for p in parts if p.partition("=")[0].strip() != key) or None
+    for key, values in axes.items():
+        if isinstance(values, str):
+            values = split_values(values)
+        grid.axes[key] = list(values) if isinstance(values, Iterable) else [values]
+        if not grid.axes[key]:
+            raise UserError(f"The axis '{key}' is empty. Give it values, as in {key}=a,b,c.")
+
+
+def _variants(section: Any, where: str) -> dict[str, dict[str, Any]]:
+    return {
+        name: settings.flatten(_mapping(values, f"{where}.{name}"))
+        for name, values in _mapping(section, where).items()
+    }
+
+
+def _check(grid: Grid) -> None:
+    if set(LENGTHS) <= grid.axes.keys():
+        raise UserError("Make an axis of only one of train.epochs and train.steps.")
+    for name, values in grid.variants.items():
+        for key in values:
+            if key in REPEATS:
+                raise UserError(f"The variant '{name}' sets {key}. Put {key} in the grid instead.")
+            if key in _with_lengths([*grid.axes, *grid.fixed]):
+                raise UserError(
+                    f"The variant '{name}' sets {key}, so the sweep cannot also fix it or make it "
+                    "an axis. Leave it out, or write your own variants."
+                )
+
+
+def _with_lengths(keys: Iterable[str]) -> set[str]:
+    """Epochs and steps set the same thing."""
+    keys = set(keys)
+    return keys.union(LENGTHS) if keys.intersection(LENGTHS) else keys
+
+
+def _mapping(value: Any, where: str) -> Mapping[str, Any]:
+    if value and not isinstance(value, Mapping):
+        raise UserError(f"{where} must hold names, each with a colon and its value; got {value}.")
+    return value or {}

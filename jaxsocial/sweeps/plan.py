@@ -1,0 +1,147 @@
+"""Turns a grid into rows and runs, and refuses its mistakes, without writing anything."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from jaxsocial import settings
+from jaxsocial.config import Config, override, resolve, static_part
+from jaxsocial.data.splits import Splits, groups_of, split_rows
+from jaxsocial.data.store import Dataset
+from jaxsocial.errors import UserError
+from jaxsocial.sweeps import folder
+from jaxsocial.sweeps.baseline import baselines, text_of
+from jaxsocial.sweeps.folder import RUNS, Repeat, Row, Sweep
+from jaxsocial.sweeps.grid import ALL, FOLD, REPEATS, VARIANT, Grid
+from jaxsocial.training.run import FREE_KEYS, RESULT
+from jaxsocial.training.single import task_for
+from jaxsocial.training.step import Task
+
+MOST_RUNS = 10_000
+NAME_LENGTH = 60  # characters before the digest, which stay within 255 bytes in any script
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    splits: Splits
+    path: Path
+
+
+@dataclass(frozen=True)
+class Plan:
+    sweep: Sweep
+    dataset: Dataset
+    overwrite: bool
+    runs: int
+    programs: list[tuple[Task, list[Job]]]  # what is left to train, by compiled program
+
+    def describe(self) -> str:
+        left = sum(len(jobs) for _, jobs in self.programs)
+        return (
+            f"Plan: {_count(self.runs, 'run')} in {_count(len(self.sweep.rows), 'row')}, "
+            f"{self.runs - left} done already, {left} to train, "
+            f"{_count(len(self.programs), 'compilation')}."
+        )
+
+
+def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) -> Plan:
+    folder.check_destination(out)
+    base = resolve(grid.layers, grid.fixed)
+    axes = _typed_axes(grid, base, dataset)
+    row_axes = {key: values for key, values in axes.items() if key not in REPEATS}
+    repeats = _product({key: axes[key] for key in REPEATS if key in axes})
+
+    splits_of = cache(partial(split_rows, dataset.index))
+    # A run is found by its digest alone: its name tells only of the grid that first trained it.
+    paths = {path.name.rpartition("-")[2]: path for path in sorted((out / RUNS).glob("*-*"))}
+    tasks: dict[str, Task] = {}
+    jobs: dict[str, dict[str, Job]] = defaultdict(dict)
+    rows = []
+    for variant, point in itertools.product(grid.variants or [None], _product(row_axes)):
+        overrides = grid.variants.get(variant or "", {})
+        of_row = override(override(base, overrides, f"Variant '{variant}'"), point)
+        static = static_part(of_row)
+        if static not in tasks:
+            tasks[static] = task_for(of_row, dataset)
+        named = point if variant is None else {VARIANT: variant, **point}
+        row = Row(named, {key: _value(of_row, key) for key in overrides}, [])
+        for repeat in repeats:
+            config = settings.replace(of_row, repeat)
+            digest = _digest(config, dataset)
+            path = paths.setdefault(digest, out / RUNS / f"{_name(named, repeat)}-{digest}")
+            row.repeats.append(Repeat(f"{RUNS}/{path.name}", config.seed, config.data.fold))
+            if overwrite or not (path / RESULT).exists():
+                jobs[static][digest] = Job(config, splits_of(config.data), path)
+        rows.append(row)
+
+    baselines([row.settings for row in rows], grid.baseline)
+    return Plan(
+        Sweep(out, rows, grid.baseline, base.train.best_by),
+        dataset,
+        overwrite,
+        runs=len({repeat.run for row in rows for repeat in row.repeats}),
+        programs=[(tasks[static], list(own.values())) for static, own in jobs.items()],
+    )
+
+
+def _typed_axes(grid: Grid, base: Config, dataset: Dataset) -> dict[str, list[Any]]:
+    axes = dict(grid.axes)
+    if [str(fold).lower() for fold in axes.get(FOLD, [])] == [ALL]:
+        axes[FOLD] = groups_of(dataset.index)
+        if not axes[FOLD]:
+            raise UserError(
+                f"{FOLD}=all tests on each group in turn, and {dataset.path} has no groups. Pass "
+                f"{FOLD}=null to use its own splits."
+            )
+    runs = math.prod(map(len, axes.values())) * max(len(grid.variants), 1)
+    if runs > MOST_RUNS:
+        raise UserError(f"The grid has {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
+    for key, given in axes.items():
+        for free in FREE_KEYS & {key}:
+            raise UserError(f"{free} leaves results alone, so it cannot be an axis. Fix its value.")
+        typed = {}
+        for value in (_value(override(base, {key: text}, "The grid"), key) for text in given):
+            if text_of(value) in typed:
+                raise UserError(f"The axis '{key}' has {text_of(value)} twice. Remove one.")
+            typed[text_of(value)] = value
+        axes[key] = list(typed.values())
+    if None in axes.get(FOLD, []) and len(axes[FOLD]) > 1:
+        raise UserError(f"The axis '{FOLD}' mixes folds with null. Sweep them apart.")
+    return axes
+
+
+def _value(config: Config, key: str) -> Any:
+    values = {key: value for key, _, value in settings.leaves(config)}
+    return (values | settings.flatten(values))[key]
+
+
+def _product(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+
+
+def _digest(config: Config, dataset: Dataset) -> str:
+    """Of all that decides a run's result."""
+    values = settings.flatten({k: v for k, _, v in settings.leaves(config) if k not in FREE_KEYS})
+    identity = (sorted(values.items()), dataset.fingerprint)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
+
+
+def _name(row: dict[str, Any], repeat: dict[str, Any]) -> str:
+    def words(values: dict[str, Any], length: int) -> str:
+        named = (("" if k == VARIANT else k.rpartition(".")[2], v) for k, v in values.items())
+        text = " ".join(f"{key} {text_of(value)}" for key, value in named)
+        return re.sub(r"[^\w.+]+", "-", text)[:length].strip("-.")
+
+    last = words(repeat, NAME_LENGTH // 2)
+    return f"{words(row, NAME_LENGTH - len(last) - 1)}-{last}".strip("-") or "run"
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
