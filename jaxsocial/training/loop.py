@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,14 @@ import jax
 import numpy as np
 
 from jaxsocial.data.splits import Splits
+from jaxsocial.layers.standardized import Moments
 from jaxsocial.progress import Advance, progress
 from jaxsocial.training import moments
-from jaxsocial.training.checkpoints import Checkpoints, Snapshot
+from jaxsocial.training.checkpoints import Checkpoints
 from jaxsocial.training.evaluation import infer_rows, metrics_of, paced
 from jaxsocial.training.journal import Journal
 from jaxsocial.training.program import Program, constants_of
+from jaxsocial.training.recorder import Recorder
 from jaxsocial.training.run import Run
 from jaxsocial.training.step import Report
 
@@ -29,149 +31,139 @@ class Member:
 
 def fit(program: Program, members: Sequence[Member]) -> list[dict[str, Any]]:
     """Trains or resumes each member to its end, and returns each one's result."""
-    with ExitStack() as stack:
-        return _Grid(program, members, stack).fit()
+    grid = _Grid(program, members)
+    with closing(grid.recorder):
+        grid.train()
+        return grid.finish()
 
 
-def measure_moments(program: Program, rows: Sequence[np.ndarray]) -> list[Any]:
+def measure_moments(program: Program, rows: Sequence[np.ndarray]) -> list[dict[str, Moments]]:
     inputs = program.evaluation_inputs([moments.sample_of(own) for own in rows])
-    batches = paced(program.measure(program.resident, batch) for batch in inputs)
-    return [moments.combine(parts) for parts in zip(*map(program.unstack, batches), strict=True)]
+    calls = (program.measure(program.resident, batch) for batch in inputs)
+    batches = map(program.unstack, paced(calls, program.calls_ahead))
+    return [moments.combine(parts) for parts in zip(*batches, strict=True)]
 
 
 class _Grid:
-    def __init__(self, program: Program, members: Sequence[Member], stack: ExitStack) -> None:
-        self.program, self.members, self.train = program, members, program.task.config.train
-        self.checkpoints = [stack.enter_context(closing(Checkpoints(m.run))) for m in members]
-        saved = [None if c.latest is None else self._load(c, c.latest) for c in self.checkpoints]
+    def __init__(self, program: Program, members: Sequence[Member]) -> None:
+        self.program, self.members, self.config = program, members, program.task.config.train
+        self.checkpoints = [Checkpoints(member.run) for member in members]
+        saved = [c.kept and c.load(c.kept.latest, program.state_shapes) for c in self.checkpoints]
 
         rows = self._rows("train")
-        measured = [None] * len(members) if all(saved) else measure_moments(program, rows)
-        self.moments = [s.moments if s else new for s, new in zip(saved, measured, strict=True)]
+        measured = [] if all(saved) else measure_moments(program, rows)
+        own_moments = [s.moments if s else measured[m] for m, s in enumerate(saved)]
         own = [
-            constants_of(member.run.config, len(rows[m]), self.moments[m])
+            constants_of(member.run.config, len(rows[m]), own_moments[m])
             for m, member in enumerate(members)
         ]
         self.constants = program.stack(own)
-        self.state = program.start(self.constants)
         if any(saved):
-            fresh = program.unstack(self.state)
-            states = [s.state if s else new for s, new in zip(saved, fresh, strict=True)]
-            self.state = program.stack(states)
+            fresh = [] if all(saved) else program.unstack(program.start(self.constants))
+            self.state = program.stack([s.state if s else fresh[m] for m, s in enumerate(saved)])
+        else:
+            self.state = program.start(self.constants)
 
-        self.steps = np.array([int(s.state.step) if s else 0 for s in saved])
-        self.ends = np.array([int(constants.steps) for constants in own])
+        self.first = np.array([int(s.state.step) if s else 0 for s in saved])
+        self.steps, self.ends = self.first.copy(), np.array([int(c.steps) for c in own])
         self.diverged = np.zeros(len(members), bool)
-        self.journals = [
-            stack.enter_context(closing(Journal(member.run, int(step))))
-            for member, step in zip(members, self.steps, strict=True)
-        ]
+        self.speeds = np.array(
+            [c.kept.examples_per_second if c.kept else 0.0 for c in self.checkpoints]
+        )
+        journals = [Journal(member.run, int(self.first[m])) for m, member in enumerate(members)]
+        self.recorder = Recorder(program, journals, self.checkpoints, own_moments)
 
-    def fit(self) -> list[dict[str, Any]]:
-        program, first = self.program, self.steps.copy()
-        seeds, count = [m.run.config.seed for m in self.members], int((self.ends - first).max())
-        inputs = program.training_inputs(self._rows("train"), seeds, list(first), count)
+    @property
+    def running(self) -> np.ndarray:
+        return (self.steps < self.ends) & ~self.diverged
+
+    def train(self) -> None:
+        program, every = self.program, self.config.checkpoint_every
+        seeds, total = [m.run.config.seed for m in self.members], (self.ends - self.first).max()
+        inputs = program.training_inputs(self._rows("train"), seeds, list(self.first), int(total))
         # Compiled and loaded before the clock starts.
-        _ = program.step, program.infer, program.resident
-        began = ended = time.perf_counter()
-        with progress("Training", count) as advance:
-            while (running := (self.steps < self.ends) & ~self.diverged).any():
-                every = self.train.checkpoint_every
+        jax.block_until_ready((program.step, program.infer, program.resident, self.state))
+        began = time.perf_counter()
+        with closing(inputs), progress("Training", int(total)) as advance:
+            while (running := self.running).any():
                 to_checkpoint = (every - self.steps[running] % every).min()
                 count = min(to_checkpoint, (self.ends - self.steps)[running].max())
-                self._advance(itertools.islice(inputs, int(count)), advance)
-                ended = time.perf_counter()
-                due = (self.steps % every == 0) | (self.steps == self.ends)
-                self._checkpoint(running & due & ~self.diverged)
-        examples = (self.steps - first) * self.train.batch_size
-        return self._finish(examples / max(ended - began, 1e-9))
+                self._advance(itertools.islice(inputs, int(count)), advance, began)
+                due = running & ((self.steps % every == 0) | (self.steps == self.ends))
+                self._checkpoint(due)
+        self.diverged |= self.recorder.wait()
 
-    def _advance(self, inputs: Iterator[Any], advance: Advance) -> None:
-        def step(batch: Any) -> Report:
-            self.state, report = self.program.step(
-                self.state, self.constants, self.program.resident, batch
-            )
+    def _advance(self, inputs: Iterator[Any], advance: Advance, began: float) -> None:
+        step, constants, resident = self.program.step, self.constants, self.program.resident
+
+        def call(batch: Any) -> Report:
+            self.state, report = step(self.state, constants, resident, batch)
             return report
 
-        for report in paced(map(step, inputs)):
-            running = (self.steps < self.ends) & ~self.diverged
+        for report in paced(map(call, inputs), self.program.calls_ahead):
+            running = self.running
             self.steps += running
-            due = running & ((self.steps % self.train.log_every == 0) | (self.steps == self.ends))
+            examples = (self.steps - self.first) * self.config.batch_size
+            np.divide(examples, time.perf_counter() - began, out=self.speeds, where=running)
+            due = running & ((self.steps % self.config.log_every == 0) | (self.steps == self.ends))
             advance(note=self._log(report, due) if due.any() else "")
-            if ((self.steps == self.ends) | self.diverged).all():
+            if self.diverged.any() and not self.running.any():
                 break
 
     def _log(self, report: Report, due: np.ndarray) -> str:
         loss, diverged = (values[: len(due)] for values in jax.device_get(report))
         self.diverged |= diverged
-        for m in np.flatnonzero(due & ~diverged):
-            self.journals[m].write(int(self.steps[m]), "train", {"loss": float(loss[m])})
-        return f"loss {loss.mean():.4f}"
+        self.recorder.log(due & ~diverged, self.steps, loss)
+        return "diverged" if diverged.all() else f"loss {loss[~diverged].mean():.4f}"
 
     def _checkpoint(self, due: np.ndarray) -> None:
-        validation = self._evaluate(self.state.params, "validation", due)
-        for m, state in enumerate(self.program.unstack(self.state)):
-            sound = not state.diverged and all(
-                np.isfinite(p).all() for p in jax.tree.leaves(state.params)
-            )
-            self.diverged[m] |= not sound
-            if due[m] and sound:
-                merit = None
-                if metrics := validation[m]:
-                    self.journals[m].write(int(state.step), "validation", metrics)
-                    merit = (
-                        -metrics["loss"]
-                        if self.train.best_by == "loss"
-                        else metrics[self.train.best_by]
-                    )
-                self.checkpoints[m].save(Snapshot(state, self.moments[m]), merit)
+        # Waiting for the last one bounds the copies of the state to one.
+        self.diverged |= self.recorder.wait()
+        if (due := due & ~self.diverged).any():
+            validation = self._infer(self.state.params, "validation", due)
+            self.recorder.checkpoint(due, self.state, validation, self.speeds.copy())
 
-    def _finish(self, speeds: np.ndarray) -> list[dict[str, Any]]:
+    def finish(self) -> list[dict[str, Any]]:
         """Tests each member's best checkpoint: the only look at test data."""
-        states = self.program.unstack(self.state)
-        params, best = [state.params for state in states], {}
-        for m in map(int, np.flatnonzero(~self.diverged)):
-            best[m] = self.checkpoints[m].best
-            if best[m] != self.steps[m]:
-                params[m] = self._load(self.checkpoints[m], best[m]).state.params
-        stacked = self.program.stack(params)
-        validation, test = (
-            self._evaluate(stacked, s, ~self.diverged) for s in ("validation", "test")
-        )
-        unseen = np.array([bool(a or b) for a, b in zip(validation, test, strict=True)])
-        train = self._evaluate(stacked, "train", ~self.diverged & ~unseen)
+        program, params, sound = self.program, self.state.params, ~self.diverged
+        best = {m: self.checkpoints[m].best for m in np.flatnonzero(sound).tolist()}
+        if earlier := [m for m in best if best[m] != self.steps[m]]:
+            own = program.unstack(params)
+            for m in earlier:
+                own[m] = self.checkpoints[m].load(best[m], program.state_shapes).state.params
+            params = program.stack(own)
+        validation, test = (self._evaluate(params, name, sound) for name in ("validation", "test"))
+        has_unseen = np.array([bool(a or b) for a, b in zip(validation, test, strict=True)])
+        train = self._evaluate(params, "train", sound & ~has_unseen)
 
-        results = []
+        results, steps = [], np.asarray(self.state.step)
         for m, member in enumerate(self.members):
-            split = "test" if test[m] else "validation" if validation[m] else "train"
             result = {
-                "step": int(states[m].step),
+                "step": int(steps[m]),
                 "checkpoint": best.get(m),
                 "diverged": bool(self.diverged[m]),
-                "split": split,
+                "split": "test" if test[m] else "validation" if validation[m] else "train",
                 "metrics": test[m] or validation[m] or train[m],
                 "validation": validation[m],
-                "examples_per_second": float(speeds[m]),
+                "examples_per_second": float(self.speeds[m]),
             }
             member.run.finish(result)
             results.append(result)
         return results
 
     def _evaluate(self, params: Any, split: str, wanted: np.ndarray) -> list[dict[str, float]]:
-        """Each member's metrics; empty for one that is not `wanted` or lacks the split."""
-        rows = [
-            own if want else own[:0] for own, want in zip(self._rows(split), wanted, strict=True)
-        ]
-        if not any(map(len, rows)):
-            return [{} for _ in rows]
         groups = self.program.task.layout.schema.labels
         return [
-            metrics_of(own, groups)
-            for own in infer_rows(self.program, params, self.constants, rows)
+            metrics_of(own, groups) if own else {} for own in self._infer(params, split, wanted)
         ]
+
+    def _infer(self, params: Any, split: str, wanted: np.ndarray) -> Sequence[Any]:
+        """None for a member that is not `wanted`, or lacks the split."""
+        rows = [own if wanted[m] else own[:0] for m, own in enumerate(self._rows(split))]
+        if not any(map(len, rows)):
+            return [None] * len(rows)
+        inferred = infer_rows(self.program, params, self.constants, rows)
+        return [inferred[m] if len(own) else None for m, own in enumerate(rows)]
 
     def _rows(self, split: str) -> list[np.ndarray]:
         return [member.splits[split] for member in self.members]
-
-    def _load(self, checkpoints: Checkpoints, step: int) -> Snapshot:
-        return checkpoints.load(step, self.program.state_shapes, self.program.moment_shapes)

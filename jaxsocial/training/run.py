@@ -16,71 +16,83 @@ from jaxsocial.errors import UserError
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, RESULT = "jaxsocial_run.json", "config.yaml", "result.json"
 METRICS, EVENTS, CHECKPOINTS = "metrics.jsonl", "tensorboard", "checkpoints"
+KEPT = f"{CHECKPOINTS}/kept.json"
 FREE_KEYS = {"data.placement", "train.kernels"}  # they leave results alone
 
 
 def is_run(path: str | Path) -> bool:
-    return (Path(path) / MANIFEST).is_file()
+    return (Path(path).expanduser() / MANIFEST).is_file()
 
 
 class Run:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).resolve()
+        self.path = Path(path).expanduser().resolve()
         if not is_run(self.path):
             fault = "is not a jaxsocial run" if self.path.exists() else "does not exist"
             raise UserError(f"{path} {fault}. Make a run with 'jaxsocial train'.")
+        manifest = read_json(self.path / MANIFEST)
         try:
-            manifest = json.loads((self.path / MANIFEST).read_bytes())
             if manifest["format_version"] <= FORMAT_VERSION:
                 self.layout = Layout.from_json(manifest["layout"])
                 self.dataset_path = Path(manifest["dataset"])
                 self.fingerprint: str = manifest["fingerprint"]
-        except (ValueError, KeyError, TypeError) as error:
+        except (KeyError, TypeError) as error:
             raise UserError(f"{self.path / MANIFEST} is damaged ({error!r}).") from error
         if manifest["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{path} has format version {manifest['format_version']}, and this jaxsocial "
                 f"reads up to version {FORMAT_VERSION}. Upgrade jaxsocial."
             )
+        if not (self.path / CONFIG).is_file():
+            raise UserError(f"{self.path / CONFIG} is missing. Copy the whole run.")
         self.config = load_config(self.path / CONFIG)
+        if edits := _changes(manifest.get("settings", {}), self.config):
+            raise UserError(
+                f"{self.path / CONFIG} was edited, and no longer describes the run: "
+                f"{'; '.join(edits)}. Undo that, or train it again with --overwrite."
+            )
 
     @classmethod
     def begin(
         cls, path: str | Path, config: Config, dataset: Dataset, layout: Layout, overwrite: bool
     ) -> "Run":
         """A new run, or the one at `path` if it is the same run, to be resumed."""
-        path = Path(path)
-        if is_run(path) and not overwrite:
+        path = Path(path).expanduser()
+        if is_run(path) and not overwrite and (path / KEPT).exists():
             run = cls(path)
-            if run.has_trained:
-                run._check_same(config, dataset)
-                run.config = config
+            run._check_same(config, dataset)
+            if (run.config, run.dataset_path) == (config, dataset.path):
                 return run
-        if is_run(path):
-            (path / RESULT).unlink(missing_ok=True)
-            (path / METRICS).unlink(missing_ok=True)
+        elif is_run(path):
+            for file in (KEPT, RESULT, METRICS):
+                (path / file).unlink(missing_ok=True)
             for folder in (path / CHECKPOINTS, path / EVENTS):
                 if folder.exists():
                     shutil.rmtree(folder)
         elif path.exists() and (path.is_file() or any(path.iterdir())):
             raise UserError(f"{path} exists and is not a jaxsocial run. Choose another path.")
         path.mkdir(parents=True, exist_ok=True)
-        (path / CONFIG).write_text(to_yaml(config), encoding="utf-8")
-        manifest = {"format_version": FORMAT_VERSION, "layout": layout.to_json()}
-        origin = {"dataset": str(dataset.path), "fingerprint": dataset.fingerprint}
-        write_whole(path / MANIFEST, json.dumps(manifest | origin, indent=2))
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "dataset": str(dataset.path),
+            "fingerprint": dataset.fingerprint,
+            "layout": layout.to_json(),
+            "settings": _fixed_settings(config),
+        }
+        write_whole(path / MANIFEST, json.dumps(manifest, indent=2))
+        write_whole(path / CONFIG, to_yaml(config))
         return cls(path)
 
     @property
     def has_trained(self) -> bool:
         """Whether there is a checkpoint to lose."""
-        return any(step.name.isdigit() for step in (self.path / CHECKPOINTS).glob("*"))
+        return (self.path / KEPT).exists()
 
     @property
     def result(self) -> dict[str, Any] | None:
         """What `train` returned, once the run is finished."""
         file = self.path / RESULT
-        return json.loads(file.read_bytes()) if file.exists() else None
+        return read_json(file) if file.exists() else None
 
     def describe(self) -> dict[str, Any]:
         layout = self.layout
@@ -99,12 +111,7 @@ class Run:
         write_whole(self.path / RESULT, json.dumps(result, indent=2))
 
     def _check_same(self, config: Config, dataset: Dataset) -> None:
-        old, new = ({key: v for key, _, v in settings.leaves(c)} for c in (self.config, config))
-        changes = [
-            f"{key} was {old.get(key)} and is now {value}"
-            for key, value in new.items()
-            if old.get(key) != value and key not in FREE_KEYS
-        ]
+        changes = _changes(_fixed_settings(self.config), config)
         if dataset.fingerprint != self.fingerprint:
             changes.append(f"{dataset.path} is not the dataset that it was trained on")
         if changes:
@@ -112,6 +119,28 @@ class Run:
                 f"Cannot resume {self.path}: {'; '.join(changes)}. Choose another --out, or pass "
                 "--overwrite to start it again."
             )
+
+
+def _fixed_settings(config: Config) -> dict[str, Any]:
+    """Those that affect results, in JSON's types."""
+    values = {key: value for key, _, value in settings.leaves(config) if key not in FREE_KEYS}
+    return json.loads(json.dumps(values))
+
+
+def _changes(old: dict[str, Any], config: Config) -> list[str]:
+    new = _fixed_settings(config)
+    return [
+        f"{key} was {json.dumps(value)} and is now {json.dumps(new.get(key))}"
+        for key, value in old.items()
+        if new.get(key) != value
+    ]
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Copy or train the run again.") from error
 
 
 def write_whole(path: Path, text: str) -> None:
