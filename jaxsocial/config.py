@@ -110,7 +110,7 @@ def read_layers(source: str | Path) -> list[Layer]:
 def override(config: Config, values: Mapping[str, Any], where: str = "") -> Config:
     """Sets dotted keys. A length in epochs replaces one in steps, and the other way round."""
     lengths = dict.fromkeys(LENGTHS)
-    given = any(values.get(key) not in (None, "null") for key in lengths)
+    given = any(values.get(key) not in (None, "null", "") for key in lengths)
     config = settings.apply(config, {**(lengths if given else {}), **values}, where)
     if (config.train.epochs is None) == (config.train.steps is None):
         raise UserError(f"{where or 'The config'}: give one of train.epochs and train.steps.")
