@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
 from jaxsocial.errors import UserError, unknown
 
 Settings = TypeVar("Settings")
+
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# Brackets enclose a list only if the first is closed by the last: not in "(a) b,c (d)".
+_ENCLOSED = re.compile(r"\[((?:[^][]|\[[^][]*\])*)\]|\(((?:[^()]|\([^()]*\))*)\)")
+_ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]*?))\s*(?:,|$)""")
 
 
 def setting(
@@ -22,6 +23,11 @@ def setting(
 ) -> Any:
     """A numeric field with inclusive bounds. `traced`: it leaves the compiled program alone."""
     return dataclasses.field(default=default, metadata={"range": (low, high), "traced": traced})
+
+
+def naming(*, traced: bool = False) -> Any:
+    """An optional field for names from users' data, in which "None" is a name like any other."""
+    return dataclasses.field(default=None, metadata={"nulls": ("null", ""), "traced": traced})
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, str]:
@@ -71,60 +77,85 @@ def apply(settings: Settings, values: Mapping[str, Any], where: str = "") -> Set
     fields = {key: field for key, field, _ in leaves(settings)}
     current = {key: value for key, _, value in leaves(settings)}
     for key, value in flatten(values).items():
-        parent, _, entry = key.rpartition(".")
+        table = next((name for name in fields if key.startswith(f"{name}.")), "")
         try:
-            if isinstance(current.get(parent), dict):
-                kind = get_args(fields[parent].type)[1]
-                current[parent] = {**current[parent], entry: _convert(value, kind)}
+            if isinstance(current.get(table), dict):
+                entry = {key.removeprefix(f"{table}."): value}
+                current[table] = current[table] | _convert(entry, fields[table].type)
             elif key in fields:
-                current[key] = _in_range(_convert(value, fields[key].type), fields[key])
-            else:
+                current[key] = _field_value(value, fields[key])
+            elif not any(name.startswith(f"{key}.") for name in fields):
                 # A key given without its section is nearer to its own field than to any look-alike.
                 namesakes = [known for known in fields if known.endswith(f".{key}")]
                 raise unknown("key", key, namesakes or fields, where)
+            elif not _is_null(value):  # a section may be left empty
+                first = next(name for name in fields if name.startswith(f"{key}."))
+                raise TypeError(f"a section, with keys such as '{first}'")
         except TypeError as error:
             prefix = f"{where}: " if where else ""
             raise UserError(f"{prefix}'{key}' must be {error}, got '{value}'.") from None
     return replace(settings, current)
 
 
-def _parse(text: str) -> Any:
-    # OmegaConf's YAML reads 3e-4 as a number, which PyYAML's does not.
-    try:
-        return OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[index, call-overload]
-    except (yaml.YAMLError, OmegaConfBaseException):
-        return text
+def _is_null(value: Any, spellings: tuple[str, ...] | None = None) -> bool:
+    if not isinstance(value, str):
+        return value is None
+    return value in spellings if spellings else value.lower() in ("null", "none", "~", "")
+
+
+def _field_value(value: Any, field: dataclasses.Field[Any]) -> Any:
+    kind = field.type
+    if get_origin(kind) in (Union, UnionType):
+        if _is_null(value, field.metadata.get("nulls")):
+            return None
+        kind = get_args(kind)[0]
+    return _in_range(_convert(value, kind), field)
 
 
 def _convert(value: Any, kind: Any) -> Any:
     """`value` as `kind`, or a TypeError that describes `kind`."""
     origin, options = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
-        is_null = value is None or (isinstance(value, str) and value.lower() in ("null", "none"))
-        return None if is_null else _convert(value, options[0])
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers and arrays
     if origin is Literal:
         if str(value).lower() not in options:
             raise TypeError("one of " + ", ".join(options))
         return str(value).lower()
+    if origin is dict:
+        if isinstance(value, dict):
+            return {key: _convert(entry, options[1]) for key, entry in value.items()}
+        if not _is_null(value) and value != "{}":
+            raise TypeError("given an entry at a time, as KEY.NAME=VALUE")
+        return {}
     if origin is tuple:
-        if isinstance(value, str):
-            value = [item.strip(" '\"") for item in re.findall(r"[^,\[\]()]+", value)]
+        value = _split(value) if isinstance(value, str) else value
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(item, options[0]) for item in items)
     if kind is str:
         if not isinstance(value, str | int | os.PathLike):
             raise TypeError("text")
         return str(value)
-    value = _parse(value) if isinstance(value, str) else value
-    value = value.item() if hasattr(value, "item") else value
-    if kind is bool and not isinstance(value, bool):
-        raise TypeError("true or false")
-    if kind in (int, float):
-        is_number = type(value) in (int, float) and math.isfinite(value)
-        if not is_number or kind(value) != value:
-            raise TypeError("a whole number" if kind is int else "a number")
-        return kind(value)
-    return value
+    if kind is bool:
+        if str(value).lower() not in _TRUTH:
+            raise TypeError("true or false")
+        return _TRUTH[str(value).lower()]
+    return _number(value, kind) if kind in (int, float) else value
+
+
+def _split(text: str) -> list[str]:
+    """The items of `a,b` or `[a, b]`. Quotes protect an item's commas."""
+    if enclosed := _ENCLOSED.fullmatch(text.strip()):
+        text = enclosed[1] or enclosed[2] or ""
+    return [item for parts in _ITEM.findall(text) if (item := "".join(parts))]
+
+
+def _number(value: Any, kind: type) -> Any:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or kind(number) != number:
+        raise TypeError("a whole number" if kind is int else "a number")
+    return kind(number)
 
 
 def _in_range(value: Any, field: dataclasses.Field[Any]) -> Any:

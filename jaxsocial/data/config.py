@@ -1,19 +1,21 @@
 """The `data` section of a config."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
-from jaxsocial.settings import setting
+from jaxsocial.settings import naming, setting
+
+MOST_FRAMES = 16_384  # times the frames of the longest clip, it must fit in 32 bits
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    fold: str | None = field(default=None, metadata={"traced": True})  # the group to test on
+    fold: str | None = naming(traced=True)  # the group to test on
     # The share of training groups to validate on, where the dataset has no validation split.
     validation: float = setting(0.1, low=0, high=0.9, traced=True)
-    labels: tuple[str, ...] | None = None  # label groups to learn; None: all
+    labels: tuple[str, ...] | None = naming()  # label groups to learn; None: all
     # Frames a clip, and slots a frame. None: as in the dataset.
-    frames: int | None = setting(None, low=1, high=16_384)
+    frames: int | None = setting(None, low=1, high=MOST_FRAMES)
     people: int | None = setting(None, low=1, high=1000)
     objects: int | None = setting(None, low=0, high=1000)
     short_clips: Literal["mask", "resample"] = "mask"

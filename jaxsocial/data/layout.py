@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int32
 
-from jaxsocial.data.config import DataConfig
+from jaxsocial.data.config import MOST_FRAMES, DataConfig
 from jaxsocial.data.records import Index, LabelGroup, Scene, Schema
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.progress import log
@@ -31,7 +31,7 @@ class Layout:
         if not labels:
             raise UserError("The dataset has no labels to learn. Prepare it with labels.")
         return cls(
-            frames=config.frames or _usual_most(index.frames),
+            frames=config.frames or min(_usual_most(index.frames), MOST_FRAMES),
             people=config.people or max(_slots("people", index.people), 1),
             objects=_slots("objects", index.objects) if config.objects is None else config.objects,
             schema=replace(schema, labels=labels),
@@ -50,12 +50,17 @@ class Layout:
 
     def arrange(self, scene: Scene) -> Int32[np.ndarray, "frames slots"]:
         """The box in each slot of each stored frame, or -1. The most confident boxes get slots."""
-        order = np.lexsort((-scene.score, ~scene.is_person, scene.frame))
-        frame, is_person = scene.frame[order], scene.is_person[order]
+        return self.arrange_boxes(scene.num_frames, scene.frame, scene.is_person, scene.score)
+
+    def arrange_boxes(
+        self, frames: int, frame: np.ndarray, is_person: np.ndarray, score: np.ndarray
+    ) -> Int32[np.ndarray, "frames slots"]:
+        order = np.lexsort((-score, ~is_person, frame))
+        frame, is_person = frame[order], is_person[order]
         run = 2 * frame + ~is_person
         rank = np.arange(len(order)) - np.searchsorted(run, run)
         kept = rank < np.where(is_person, self.people, self.objects)
-        slots = np.full((scene.num_frames, self.slots), -1, np.int32)
+        slots = np.full((frames, self.slots), -1, np.int32)
         slots[frame[kept], (rank + ~is_person * self.people)[kept]] = order[kept]
         return slots
 
@@ -88,9 +93,9 @@ class Layout:
     def check_dataset(self, where: object, other: Schema) -> None:
         """Refuses a dataset whose features or labels mean something else than the run's."""
         self.check_features(where, other.box_width, other.frame_width)
-        ours, theirs = self.schema.extraction, other.extraction
+        ours, theirs = self.schema.extraction or {}, other.extraction or {}
         for key in _FEATURE_SETTINGS if ours and theirs and self.schema.box_width else ():
-            if ours and theirs and ours[key] != theirs[key]:
+            if ours[key] != theirs[key]:
                 raise UserError(
                     f"{where} does not fit the run: it was prepared with {key}={theirs[key]}. "
                     f"Prepare it with {key}={ours[key]}."

@@ -1,7 +1,7 @@
 """What both ways of feeding a step share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,6 +14,8 @@ from jaxsocial.data.layout import Layout
 from jaxsocial.data.order import Plan, choose_frames
 from jaxsocial.data.records import Scene, Schema
 
+Inputs = Generator[Any, None, None]  # closing it stops its reading
+
 
 class Scenes(Protocol):
     schema: Schema
@@ -23,7 +25,7 @@ class Scenes(Protocol):
 
 @dataclass
 class Loader(ABC):
-    """Plans become *inputs* on the host. In the step, those and the *resident* arrays make a batch."""
+    """Plans become *inputs* on the host. In the step, those and *resident* arrays make a batch."""
 
     scenes: Scenes
     layout: Layout
@@ -45,10 +47,10 @@ class Loader(ABC):
 
     @abstractmethod
     def input_shapes(self, plan: Plan) -> Any:
-        """Arrays that have the shapes and types of a plan's inputs."""
+        """The shapes and types of a plan's inputs."""
 
     @abstractmethod
-    def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Iterator[Any]: ...
+    def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Inputs: ...
 
     @abstractmethod
     def _gather(self, resident: Any, inputs: Any) -> SceneBatch: ...

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int, UInt32
+from jaxtyping import Array, Int, UInt32
 
 _ROUNDS = 6
 
@@ -11,8 +11,8 @@ _ROUNDS = 6
 class Plan(NamedTuple):
     """What goes in each place of a batch."""
 
-    example: Int[np.ndarray, "*batch"]  # a row of the dataset; -1: padding, of zero weight
-    seed: UInt32[np.ndarray, "*batch"]  # of all that is random for it; 0: nothing is
+    example: Int[np.ndarray | Array, "*batch"]  # a row of the dataset; -1: padding, of zero weight
+    seed: UInt32[np.ndarray | Array, "*batch"]  # of all that is random for it; 0: nothing is
 
 
 def mix(*values: Any) -> Any:
@@ -35,10 +35,10 @@ def shuffled(place: np.ndarray, count: int, key: np.ndarray) -> np.ndarray:
     low = np.uint32((1 << half) - 1)
     value, pending = place.astype(np.uint32), np.ones(place.shape, bool)
     while pending.any():
-        left, right, keys = value[pending] >> half, value[pending] & low, key[pending]
+        left, right, keys = value[pending] >> np.uint32(half), value[pending] & low, key[pending]
         for turn in range(_ROUNDS):
             left, right = right, left ^ (mix(keys, right * _ROUNDS + turn) & low)
-        value[pending] = left << half | right
+        value[pending] = left << np.uint32(half) | right
         pending = value >= count
     return value
 

@@ -1,7 +1,8 @@
 """A dataset held on the device without padding its features. A step gathers its own batch."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,14 +13,16 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Float32, Int32
 
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.loader import Loader, slot_values
+from jaxsocial.data.loader import Inputs, Loader, slot_values
 from jaxsocial.data.order import Plan
+from jaxsocial.data.records import Scene
 from jaxsocial.data.store import Dataset
 from jaxsocial.graph.rows import Rows
 from jaxsocial.progress import progress
 
 PIECE_BYTES = 128 << 20  # of features on the host at a time
-READ_AHEAD = 32  # clips
+CHUNK_BYTES, CHUNK_CLIPS = 16 << 20, 512  # read and laid out together
+READERS = 4
 INVARIANT_CLIPS = 16  # computed at a time
 
 
@@ -37,6 +40,9 @@ class Tables(NamedTuple):
     invariants: Any = None  # of each clip, where no clip's frames are drawn at random
 
 
+_NOT_ON_HOST = ("box_features", "frame_features", "invariants")
+
+
 class ResidentLoader(Loader):
     """Inputs are the plans themselves."""
 
@@ -45,7 +51,7 @@ class ResidentLoader(Loader):
     def input_shapes(self, plan: Plan) -> Plan:
         return plan
 
-    def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Iterator[Plan]:
+    def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Inputs:
         return (plans[i] for i in range(len(plans)))
 
     def resident_shapes(self) -> Tables:
@@ -67,56 +73,89 @@ class ResidentLoader(Loader):
             box_features=array(self.feature_dtype, max(boxes, 1), schema.box_width),
             frame_features=array(self.feature_dtype, frames, schema.frame_width),
         )
-        if index.frames.max() > self.layout.frames:
+        if not self._frames_are_fixed:
             return tables
         return tables._replace(invariants=jax.eval_shape(self._all_invariants, tables))
 
     def load_resident(self, sharding: jax.sharding.Sharding) -> Tables:
         shapes, index = self.resident_shapes(), self.scenes.index
-        small = shapes._replace(box_features=None, frame_features=None, invariants=None)  # type: ignore[arg-type]
+        small = {key: v for key, v in shapes._asdict().items() if key not in _NOT_ON_HOST}
         host = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), small)
-        host.num_frames[:], host.first_frame[1:] = index.frames, np.cumsum(index.frames[:-1])
+        host["num_frames"][:], host["first_frame"][1:] = index.frames, np.cumsum(index.frames[:-1])
         boxes, frames = (_Upload(s, sharding) for s in (shapes.box_features, shapes.frame_features))
-        first_box = 0
+        first_clip = first_box = 0
         with progress("Loading clips", len(self.scenes)) as advance:
-            for clip, scene in enumerate(self._read()):
-                own = slice(host.first_frame[clip], host.first_frame[clip] + scene.num_frames)
-                slots = self.layout.arrange(scene)
-                host.rows[own] = np.where(slots >= 0, first_box + slots, -1)
-                host.boxes[own] = slot_values(scene.boxes, slots)
-                host.track[own] = slot_values(scene.track, slots, empty=-1)
-                host.size[clip] = scene.size
-                labels, labelled = self.layout.labels_of(scene, self.scenes.schema)
-                for name in labels:
-                    host.labels[name][clip], host.labelled[name][clip] = (
-                        labels[name],
-                        labelled[name],
-                    )
-                boxes.append(scene.box_features)
-                frames.append(scene.frame_features)
-                first_box += len(scene.boxes)
-                advance()
-        tables = jax.device_put(host, sharding)
-        tables = tables._replace(box_features=boxes.finish(), frame_features=frames.finish())
+            for scenes in self._chunks():
+                self._lay_out(host, scenes, first_clip, first_box)
+                for scene in scenes:
+                    boxes.append(scene.box_features)
+                    frames.append(scene.frame_features)
+                first_clip += len(scenes)
+                first_box += sum(len(scene.boxes) for scene in scenes)
+                advance(len(scenes))
+        placed = jax.device_put(host, sharding)
+        tables = Tables(**placed, box_features=boxes.finish(), frame_features=frames.finish())
         return self.with_invariants(tables, sharding)
 
     def with_invariants(self, tables: Tables, sharding: jax.sharding.Sharding) -> Tables:
-        """Only they depend on the model: the other tables serve any task of the same layout."""
-        if self.scenes.index.frames.max() > self.layout.frames:
+        """Tasks of one layout can share all other tables."""
+        if not self._frames_are_fixed:
             return tables
         invariants = jax.jit(self._all_invariants, out_shardings=sharding)(tables)
         return tables._replace(invariants=invariants)
 
-    def _read(self) -> Iterator[Any]:
-        rows = range(len(self.scenes))
-        with ThreadPoolExecutor(4) as pool:
-            for start in rows[::READ_AHEAD]:
-                yield from pool.map(self.scenes.__getitem__, rows[start : start + READ_AHEAD])
+    @property
+    def _frames_are_fixed(self) -> bool:
+        return bool(self.scenes.index.frames.max() <= self.layout.frames)
+
+    def _chunks(self) -> Iterator[list[Scene]]:
+        """All scenes in order, read a bounded way ahead."""
+        index, schema = self.scenes.index, self.scenes.schema
+        values = index.boxes.astype(np.int64) * schema.box_width
+        values += index.frames.astype(np.int64) * schema.frame_width
+        sizes = np.maximum(values * self.feature_dtype.itemsize, CHUNK_BYTES // CHUNK_CLIPS)
+        starts = np.flatnonzero(np.diff(np.cumsum(sizes) // CHUNK_BYTES)) + 1
+
+        def read(rows: np.ndarray) -> list[Scene]:
+            return [self.scenes[row] for row in rows.tolist()]
+
+        # Small records cost only Python's time, for which threads would merely compete.
+        readers = READERS if sizes.mean() > 8 * CHUNK_BYTES // CHUNK_CLIPS else 1
+        pending: deque[Future[list[Scene]]] = deque()
+        with ThreadPoolExecutor(readers) as pool:
+            for rows in np.split(np.arange(len(sizes)), starts):
+                pending.append(pool.submit(read, rows))
+                if len(pending) >= readers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    def _lay_out(
+        self, host: dict[str, Any], scenes: list[Scene], first_clip: int, first_box: int
+    ) -> None:
+        """As if the scenes were one long clip: NumPy's cost for each call would exceed the work."""
+
+        def joined(key: str) -> np.ndarray:
+            return np.concatenate([getattr(scene, key) for scene in scenes])
+
+        clips = slice(first_clip, first_clip + len(scenes))
+        starts, count = host["first_frame"][clips], host["num_frames"][clips].sum()
+        frame = joined("frame") + np.repeat(starts - starts[0], self.scenes.index.boxes[clips])
+        slots = self.layout.arrange_boxes(count, frame, joined("is_person"), joined("score"))
+        frames = slice(starts[0], starts[0] + count)
+        host["rows"][frames] = np.where(slots >= 0, first_box + slots, -1)
+        host["boxes"][frames] = slot_values(joined("boxes"), slots)
+        host["track"][frames] = slot_values(joined("track"), slots, empty=-1)
+        host["size"][clips] = [scene.size for scene in scenes]
+        truths = [self.layout.labels_of(scene, self.scenes.schema) for scene in scenes]
+        for name in self.layout.schema.labels:
+            host["labels"][name][clips] = [labels[name] for labels, _ in truths]
+            host["labelled"][name][clips] = [labelled[name] for _, labelled in truths]
 
     def _all_invariants(self, tables: Tables) -> Any:
         clips = len(tables.num_frames)
         example = jnp.arange(clips + -clips % INVARIANT_CLIPS).reshape(-1, INVARIANT_CLIPS) % clips
-        plans = Plan(example, jnp.zeros(example.shape, np.uint32))  # type: ignore[arg-type]
+        plans = Plan(example, jnp.zeros(example.shape, np.uint32))
         values = lax.map(lambda plan: self.invariants(self._gather(tables, plan)), plans)
         return jax.tree.map(lambda value: value.reshape(-1, *value.shape[2:]), values)
 

@@ -14,7 +14,7 @@ Splits = dict[str, Int[np.ndarray, " examples"]]
 
 def groups_of(index: Index) -> list[str]:
     """The values that `data.fold` can take, with numbers in their natural order."""
-    return sorted(set(index.group.tolist()) - {""}, key=lambda group: (len(group), group))
+    return sorted(set(_folds(index).tolist()) - {""}, key=lambda group: (len(group), group))
 
 
 def stored_splits(index: Index) -> Splits:
@@ -30,7 +30,7 @@ def split_rows(index: Index, config: DataConfig) -> Splits:
             raise UserError("data.fold tests on a group, and this dataset has no groups.")
         if config.fold not in groups:
             raise unknown("group", config.fold, groups, "data.fold")
-        held_out = index.group == config.fold
+        held_out = _folds(index) == config.fold
         train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         splits = {"train": train, "validation": train[:0], "test": test}
     if not len(splits["train"]):
@@ -42,6 +42,11 @@ def split_rows(index: Index, config: DataConfig) -> Splits:
         )
         splits |= {"train": train[~carved], "validation": train[carved]}
     return splits
+
+
+def _folds(index: Index) -> np.ndarray:
+    """`data.fold=null` means no fold, so a group of that name goes by NULL."""
+    return np.where(index.group == "null", "NULL", index.group)
 
 
 def _carve(groups: np.ndarray, share: float) -> np.ndarray:

@@ -35,14 +35,14 @@ class Entry(NamedTuple):
 
 
 def is_dataset(path: str | Path) -> bool:
-    return (Path(path) / MANIFEST).is_file()
+    return (Path(path).expanduser() / MANIFEST).is_file()
 
 
 class Dataset:
     """Scenes by their row in `index`. Threads may share one, and it pickles as its path."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).resolve()
+        self.path = Path(path).expanduser().resolve()
         if not is_dataset(self.path):
             fault = "is not a jaxsocial dataset" if self.path.exists() else "does not exist"
             raise UserError(f"{path} {fault}. Make a dataset with 'jaxsocial prepare'.")

@@ -1,8 +1,9 @@
 """Batches read from disk through grain, a few steps ahead of the device."""
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
+import threading
+from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.loader import Loader, slot_values
+from jaxsocial.data.loader import Inputs, Loader, slot_values
 from jaxsocial.data.order import Plan
 from jaxsocial.graph.rows import Rows
 
@@ -24,26 +25,35 @@ class StreamedLoader(Loader):
     def input_shapes(self, plan: Plan) -> SceneBatch:
         frames, slots, schema = self.layout.frames, self.layout.slots, self.layout.schema
 
-        def zeros(dtype: Any, *shape: int) -> Any:
-            return np.zeros((*plan.example.shape, *shape), dtype)
+        def array(dtype: Any, *shape: int) -> Any:
+            return jax.ShapeDtypeStruct((*plan.example.shape, *shape), dtype)
 
-        table = zeros(self.feature_dtype, frames * slots, schema.box_width)
-        frame_features = zeros(self.feature_dtype, frames, schema.frame_width)
+        table = array(self.feature_dtype, frames * slots, schema.box_width)
+        frame_features = array(self.feature_dtype, frames, schema.frame_width)
         return SceneBatch(
-            frame_mask=zeros(bool, frames),
-            mask=zeros(bool, frames, slots),
-            boxes=zeros(np.float32, frames, slots, 4),
-            track=zeros(np.int32, frames, slots),
-            size=zeros(np.float32, 2),
-            box_features=Rows(table, zeros(np.int32, frames, slots)) if schema.box_width else None,
+            frame_mask=array(bool, frames),
+            mask=array(bool, frames, slots),
+            boxes=array(np.float32, frames, slots, 4),
+            track=array(np.int32, frames, slots),
+            size=array(np.float32, 2),
+            box_features=Rows(table, array(np.int32, frames, slots)) if schema.box_width else None,
             frame_features=frame_features if schema.frame_width else None,
-            labels={name: zeros(bool, len(group.names)) for name, group in schema.labels.items()},
-            labelled={name: zeros(bool) for name in schema.labels},
-            seed=plan.seed,  # type: ignore[arg-type]
+            labels={name: array(bool, len(group.names)) for name, group in schema.labels.items()},
+            labelled={name: array(bool) for name in schema.labels},
+            seed=array(np.uint32),
         )
 
-    def fetch(self, plan: Plan) -> SceneBatch:
-        batch = self.input_shapes(plan)
+    def fetch(self, plan: Plan, spent: SceneBatch | None = None) -> SceneBatch:
+        """A batch on the host. It takes over the features' memory of a `spent` batch.
+
+        Fresh memory costs more in page faults than filling it does. Old features may remain
+        outside the masks.
+        """
+        batch = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.input_shapes(plan))
+        if spent is not None:
+            boxes, frames = spent.box_features, spent.frame_features
+            batch = batch._replace(box_features=boxes, frame_features=frames)
+        batch.seed[...] = plan.seed
         for place in zip(*np.nonzero(plan.example >= 0), strict=True):
             self._fill(batch, place, int(plan.example[place]))
         return batch
@@ -66,18 +76,26 @@ class StreamedLoader(Loader):
         for name in labels:
             batch.labels[name][place], batch.labelled[name][place] = labels[name], labelled[name]
 
-    def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Iterator[Any]:
+    def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Inputs:
+        # A CPU device may share the host's array instead of copying it.
+        copies = jax.default_backend() != "cpu"
+        own = threading.local()
+
+        def deliver(plan: Plan) -> SceneBatch:
+            batch = self.fetch(plan, getattr(own, "spent", None))
+            own.spent = batch if copies else None
+            return jax.block_until_ready(jax.device_put(batch, sharding))
+
+        if len(plans) <= 1:
+            return (deliver(plan) for plan in plans)
         import grain
 
-        if not len(plans):
-            return
-        size = sum(array.nbytes for array in jax.tree.leaves(self.input_shapes(plans[0])))
+        shapes = jax.tree.leaves(self.input_shapes(plans[0]))
+        size = sum(shape.size * shape.dtype.itemsize for shape in shapes)
         ahead = int(np.clip(BYTES_AHEAD // size, 1, MOST_THREADS))
         threads = min(ahead, os.cpu_count() or 1)
-        batches = grain.MapDataset.source(plans).map(self.fetch)
-        batches = batches.map(partial(jax.device_put, device=sharding))
         options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=ahead)
-        yield from batches.to_iter_dataset(options)
+        return _read(grain.MapDataset.source(plans).map(deliver).to_iter_dataset(options))
 
     def _gather(self, resident: None, inputs: SceneBatch) -> SceneBatch:
         if inputs.box_features is None:
@@ -86,6 +104,11 @@ class StreamedLoader(Loader):
         first = jnp.arange(len(at))[:, None, None] * tables.shape[1]
         rows = Rows(tables.reshape(-1, tables.shape[-1]), jnp.where(inputs.mask, first + at, -1))
         return inputs._replace(box_features=rows)
+
+
+def _read(batches: Any) -> Inputs:
+    with closing(iter(batches)) as iterator:
+        yield from iterator
 
 
 def _take(features: Any, rows: np.ndarray, out: np.ndarray) -> None:

@@ -1,6 +1,10 @@
 """A run's Orbax checkpoints: the latest, and the best on validation data."""
 
-from typing import NamedTuple
+import json
+import math
+import shutil
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -8,7 +12,7 @@ from orbax.checkpoint import v1 as orbax
 
 from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
-from jaxsocial.training.run import CHECKPOINTS, Run
+from jaxsocial.training.run import CHECKPOINTS, KEPT, Run, read_json, write_whole
 from jaxsocial.training.step import State
 
 
@@ -19,52 +23,78 @@ class Snapshot(NamedTuple):
     moments: dict[str, Moments]
 
 
+@dataclass(frozen=True)
+class Kept:
+    """Written once a checkpoint is whole. A folder that it does not name is a leftover."""
+
+    latest: int
+    best: int  # without validation data, the latest
+    merit: float | None  # of `best`; higher is better
+    examples_per_second: float  # up to `latest`
+
+
 class Checkpoints:
     def __init__(self, run: Run) -> None:
-        policies = orbax.training.preservation_policies
-        best = policies.BestN(
-            get_metric_fn=lambda metrics: metrics["merit"],
-            n=1,
-            keep_checkpoints_without_metrics=False,
-        )
-        self._run = run
-        self._store = orbax.training.Checkpointer(
-            run.path / CHECKPOINTS,
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(1), best]),
-        )
-
-    def save(self, snapshot: Snapshot, merit: float | None) -> None:
-        """Writes in the background. Of two checkpoints, the one of higher `merit` is the better."""
-        metrics = None if merit is None else {"merit": merit}
-        tree = {"state": snapshot.state._asdict(), "moments": snapshot.moments}
-        self._store.save_async(int(snapshot.state.step), tree, metrics=metrics)
-
-    @property
-    def latest(self) -> int | None:
-        return self._store.latest.step if self._store.latest else None
+        self._run, self._folder = run.path, run.path / CHECKPOINTS
+        self.kept = Kept(**read_json(run.path / KEPT)) if run.has_trained else None
 
     @property
     def best(self) -> int:
-        """Without validation data, the latest."""
-        self._store.wait()
-        ranked = [(c.metrics["merit"], c.step) for c in self._store.checkpoints if c.metrics]  # type: ignore[index, call-overload]
-        if self.latest is None:
-            raise UserError(
-                f"{self._run.path} has no checkpoint yet. Let 'jaxsocial train' run on."
-            )
-        return max(ranked)[1] if ranked else self.latest
+        if self.kept is None:
+            raise UserError(f"{self._run} has no checkpoint yet. Let 'jaxsocial train' run on.")
+        return self.kept.best
 
-    def load(self, step: int, state_shapes: State, moments: dict[str, Moments]) -> Snapshot:
+    def save(self, snapshot: Snapshot, merit: float | None, examples_per_second: float) -> None:
+        """Of two checkpoints of equal merit, the later is the better."""
+        state, step = snapshot.state, int(snapshot.state.step)
+        tree = {
+            "params": state.params,
+            "moments": {name: np.stack(pair) for name, pair in snapshot.moments.items()},
+            "resume": _packed(state._replace(params=None)),
+        }
+        self._prune()
+        context = orbax.Context()
+        context.array.saving.use_compression = False  # weights barely shrink
+        with context:
+            orbax.save(self._folder / str(step), tree)
+
+        best, merit = step, merit if merit is not None and math.isfinite(merit) else None
+        if self.kept and self.kept.merit is not None and (merit is None or merit < self.kept.merit):
+            best, merit = self.kept.best, self.kept.merit
+        self.kept = Kept(step, best, merit, examples_per_second)
+        write_whole(self._run / KEPT, json.dumps(asdict(self.kept), indent=2))
+        self._prune()
+
+    def load(self, step: int, state_shapes: State) -> Snapshot:
         """`state_shapes` are a grid's, with their leading axis of members."""
-        state = jax.tree.map(lambda x: np.empty(x.shape[1:], x.dtype), state_shapes)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), state_shapes)
         try:
-            tree = self._store.load(step, {"state": state._asdict(), "moments": moments})
-        except (OSError, ValueError, KeyError) as error:
+            tree: Any = orbax.load(self._folder / str(step))
+            if jax.tree.map(np.shape, tree["params"]) != jax.tree.map(np.shape, shapes.params):
+                raise ValueError("its weights do not fit the run's model")
+            state = _unpacked(tree["resume"], shapes._replace(params=None))
+        except Exception as error:  # Orbax and TensorStore raise many kinds, the plain one too
             raise UserError(
-                f"Cannot read {self._run.path / CHECKPOINTS / str(step)}: it is damaged, or the "
-                f"run's config.yaml was edited ({str(error).splitlines()[0][:200]})."
+                f"The checkpoint {self._folder / str(step)} is damaged "
+                f"({str(error).partition(chr(10))[0][:200]}). Copy or train the run again."
             ) from error
-        return Snapshot(State(**tree["state"]), tree["moments"])
+        moments = {name: Moments(*pair) for name, pair in tree["moments"].items()}
+        return Snapshot(state._replace(params=tree["params"]), moments)
 
-    def close(self) -> None:
-        self._store.close()
+    def _prune(self) -> None:
+        kept = {str(self.kept.latest), str(self.kept.best)} if self.kept else set()
+        for folder in self._folder.glob("[0-9]*"):
+            if folder.name.partition(".")[0].isdigit() and folder.name not in kept:
+                shutil.rmtree(folder)
+
+
+def _packed(tree: Any) -> np.ndarray:
+    """All leaves' bytes end to end. Orbax spends Python's time on each array, whatever its size."""
+    return np.concatenate([leaf.reshape(-1).view(np.uint8) for leaf in jax.tree.leaves(tree)])
+
+
+def _unpacked(packed: np.ndarray, shapes: Any) -> Any:
+    leaves, structure = jax.tree.flatten(shapes)
+    parts = np.split(packed, np.cumsum([x.size * x.dtype.itemsize for x in leaves])[:-1])
+    pairs = zip(parts, leaves, strict=True)
+    return jax.tree.unflatten(structure, [part.view(x.dtype).reshape(x.shape) for part, x in pairs])

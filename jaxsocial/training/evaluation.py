@@ -13,15 +13,14 @@ from jaxsocial.training.program import Program
 from jaxsocial.training.step import Constants
 
 Result = TypeVar("Result")
-CALLS_AHEAD = 4
 
 
-def paced(results: Iterable[Result]) -> Iterator[Result]:
+def paced(results: Iterable[Result], ahead: int) -> Iterator[Result]:
     """Lets the host run a few calls ahead of the device: it never waits, nor piles up batches."""
     pending: deque[Result] = deque()
     for result in results:
         pending.append(result)
-        if len(pending) > CALLS_AHEAD:
+        if len(pending) > ahead:
             yield jax.block_until_ready(pending.popleft())
     yield from map(jax.block_until_ready, pending)
 
@@ -32,7 +31,7 @@ def infer_rows(
     """For each member, the `scores`, `labels`, `labelled` and loss `terms` of its own rows."""
     inputs = program.evaluation_inputs(rows)
     calls = (program.infer(params, constants, program.resident, batch) for batch in inputs)
-    batches = jax.device_get(list(paced(calls)))
+    batches = jax.device_get(list(paced(calls, program.calls_ahead)))
     joined = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *batches)
     return [jax.tree.map(lambda x, m=m: x[m, : len(rows[m])], joined) for m in range(len(rows))]
 

@@ -2,30 +2,41 @@
 
 import json
 import math
-import time
+from typing import Any
 
+import numpy as np
+
+from jaxsocial.training import events
 from jaxsocial.training.run import EVENTS, METRICS, Run, write_whole
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Journal:
     def __init__(self, run: Run, step: int) -> None:
         """Keeps the lines up to `step`, where training takes up: later ones will come again."""
-        from tensorboardX import SummaryWriter
-
-        self._path = run.path / METRICS
-        lines = (
-            self._path.read_text(encoding="utf-8").splitlines(True) if self._path.exists() else []
-        )
-        kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
-        write_whole(self._path, "".join(kept))
-        self._events = SummaryWriter(str(run.path / EVENTS), purge_step=step + 1 if step else None)
+        self._lines, self._events = run.path / METRICS, run.path / EVENTS / events.FILE_NAME
+        text = self._lines.read_text(encoding="utf-8") if self._lines.exists() else ""
+        # What follows the last line's end was cut off by a kill.
+        entries = [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
+        entries = [entry for entry in entries if entry["step"] <= step]
+        write_whole(self._lines, "".join(map(_line, entries)))
+        self._events.parent.mkdir(exist_ok=True)
+        self._events.write_bytes(events.first_record() + b"".join(map(_event, entries)))
 
     def write(self, step: int, split: str, metrics: dict[str, float]) -> None:
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"step": step, "split": split, **finite}) + "\n")
-        for name, value in finite.items():
-            self._events.add_scalar(f"{split}/{name}", value, step, time.time())
+        entry = {"step": step, "split": split, **finite}
+        with self._lines.open("a", encoding="utf-8") as lines, self._events.open("ab") as file:
+            lines.write(_line(entry))
+            file.write(_event(entry))
 
-    def close(self) -> None:
-        self._events.close()
+
+def _line(entry: dict[str, Any]) -> str:
+    return json.dumps(entry) + "\n"
+
+
+def _event(entry: dict[str, Any]) -> bytes:
+    names = [name for name in entry if name not in ("step", "split")]
+    scalars = {f"{entry['split']}/{name}": min(entry[name], _LARGEST) for name in names}
+    return events.scalar_record(entry["step"], scalars)

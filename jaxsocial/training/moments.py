@@ -1,7 +1,7 @@
 """The mean and deviation of a model's inputs, over training data alone."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +15,7 @@ MOST_EXAMPLES = 512  # so that the cost does not grow with the dataset
 
 
 class Part(NamedTuple):
-    count: Float[Array, ""]
+    weight: Float[Array, ""]
     mean: Float[Array, " features"]
     squares: Float[Array, " features"]  # about `mean`
 
@@ -39,7 +39,7 @@ def combine(batches: Sequence[dict[str, Part]]) -> dict[str, Moments]:
     return {name: _combine([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def _combine(parts: Sequence[Part]) -> Any:
+def _combine(parts: Sequence[Part]) -> Moments:
     counts, means, squares = (np.array(column, np.float64) for column in zip(*parts, strict=True))
     total = max(counts.sum(), 1)
     mean = counts @ means / total
@@ -47,4 +47,4 @@ def _combine(parts: Sequence[Part]) -> Any:
     # A floor, so that a feature that is all but constant in training is not blown up later.
     variance += 1e-2 * np.median(variance) + 1e-4 * mean**2
     deviation = np.sqrt(np.where(variance > 1e-20, variance, 1))
-    return Moments(mean.astype(np.float32), deviation.astype(np.float32))
+    return Moments._make(values.astype(np.float32) for values in (mean, deviation))

@@ -1,7 +1,7 @@
 """A task compiled for a grid of runs, on a mesh of runs by data. A single run is a grid of one."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,14 +11,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsocial.config import Config, traced_values
-from jaxsocial.data.loader import Loader, Scenes
+from jaxsocial.data.loader import Inputs, Loader, Scenes
 from jaxsocial.data.order import Plan, evaluation_plan, training_plan
+from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.training.devices import DATA, RUNS
 from jaxsocial.training.moments import batch_moments
 from jaxsocial.training.step import Constants, State, Task
 
-STEPS_PLANNED = 256  # at a time
+EXAMPLES_PLANNED = 8192  # at a time, for each member
 EVERYWHERE, BY_RUN, BY_EXAMPLE = PartitionSpec(), PartitionSpec(RUNS), PartitionSpec(RUNS, DATA)
 
 
@@ -51,32 +52,35 @@ class Program:
 
     def training_inputs(
         self, rows: Sequence[np.ndarray], seeds: Sequence[int], starts: Sequence[int], count: int
-    ) -> Iterator[Any]:
+    ) -> Inputs:
         """Inputs for `count` steps, from each member's own start."""
+        size = self.task.config.train.batch_size
+        length = math.ceil(EXAMPLES_PLANNED / size)
 
         @lru_cache(maxsize=2)
         def block(number: int) -> Plan:
-            steps = np.arange(number * STEPS_PLANNED, min((number + 1) * STEPS_PLANNED, count))
-            size, members = self.task.config.train.batch_size, zip(rows, seeds, starts, strict=True)
+            steps = np.arange(number * length, min((number + 1) * length, count))
+            members = zip(rows, seeds, starts, strict=True)
             return self._join([training_plan(r, seed, at + steps, size) for r, seed, at in members])
 
-        plans = _Lazy(count, lambda i: _row(block(i // STEPS_PLANNED), i % STEPS_PLANNED))
+        plans = _Lazy(count, lambda i: _row(block(i // length), i % length))
         return self.loader.inputs(plans, NamedSharding(self.mesh, BY_EXAMPLE))
 
-    def evaluation_inputs(self, rows: Sequence[np.ndarray]) -> Iterator[Any]:
+    def evaluation_inputs(self, rows: Sequence[np.ndarray]) -> Inputs:
         count = math.ceil(max(map(len, rows)) / self._batch)
         plan = self._join([evaluation_plan(own, count, self._batch) for own in rows])
         plans = _Lazy(count, lambda i: _row(plan, i))
         return self.loader.inputs(plans, NamedSharding(self.mesh, BY_EXAMPLE))
 
+    @property
+    def calls_ahead(self) -> int:
+        """How far the host runs ahead. A long queue rides out its pauses, but holds its inputs."""
+        is_light = self.task.target.platform != "cpu" and self._data_shapes[0] is not None
+        return 24 if is_light else 2
+
     @cached_property
     def start(self) -> Callable[[Constants], State]:
-        def start(constants: Constants) -> State:
-            batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self._batch_shapes)
-            return self.task.start(constants, batch)
-
-        out = NamedSharding(self.mesh, BY_RUN)
-        return jax.jit(jax.vmap(start), out_shardings=out).lower(self._constant_shapes).compile()
+        return self._traced_start.lower().compile()
 
     @cached_property
     def step(self) -> jax.stages.Compiled:
@@ -108,20 +112,19 @@ class Program:
 
     @property
     def step_bytes(self) -> int:
-        """A step's memory on each device: data, state, padding and activations."""
-        use = self.step.memory_analysis()
-        arguments = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
-        return arguments + use.temp_size_in_bytes
+        """A step's memory on each device: data, padding, activations, state and its snapshot."""
+        use: Any = self.step.memory_analysis()
+        return use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
 
     @cached_property
     def state_shapes(self) -> State:
-        return self._placed(self.start.out_info, BY_RUN)  # type: ignore[attr-defined]
+        return self._placed(self._traced_start.out_info, BY_RUN)
 
     @cached_property
     def moment_shapes(self) -> dict[str, Moments]:
         values = jax.eval_shape(self.task.network().standardized, self._batch_shapes)
         zeros = {name: np.zeros(x.shape[-1], np.float32) for name, (x, _) in values.items()}
-        return {name: Moments(zero, zero) for name, zero in zeros.items()}  # type: ignore[arg-type]
+        return {name: Moments._make([zero, zero]) for name, zero in zeros.items()}
 
     def _on_mesh(self, function: Callable[..., Any], arguments: int, out: PartitionSpec) -> Any:
         """`function(*arguments, batch)` for every member, on every device's share of its batch.
@@ -143,6 +146,15 @@ class Program:
         example, seed = (np.stack(part, axis=1) for part in zip(*plans, strict=True))
         padding = [(0, 0), (0, self._rows - len(plans)), (0, self._batch - example.shape[2])]
         return Plan(np.pad(example, padding, constant_values=-1), np.pad(seed, padding))
+
+    @cached_property
+    def _traced_start(self) -> jax.stages.Traced:
+        def start(constants: Constants) -> State:
+            batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self._batch_shapes)
+            return self.task.start(constants, batch)
+
+        out = NamedSharding(self.mesh, BY_RUN)
+        return jax.jit(jax.vmap(start), out_shardings=out).trace(self._constant_shapes)
 
     @cached_property
     def _data_shapes(self) -> tuple[Any, Any]:
@@ -170,13 +182,15 @@ class Program:
         )
 
 
-def constants_of(config: Config, examples: int, moments: dict[str, Moments]) -> Any:
+def constants_of(config: Config, examples: int, moments: dict[str, Moments]) -> Constants:
     """A member's `Constants`, on the host."""
     train = config.train
     steps = train.steps or math.ceil((train.epochs or 0) * examples / train.batch_size)
-    values: Any = {key: np.float32(value) for key, value in traced_values(config).items()}
-    counts: Any = np.uint32(config.seed), np.int32(examples), np.int32(steps)
-    return Constants(values, *counts, moments)  # type: ignore[call-arg]
+    if steps > np.iinfo(np.int32).max:
+        raise UserError(f"train.epochs={train.epochs} makes {steps:,} steps. Use fewer epochs.")
+    values = {key: np.float32(value) for key, value in traced_values(config).items()}
+    counts = np.uint32(config.seed), np.int32(examples), np.int32(steps)
+    return Constants._make([values, *counts, moments])
 
 
 class _Lazy(Sequence[Plan]):

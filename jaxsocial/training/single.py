@@ -61,6 +61,8 @@ def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[s
     if split not in splits:
         raise unknown("split", split, splits, str(dataset.path))
 
+    if not is_own:
+        _warn_of_crowds(dataset, run.layout)
     trained, groups = Trained(run, dataset), run.layout.schema.labels
     inferred = trained.infer(splits[split])
     names = dataset.index.name[splits[split]].tolist()
@@ -70,3 +72,12 @@ def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[s
         "metrics": metrics_of(inferred, groups),
         "predictions": named_scores(inferred, groups, names),
     }
+
+
+def _warn_of_crowds(dataset: Dataset, layout: Layout) -> None:
+    index = dataset.index
+    if crowded := int(((index.people > layout.people) | (index.objects > layout.objects)).sum()):
+        log.warning(
+            f"{crowded} clips have more than the run's {layout.people} people or {layout.objects} "
+            "objects in a frame, and keep the most confident."
+        )

@@ -1,7 +1,6 @@
 """A run's best checkpoint, ready to score scenes."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,11 +42,9 @@ class Trained:
         task = Task(config, run.layout, devices.local_target(config.train))
         mesh = devices.make_mesh(1, jax.local_devices()[:1] if batch_size else None)
         self._program = program = Program(task, StreamedLoader, scenes, 1, mesh)
-        with closing(Checkpoints(run)) as checkpoints:
-            self.step = checkpoints.best
-            state, moments = checkpoints.load(
-                self.step, program.state_shapes, program.moment_shapes
-            )
+        checkpoints = Checkpoints(run)
+        self.step = checkpoints.best
+        state, moments = checkpoints.load(self.step, program.state_shapes)
         self._params = program.stack([state.params])
         self._constants = program.stack([constants_of(config, 1, moments)])
 
