@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
+from jax.sharding import NamedSharding
 from safetensors.numpy import save_file
 
 import jaxsocial
@@ -25,10 +26,11 @@ from jaxsocial.config import load_config
 from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.sources.synthetic import GROUP
+from jaxsocial.training.devices import make_mesh
 from jaxsocial.training.evaluation import paced
 from jaxsocial.training.loop import measure_moments
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.program import constants_of
+from jaxsocial.training.program import EVERYWHERE, constants_of
 from jaxsocial.training.single import task_for
 
 PRESET = "msgrm/benchmark"
@@ -57,14 +59,13 @@ class Product:
         dataset, members = synthetic(workload, data), workload.members
         settings = {"train.steps": ENDLESS, "data.placement": "device"} | settings
         self.config = config = load_config(PRESET, workload.settings() | settings)
-        self.program = program = training_program(task_for(config, dataset), dataset, members)
+        mesh = make_mesh(members, jax.devices()[:1])  # one device, as for the twins
+        self.program = program = training_program(task_for(config, dataset), dataset, members, mesh)
         self.rows = [split_rows(dataset.index, config.data)["train"]] * members
 
         start = time.perf_counter()
         _ = program.step
-        self.compile_seconds, start = time.perf_counter() - start, time.perf_counter()
-        jax.block_until_ready(program.resident)
-        self.load_seconds = time.perf_counter() - start
+        self.compile_seconds = time.perf_counter() - start
 
         own = [
             constants_of(dataclasses.replace(config, seed=seed), len(self.rows[0]), moments)
@@ -83,7 +84,7 @@ class Product:
             return report
 
         program = self.program
-        deque(paced(map(step, itertools.islice(self._inputs, count))), 0)
+        deque(paced(map(step, itertools.islice(self._inputs, count)), program.calls_ahead), 0)
         jax.block_until_ready(self.state)
 
     def rest(self) -> None:
@@ -91,15 +92,28 @@ class Product:
             raise FloatingPointError("The run diverged.")
 
     def check(self) -> dict[str, Any]:
-        target, on_gpu = self.program.task.target, jax.default_backend() != "cpu"
+        target, memory = self.program.task.target, self.memory()
         return {
             "precision": jnp.dtype(target.dtype).name,
             "kernels": target.kernels,
             "runs": len(self.rows),
             "compile_seconds": self.compile_seconds,
-            "data_mib": sum(x.nbytes for x in jax.tree.leaves(self.program.resident)) / 2**20,
-            "device_peak_mib": self.program.step_bytes / 2**20 if on_gpu else None,
+            "data_mib": memory["data_mib"],
+            "device_peak_mib": sum(memory.values()) if target.platform != "cpu" else None,
         }
+
+    def memory(self) -> dict[str, float]:
+        """The dataset, and all else that the compiled step says it needs."""
+        data = sum(table.nbytes for table in jax.tree.leaves(self.program.resident))
+        return {"data_mib": data / 2**20, "step_mib": (self.program.step_bytes - data) / 2**20}
+
+    def load_seconds(self) -> float:
+        """From the page cache to the device."""
+        start = time.perf_counter()
+        jax.block_until_ready(
+            self.program.loader.load_resident(NamedSharding(self.program.mesh, EVERYWHERE))
+        )
+        return time.perf_counter() - start
 
     def export(self, path: Path, steps: int = 2) -> None:
         """Takes the first step, and writes all that a twin needs to repeat it and go on."""

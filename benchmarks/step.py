@@ -9,7 +9,6 @@ tunes its kernels while the other uses the device. Then all are timed one at a t
 import argparse
 import dataclasses
 import json
-import os
 import statistics
 import sys
 import tempfile
@@ -17,11 +16,12 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from benchmarks.chart import table
-from benchmarks.workers import Failure, Worker, host_peak_mib, milliseconds
+from benchmarks.workers import Failure, Worker, add_options, host_peak_mib, milliseconds, workspace
 from benchmarks.workloads import FORMS, MAIN, PRODUCT_FORMS, UNTUNED, WORKLOADS, default_forms
 
 # Relative errors of logits and of gradients. Rounding flips some ReLUs, which gradients feel more.
@@ -69,8 +69,7 @@ class Contest:
         self.result |= self.large.function("machine")
         on_gpu, self.sizes = self.result["platform"] == "gpu", {}
         for name in args.workloads:
-            size = WORKLOADS[name]
-            self.sizes[name] = size.tiny() if args.tiny else size if on_gpu else size.on_cpu()
+            self.sizes[name] = size = WORKLOADS[name].fitted(on_gpu, args.tiny)
             forms = dict.fromkeys(["jaxsocial", *(args.forms or default_forms(name, on_gpu))])
             forms = [f for f in forms if size.members > 1 or not (f in FORMS and FORMS[f].vmap)]
             rows = {form: {} for form in forms}
@@ -161,31 +160,16 @@ def main() -> None:
     parser.add_argument(
         "--forms", nargs="+", choices=[*PRODUCT_FORMS, *FORMS], help="jaxsocial always runs"
     )
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compiling at a time")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.1, help="of a contender in a round")
-    parser.add_argument("--limit", type=float, default=600, help="seconds to wait for a contender")
     parser.add_argument("--profile", action="store_true", help="list the product's kernels")
-    parser.add_argument("--tiny", action="store_true", help="sizes that only show that it runs")
-    parser.add_argument("--cache", type=Path, help="keep compilations here; by default all is cold")
-    parser.add_argument("--out", type=Path, required=True)
+    add_options(parser)
     args = parser.parse_args()
     names = (name for given in args.workloads for name in groups.get(given, [given]))
     args.workloads = list(dict.fromkeys(names))
 
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        cache = (args.cache or Path(folder)).resolve()
-        os.environ.update(
-            XLA_PYTHON_CLIENT_PREALLOCATE="false",
-            JAX_COMPILATION_CACHE_DIR=str(cache / "jax"),
-            TORCHINDUCTOR_CACHE_DIR=str(cache / "inductor"),
-            TORCHINDUCTOR_COMPILE_THREADS="4",
-        )
-        contest = Contest(args, Path(folder))
-        try:
-            contest.run()
-        finally:
-            contest.close()
+    with workspace(args.cache) as folder, closing(Contest(args, folder)) as contest:
+        contest.run()
     print_profiles(contest.result)
     print(table(contest.result))
 

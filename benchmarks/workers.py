@@ -1,17 +1,45 @@
 """A contender in a process of its own, so that it compiles beside the others and fails alone."""
 
+import argparse
 import importlib
 import math
 import multiprocessing
+import os
 import resource
+import tempfile
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 
 class Failure(Exception):
     """A contender raised, died or ran out of time. Its process is gone."""
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compiling at a time")
+    parser.add_argument("--limit", type=float, default=1800, help="seconds to wait for a worker")
+    parser.add_argument("--tiny", action="store_true", help="sizes that only show that it runs")
+    parser.add_argument("--cache", type=Path, help="keep compilations here; by default all is cold")
+    parser.add_argument("--out", type=Path, required=True)
+
+
+@contextmanager
+def workspace(cache: Path | None) -> Iterator[Path]:
+    """A folder for datasets, and the environment in which workers share one device."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        cache = (cache or Path(folder)).resolve()
+        os.environ.update(
+            XLA_PYTHON_CLIENT_PREALLOCATE="false",
+            JAX_COMPILATION_CACHE_DIR=str(cache / "jax"),
+            TORCHINDUCTOR_CACHE_DIR=str(cache / "inductor"),
+            TORCHINDUCTOR_COMPILE_THREADS="4",
+        )
+        yield Path(folder)
 
 
 def milliseconds(contender: Any, seconds: float) -> float:

@@ -37,13 +37,14 @@ class Workload:
         hidden = (boxes * 2 * 3 + frames * 4) * width**2  # 2 layers of 3 scales, and 4 gates
         return 2 * (2 * inputs + 3 * hidden)  # features get no gradient
 
-    def on_cpu(self) -> "Workload":
-        return replace(self, batch=3 if self.batch % 2 else 4, clips=self.clips // 4)
-
-    def tiny(self) -> "Workload":
+    def fitted(self, on_gpu: bool, tiny: bool) -> "Workload":
+        """A CPU takes a batch of 4, or of 3 for an odd one."""
+        smaller = replace(self, batch=3 if self.batch % 2 else 4, clips=self.clips // 4)
+        if not tiny:
+            return self if on_gpu else smaller
         sizes = {"box_features": 24, "frame_features": 12, "width": self.width // 32, "clips": 12}
         frames, members = 8 + self.frames % 2, min(self.members, 2)
-        return replace(self.on_cpu(), frames=frames, members=members, **sizes)
+        return replace(smaller, frames=frames, members=members, **sizes)
 
 
 MAIN = {
