@@ -34,12 +34,20 @@ def senders(
 
 
 def mask_band(band: Band, mask: SlotMask) -> Band:
-    """Drops every edge that touches an empty slot or leaves the clip."""
+    """Drops every edge that touches an empty slot or leaves the clip.
+
+    >>> mask_band(jnp.ones((3, 1, 3, 1)), jnp.array([[True], [True], [False]])).squeeze().tolist()
+    [[0.0, 1.0, 1.0], [1.0, 1.0, 0.0], [0.0, 0.0, 0.0]]
+    """
     return jnp.where(mask[..., None, None] & senders(mask, reach_of(band)), band, 0)
 
 
 def band_to_dense(band: Band) -> Float[Array, "*batch nodes nodes"]:
-    """The full adjacency, with nodes ordered by frame."""
+    """The full adjacency, with nodes ordered by frame: node = frame * slots + slot.
+
+    >>> band_to_dense(jnp.ones((3, 1, 3, 1))).tolist()
+    [[1.0, 1.0, 0.0], [1.0, 1.0, 1.0], [0.0, 1.0, 1.0]]
+    """
     *batch, frames, slots, offsets, _ = band.shape
     offset = np.arange(frames)[None, :] - np.arange(frames)[:, None] + reach_of(band)
     dense = sum(

@@ -92,7 +92,13 @@ def multi_scale_gcn(
     scales: Sequence[Scale],
     target: Target = PORTABLE,
 ) -> Float[Array, "batch frames slots out"]:
-    """Layers of mean_scales mean_windows ReLU(D^-1/2 A D^-1/2 X W), with `weights[layer][scale]`."""
+    """Layers of mean_scales mean_windows ReLU(D^-1/2 A D^-1/2 X W), with `weights[layer][scale]`.
+
+    >>> x, mask = jnp.array([1.0, 3.0, 5.0]).reshape(1, 3, 1, 1), jnp.ones((1, 3, 1), bool)
+    >>> band, weights = jnp.ones((1, 3, 1, 3, 1)), [[jnp.eye(1)]]
+    >>> multi_scale_gcn(x, band, mask, weights, scales=[Scale(2, 2)]).round(3).ravel().tolist()
+    [2.0, 2.0, 5.0]
+    """
     contexts = frame_contexts(mask.shape[1], scales, reach_of(band))
     variants = normalized_variants(mask_band(band, mask), contexts).astype(x.dtype)
     x = jnp.where(mask[..., None], x, 0)

@@ -15,7 +15,14 @@ Links = Bool[Array, "*batch frames reach people people"]
 
 
 def cosine_distances(features: Float[Array, "*batch frames people width"], reach: int) -> Distances:
-    """1 - cos between people of nearby frames, in float32. A zero vector is at distance 1."""
+    """1 - cos between people of nearby frames, in float32. A zero vector is at distance 1.
+
+    `[t, r, i, j]` is between person i of frame t and person j of frame t + r + 1.
+
+    >>> features = jnp.array([[[1.0, 0.0]], [[2.0, 0.0]], [[-1.0, 0.0]]])
+    >>> cosine_distances(features, reach=1)[:2].ravel().tolist()
+    [0.0, 2.0]
+    """
     norms = jnp.sqrt(jnp.square(features.astype(jnp.float32)).sum(-1))
     distances = []
     for gap in range(1, reach + 1):
@@ -46,7 +53,14 @@ def link_people(
     rule: LinkRule,
     tau: float | Array,
 ) -> Links:
-    """Equation 1 links people at a distance of `tau` or more: `different` people."""
+    """Equation 1 links people at a distance of `tau` or more: `different` people.
+
+    `same` links those below `tau`, `both` links all, and `track` those who share a track.
+
+    >>> distances, track = jnp.array([0.0, 2.0]).reshape(2, 1, 1, 1), jnp.zeros((2, 1), int)
+    >>> link_people(distances, track, rule="different", tau=0.2).ravel().tolist()
+    [False, True]
+    """
     if rule == "track":
         return same_track(track, distances.shape[-3])
     if rule == "both":
@@ -55,7 +69,14 @@ def link_people(
 
 
 def person_object_graph(links: Links, mask: SlotMask) -> Band:
-    """Self-loops, person-person and person-object edges in a frame, and `links` both ways."""
+    """Self-loops, person-person and person-object edges in a frame, and `links` both ways.
+
+    One frame with a person and two objects, and the band's block for that frame itself:
+
+    >>> band = person_object_graph(jnp.zeros((1, 1, 1, 1), bool), jnp.ones((1, 3), bool))
+    >>> band[0, :, 1].tolist()
+    [[1.0, 1.0, 1.0], [1.0, 1.0, 0.0], [1.0, 0.0, 1.0]]
+    """
     reach, people, slots = links.shape[-3], links.shape[-1], mask.shape[-1]
     is_person = np.arange(slots) < people
     within = is_person[:, None] | is_person[None, :] | np.eye(slots, dtype=bool)

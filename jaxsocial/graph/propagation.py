@@ -15,7 +15,11 @@ def inverse_sqrt(degree: Float[Array, "..."]) -> Float[Array, "..."]:
 def normalize(
     adjacency: Float[Array, "*batch nodes nodes"], mask: Bool[Array, "*batch nodes"]
 ) -> Float[Array, "*batch nodes nodes"]:
-    """D^-1/2 A D^-1/2 among the nodes of `mask`, in float32."""
+    """D^-1/2 A D^-1/2 among the nodes of `mask`, in float32. No self-loops are added.
+
+    >>> normalize(jnp.full((2, 2), 4.0), jnp.array([True, False])).round(3).tolist()
+    [[1.0, 0.0], [0.0, 0.0]]
+    """
     adjacency = jnp.where(mask[..., :, None] & mask[..., None, :], adjacency, 0).astype(jnp.float32)
     scale = inverse_sqrt(adjacency.sum(-1))
     return scale[..., :, None] * adjacency * scale[..., None, :]
@@ -47,7 +51,12 @@ def band_product(
 def propagate_band(
     x: Float[Array, "*batch frames slots width"], band: Band, mask: SlotMask
 ) -> Float[Array, "*batch frames slots width"]:
-    """D^-1/2 A D^-1/2 X, at a cost linear in the number of frames."""
+    """D^-1/2 A D^-1/2 X, at a cost linear in the number of frames.
+
+    >>> x, band = jnp.array([[[1.0]], [[3.0]]]), jnp.ones((2, 1, 3, 1))
+    >>> propagate_band(x, band, jnp.ones((2, 1), bool)).round(3).ravel().tolist()
+    [2.0, 2.0]
+    """
     band = mask_band(band, mask)
     scale = inverse_sqrt(band.sum((-2, -1)))
     normalized = scale[..., None, None] * band * senders(scale, reach_of(band))

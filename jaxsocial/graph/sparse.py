@@ -20,6 +20,11 @@ def to_graphs_tuple(
     Shapes must be static, so each pair of nodes at most `bandwidth` apart (by default, every pair)
     has an edge slot. Slots without an edge come last, as loops of weight 0 on the padding node.
     Masked nodes keep their place, with zero features and no edges.
+
+    >>> adjacency = jnp.array([[0.0, 0.5], [0.0, 0.0]])
+    >>> graph = to_graphs_tuple(jnp.ones((2, 1)), adjacency, jnp.array([True, True]))
+    >>> graph.senders.tolist(), graph.receivers.tolist(), graph.n_edge.tolist()
+    ([1, 2, 2, 2], [0, 2, 2, 2], [1, 3])
     """
     nodes = len(x)
     apart = np.abs(np.arange(nodes)[:, None] - np.arange(nodes))
@@ -40,7 +45,12 @@ def to_graphs_tuple(
 
 
 def propagate_jraph(graph: jraph.GraphsTuple) -> Float[Array, "nodes width"]:
-    """D^-1/2 A D^-1/2 X for every node. Unlike `jraph.GraphConvolution`, it honours weights."""
+    """D^-1/2 A D^-1/2 X for every node. Unlike `jraph.GraphConvolution`, it honours weights.
+
+    >>> x, mask = jnp.array([[1.0], [3.0]]), jnp.array([True, True])
+    >>> propagate_jraph(to_graphs_tuple(x, jnp.ones((2, 2)), mask)).round(3).tolist()
+    [[2.0], [2.0], [0.0]]
+    """
     nodes = len(graph.nodes)
     scale = inverse_sqrt(jraph.segment_sum(graph.edges, graph.receivers, nodes))
     messages = (scale * graph.nodes)[graph.senders] * graph.edges

@@ -1,5 +1,6 @@
 """Runs any operator in windows that slide along a clip, at several scales."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,10 @@ from jaxsocial.graph.band import band_to_dense, reach_of
 
 # (x [nodes, width], adjacency [nodes, nodes], mask [nodes], *extras) -> [nodes, width]
 Operator = Callable[..., Array]
+Adjacency = Float[Array, "frames slots offsets slots"] | Float[Array, "nodes nodes"]
 
 # Longer windows are cut into pieces of about this many nodes, where the operator's hops allow.
-PIECE_NODES = 1024
+PIECE_NODES = 256
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ class Scale:
         return [range(start, min(start + self.window, frames)) for start in starts]
 
 
-def _pieces(spans: list[range], length: int, halo: int) -> list[tuple[range, range]]:
+def _pieces(spans: list[range], slots: int, halo: int) -> list[tuple[range, range]]:
     """Each span as (frames read, frames kept). Past `halo`, frames cannot affect kept ones."""
-    pieces = []
+    pieces, most = [], max(PIECE_NODES // slots, 4 * halo, 1)
     for span in spans:
+        length = math.ceil(len(span) / math.ceil(len(span) / most))
         for start in range(span.start, span.stop, length):
             kept = range(start, min(start + length, span.stop))
             read = range(max(kept.start - halo, span.start), min(kept.stop + halo, span.stop))
@@ -53,7 +56,7 @@ def _pieces(spans: list[range], length: int, halo: int) -> list[tuple[range, ran
 def sliding_windows(
     operator: Operator,
     x: Float[Array, "frames slots width"],
-    band: Float[Array, "frames slots offsets slots"],
+    adjacency: Adjacency,
     mask: Bool[Array, "frames slots"],
     *extras: Any,
     scale: Scale,
@@ -62,14 +65,22 @@ def sliding_windows(
     """Applies `operator` to each window's dense subgraph, and averages where windows overlap.
 
     `extras` are trees of arrays `[frames, slots, ...]`, handed on node by node. `hops` is how far
-    the operator looks (it may also read those nodes' degrees); None means any distance.
+    the operator looks (it may also read those nodes' degrees); None means any distance. With `hops` and
+    a band, the cost is linear in the window's length. Empty slots are zero on the way in and out.
+
+    >>> def total(x, adjacency, mask):
+    ...     return jnp.broadcast_to(x.sum(0), x.shape)
+    >>> x, mask = jnp.array([[[1.0]], [[2.0]], [[4.0]]]), jnp.ones((3, 1), bool)
+    >>> sliding_windows(total, x, jnp.eye(3), mask, scale=Scale(2, 1)).ravel().tolist()
+    [3.0, 4.5, 6.0]
     """
     frames, slots = mask.shape
-    if hops is None:
+    adjacency = jnp.asarray(adjacency)
+    is_band = adjacency.ndim == 4
+    if hops is None or not is_band:
         pieces = [(span, span) for span in scale.spans(frames)]
     else:
-        length = max(PIECE_NODES // slots, 1)
-        pieces = _pieces(scale.spans(frames), length, halo=(hops + 1) * reach_of(band))
+        pieces = _pieces(scale.spans(frames), slots, halo=(hops + 1) * reach_of(adjacency))
     bounds = np.array([(read.start, read.stop, kept.start, kept.stop) for read, kept in pieces])
     start, stop, first_kept, stop_kept = bounds.T[..., None]
     frame = start + np.arange((stop - start).max())
@@ -77,16 +88,20 @@ def sliding_windows(
     frame = np.minimum(frame, frames - 1)
     share = kept / np.bincount(frame[kept])[frame]
 
-    def as_nodes(values: Array) -> Array:
-        return jnp.asarray(values)[frame].reshape(
-            len(frame), frame[0].size * slots, *values.shape[2:]
-        )
+    present = (jnp.asarray(mask)[frame] & inside[..., None]).reshape(len(frame), -1)
 
-    present = as_nodes(mask) & np.repeat(inside, slots, axis=1)
-    adjacency = band_to_dense(jnp.asarray(band)[frame])
-    adjacency = jnp.where(present[:, :, None] & present[:, None, :], adjacency, 0)
-    nodes = jnp.where(present[..., None], as_nodes(x), 0)
-    out = jax.vmap(operator)(nodes, adjacency, present, *jax.tree.map(as_nodes, extras))
+    def as_nodes(values: Array) -> Array:
+        values = jnp.asarray(values)[frame].reshape(*present.shape, *values.shape[2:])
+        real = jnp.expand_dims(present, range(2, values.ndim))
+        return jnp.where(real, values, jnp.zeros((), values.dtype))
+
+    if is_band:
+        blocks = band_to_dense(adjacency[frame])
+    else:
+        node = (frame[..., None] * slots + np.arange(slots)).reshape(present.shape)
+        blocks = adjacency[node[:, :, None], node[:, None, :]]
+    blocks = jnp.where(present[:, :, None] & present[:, None, :], blocks, 0)
+    out = jax.vmap(operator)(as_nodes(x), blocks, present, *jax.tree.map(as_nodes, extras))
     out = jnp.where(present[..., None], out, 0).reshape(*frame.shape, slots, -1)
     total = jnp.zeros((frames, *out.shape[2:]), jnp.float32)
     return total.at[frame].add(out * share[..., None, None].astype(np.float32)).astype(x.dtype)
@@ -95,15 +110,23 @@ def sliding_windows(
 def multi_scale(
     operators: Sequence[Operator],
     x: Float[Array, "frames slots width"],
-    band: Float[Array, "frames slots offsets slots"],
+    adjacency: Adjacency,
     mask: Bool[Array, "frames slots"],
     *extras: Any,
     scales: Sequence[Scale],
     hops: int | None = None,
 ) -> Float[Array, "frames slots out"]:
-    """The mean over scales of `sliding_windows`, each scale with its own operator."""
+    """The mean over scales of `sliding_windows`, each scale with its own operator.
+
+    >>> def size(x, adjacency, mask):
+    ...     return x * mask.sum()
+    >>> x, mask = jnp.ones((3, 1, 1)), jnp.ones((3, 1), bool)
+    >>> scales = [Scale(3, 3), Scale(2, 2)]
+    >>> multi_scale([size, size], x, jnp.eye(3), mask, scales=scales).ravel().tolist()
+    [2.5, 2.5, 2.0]
+    """
     outputs = [
-        sliding_windows(operator, x, band, mask, *extras, scale=scale, hops=hops)
+        sliding_windows(operator, x, adjacency, mask, *extras, scale=scale, hops=hops)
         for operator, scale in zip(operators, scales, strict=True)
     ]
     return jnp.stack(outputs).mean(0)

@@ -125,7 +125,9 @@ class MSGRM(nn.Module):
         width, total = self.config.width, jnp.zeros((), self.target.dtype)
         if "appearance" in moments:
             layer = StandardizedDense(width, self.target, name="appearance")
-            total += layer(batch.box_features, moments["appearance"])
+            assert batch.box_features is not None
+            table, at = batch.box_features
+            total += layer(Rows(table, jnp.where(batch.mask, at, -1)), moments["appearance"])
         if "geometry" in moments:
             mean, deviation = moments["geometry"]
             geometry = (self.geometry(batch) - mean) / deviation

@@ -1,0 +1,153 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxsocial.errors import UserError
+from jaxsocial.graph.rows import Rows
+from jaxsocial.graph.target import PORTABLE, Target
+from jaxsocial.layers.standardized import Moments
+from jaxsocial.models.msgrm import MSGRMConfig, network
+from tests.graph.reference import assert_gradients, largest_array, random_like
+from tests.models import reference
+from tests.models.scenes import random_batch
+
+SMALL = {"width": 4, "layers": 1, "scales": (2,), "tau": 0.9}
+
+
+def weights_and_moments(model, batch):
+    rng, moments = np.random.default_rng(1), {}
+    for name, (values, _) in jax.eval_shape(model.standardized, batch).items():
+        moments[name] = Moments(*rng.uniform(0.5, 1.5, (2, values.shape[-1])))
+
+    def init(batch, moments):
+        batch = batch._replace(invariants=model.invariants(batch))
+        return model.init(jax.random.key(0), batch, moments)["params"]
+
+    return random_like(jax.eval_shape(init, batch, moments)), moments
+
+
+def gradients_scores_loss(model, params, moments, batch):
+    batch = batch._replace(invariants=model.invariants(batch))
+
+    def total(params):
+        outputs = model.apply({"params": params}, batch, moments)
+        terms = model.loss(outputs, batch).values()
+        loss = sum((values * weights).sum() / weights.sum() for values, weights in terms)
+        return loss, (outputs["scores"], loss)
+
+    gradients, (scores, loss) = jax.grad(total, has_aux=True)(params)
+    return gradients, scores, loss
+
+
+def run(model, *arguments):
+    return jax.jit(partial(gradients_scores_loss, model))(*arguments)
+
+
+def assert_close(ours, theirs, atol=2e-5):
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(ours)))
+    jax.tree.map(partial(np.testing.assert_allclose, atol=atol), ours, theirs)
+
+
+CASES = {
+    "the paper": ({"layers": 2, "scales": (1, 2, 4)}, {}),
+    "the other options": (
+        {"inputs": "both", "links": "same", "reach": 2, "overlap": 2, "propagation": "dense"}
+        | {"query": "frame", "gates": "one", "pooling": "max", "lstm_in_head": True},
+        {},
+    ),
+    "geometry, no LSTM": (
+        {"inputs": "geometry", "lstm": False, "propagation": "jraph"}
+        | {"windows": (3,), "strides": (1,)},
+        {},
+    ),
+    "no features at all": ({"links": "track"}, {"box_width": 0, "frame_width": 0}),
+    "no frame features": ({"layers": 0, "query": "frame"}, {"frame_width": 0}),
+    "no graph, no attention": ({"graph": False, "attention": False, "lstm": False}, {}),
+    "no layers, one frame": ({"layers": 0}, {"frames": 1}),
+    "no objects": ({"links": "both", "lstm": False}, {"objects": 0}),
+    "the LSTM alone": ({"inputs": "none"}, {}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_scores_loss_and_gradients_equal_the_loop(case):
+    """The batch has NaN in its padding, an empty frame and an empty clip."""
+    settings, data = CASES[case]
+    config, (batch, layout) = MSGRMConfig(**SMALL | settings), random_batch(**data)
+    model = network(config, layout, PORTABLE)
+    params, moments = weights_and_moments(model, batch)
+    loop = partial(reference.scores_and_loss, config, layout, moments=moments, batch=batch)
+
+    gradients, scores, loss = run(model, params, moments, batch)
+    assert_close((scores, loss), loop(params))
+    assert_gradients(lambda params: loop(params)[1], params, gradients)
+
+
+def test_more_padding_changes_nothing():
+    """More frames, more slots of both kinds, and no NaN where the other batch has it."""
+    config = MSGRMConfig(**SMALL, windows=(2,), inputs="both", query="frame", lstm_in_head=True)
+    (batch, layout), (_, roomy) = random_batch(), random_batch(frames=7, people=3, objects=3)
+
+    def widen(x, value=0):
+        x = np.insert(x, [2, 4], value, axis=2) if x.shape[1:3] == (5, 4) else x
+        return np.nan_to_num(np.insert(x, [5, 5], value, axis=1))
+
+    keys = ("frame_mask", "mask", "boxes", "track", "frame_features")
+    rows = Rows(np.nan_to_num(batch.box_features.table), widen(batch.box_features.at, -1))
+    padded = batch._replace(**{key: widen(getattr(batch, key)) for key in keys}, box_features=rows)
+    model = network(config, layout, PORTABLE)
+    state = weights_and_moments(model, batch)
+    assert_close(run(network(config, roomy, PORTABLE), *state, padded), run(model, *state, batch))
+
+
+def test_bfloat16_stays_near_float32():
+    config, (batch, layout) = MSGRMConfig(**SMALL), random_batch()
+    model = network(config, layout, Target(dtype=jnp.bfloat16))
+    params, moments = weights_and_moments(model, batch)
+    gradients, scores, _ = run(model, params, moments, batch)
+    assert_close(scores, reference.scores_and_loss(config, layout, params, moments, batch)[0], 0.03)
+    assert all(g.dtype == np.float32 and np.isfinite(g).all() for g in jax.tree.leaves(gradients))
+
+
+@pytest.mark.parametrize("box_width, frame_width", [(0, 0), (3, 0), (0, 2)])
+def test_every_input_runs_on_every_kind_of_dataset(box_width, frame_width):
+    batch, layout = random_batch(box_width=box_width, frame_width=frame_width)
+    looks = {"appearance"} if box_width else set()
+    for inputs, embedded in [
+        ("appearance", looks or {"geometry"}),
+        ("geometry", {"geometry"}),
+        ("both", looks | {"geometry"}),
+    ]:
+        model = network(MSGRMConfig(**SMALL, inputs=inputs), layout, PORTABLE)
+        params, _ = weights_and_moments(model, batch)
+        assert params.keys() & {"appearance", "geometry"} == embedded
+
+
+@pytest.mark.parametrize("propagation", ["band", "dense", "jraph"])
+def test_memory_is_linear_in_the_clips_length(propagation):
+    def largest(frames):
+        batch, layout = random_batch(frames)
+        config = MSGRMConfig(**SMALL | {"scales": (1,)}, inputs="both", propagation=propagation)
+        model = network(config, layout, PORTABLE)
+        trace = jax.make_jaxpr(partial(gradients_scores_loss, model))
+        return largest_array(trace(*weights_and_moments(model, batch), batch).jaxpr)
+
+    assert largest(4096) < min(2.1 * largest(2048), (4096 * 4) ** 2 / 8)
+
+
+@pytest.mark.parametrize(
+    "settings, data, message",
+    [
+        ({"windows": (2,), "strides": (3,)}, {}, "model.strides: 3 is longer"),
+        ({"strides": (1, 1)}, {}, "one of model.strides for each window"),
+        ({"scales": ()}, {}, "at least one of model.scales"),
+        ({"inputs": "none", "lstm": False}, {}, "model.lstm=true"),
+        ({"inputs": "none"}, {"frame_width": 0}, "frame features"),
+    ],
+)
+def test_impossible_settings_are_refused(settings, data, message):
+    with pytest.raises(UserError, match=message):
+        network(MSGRMConfig(**SMALL | settings), random_batch(**data)[1], PORTABLE)
