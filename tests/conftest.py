@@ -32,3 +32,22 @@ def real_data() -> Path:
         pytest.skip("needs real data or hub weights: set JAXSOCIAL_DATA to the data folder")
     assert Path(folder).is_dir(), f"JAXSOCIAL_DATA={folder} is not a folder"
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """A dataset of 60 ragged synthetic clips with two label groups."""
+    from tests.data import ragged
+
+    return ragged.write(tmp_path_factory.mktemp("clips") / "dataset", ragged.entries())
+
+
+@pytest.fixture(scope="session")
+def tiny_run(clips, tmp_path_factory) -> Path:
+    """The preset msgrm/demo with the settings `TINY`, trained on `clips`. Copy it to change it."""
+    import jaxsocial
+    from tests.training.tiny import TINY
+
+    out = tmp_path_factory.mktemp("tiny") / "run"
+    jaxsocial.train("msgrm/demo", TINY, data=clips.path, out=out)
+    return out

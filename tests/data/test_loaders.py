@@ -1,0 +1,173 @@
+import shutil
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxsocial.data import resident
+from jaxsocial.data.config import DataConfig
+from jaxsocial.data.layout import Layout
+from jaxsocial.data.order import Plan, choose_frames, training_plan
+from jaxsocial.data.resident import ResidentLoader
+from jaxsocial.data.store import Dataset
+from jaxsocial.data.streamed import StreamedLoader
+from jaxsocial.errors import UserError
+from tests.data import ragged
+
+DEVICE = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+ROWS = np.arange(30)
+
+
+@pytest.fixture(scope="module")
+def stores(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stores")
+    return {
+        dtype: ragged.write(
+            folder / dtype,
+            ragged.entries(len(ROWS), dtype=dtype),
+            replace(ragged.SCHEMA, feature_dtype=dtype),
+        )
+        for dtype in ("float32", "bfloat16")
+    }
+
+
+def invariants(batch):
+    return batch.box_features.take().astype(jnp.float32).max(-1)
+
+
+def loader_of(kind, dataset, compute="float32", **options):
+    config = DataConfig(**options)
+    layout = Layout.of(config, dataset.schema, dataset.index)
+    return kind(dataset, layout, config, jnp.dtype(compute), invariants)
+
+
+def batches_of(loader, plans):
+    tables = loader.load_resident(DEVICE)
+    assert jax.tree.map(jax.typeof, tables) == jax.tree.map(jax.typeof, loader.resident_shapes())
+
+    @jax.jit
+    def gather(tables, inputs):
+        batch = loader.batch(tables, inputs)
+        return batch._replace(box_features=batch.box_features.take())
+
+    return [jax.device_get(gather(tables, inputs)) for inputs in loader.inputs(plans, DEVICE)]
+
+
+def check_example(got, scene, loader, dtype):
+    """Against a loop over frames and boxes. Returns whether the boxes were mirrored."""
+    layout, resample = loader.layout, loader.config.short_clips == "resample"
+    frames = choose_frames(
+        np.array(scene.num_frames), np.array(got.seed), layout.frames, resample=resample
+    )
+    np.testing.assert_array_equal(got.frame_mask, frames >= 0)
+    boxes = np.full(got.mask.shape, -1)
+    for t, frame in enumerate(frames):
+        for is_person, first, count in ((1, 0, layout.people), (0, layout.people, layout.objects)):
+            own = np.flatnonzero((scene.frame == frame) & (scene.is_person == is_person))
+            for rank, box in enumerate(sorted(own, key=lambda box: -scene.score[box])[:count]):
+                boxes[t, first + rank] = box
+    np.testing.assert_array_equal(got.mask, boxes >= 0)
+    boxes = boxes[got.mask]
+    features = scene.box_features[boxes].astype(dtype)
+    assert got.box_features.dtype == got.frame_features.dtype == dtype
+    np.testing.assert_array_equal(got.box_features[got.mask], features)
+    np.testing.assert_array_equal(got.invariants[got.mask], features.astype("f4").max(-1))
+    np.testing.assert_array_equal(got.track[got.mask], scene.track[boxes])
+    want = scene.frame_features[frames[frames >= 0]].astype(dtype)
+    np.testing.assert_array_equal(got.frame_features[got.frame_mask], want)
+    known = {name: labels for name, labels in got.labels.items() if got.labelled[name]}
+    np.testing.assert_equal(known, scene.labels)
+    corners = scene.boxes[boxes]
+    if mirrored := not np.array_equal(got.boxes[got.mask], corners):
+        corners[:, [0, 2]] = scene.size[0] - corners[:, [2, 0]]
+        np.testing.assert_array_equal(got.boxes[got.mask], corners)
+    return mirrored
+
+
+@pytest.mark.parametrize(
+    ("stored", "compute", "options"),
+    [
+        ("float32", "float32", {"frames": 4, "mirror": True}),
+        ("float32", "bfloat16", {"frames": 3, "people": 1, "short_clips": "resample"}),
+        ("bfloat16", "float32", {"objects": 0, "mirror": True}),  # invariants are cached
+        ("bfloat16", "bfloat16", {"frames": 9, "people": 3, "short_clips": "resample"}),
+    ],
+)
+def test_both_loaders_give_the_batches_of_a_plain_loop(
+    stores, monkeypatch, stored, compute, options
+):
+    monkeypatch.setattr(resident, "PIECE_BYTES", 1200)
+    monkeypatch.setattr(resident, "CHUNK_CLIPS", 8)
+    dataset, dtype = (
+        stores[stored],
+        jnp.dtype("bfloat16" if "bfloat16" in (stored, compute) else "f4"),
+    )
+    plans = [Plan(*row) for row in zip(*training_plan(ROWS, 1, np.arange(4), 8), strict=True)]
+    plans.append(Plan(np.array([6, 3, 29, 0, 5, -1, -1, -1], np.int32), np.zeros(8, np.uint32)))
+    mirrored = []
+    for kind in (ResidentLoader, StreamedLoader):
+        loader, flips = loader_of(kind, dataset, compute, **options), []
+        for plan, batch in zip(plans, batches_of(loader, plans), strict=True):
+            np.testing.assert_array_equal(batch.seed, plan.seed)
+            for place, row in enumerate(plan.example):
+                got = jax.tree.map(lambda x, place=place: x[place], batch)
+                if row >= 0:
+                    flips.append(check_example(got, dataset[row], loader, dtype))
+                else:
+                    assert not (
+                        got.mask.any() or got.frame_mask.any() or any(got.labelled.values())
+                    )
+        mirrored.append(flips)
+    assert mirrored[0] == mirrored[1] and not any(flips[32:])
+    assert 6 <= sum(flips) <= 22 if options.get("mirror") else not any(flips)
+
+
+def test_invariants_are_cached_only_where_no_frames_are_drawn(stores):
+    cached = [
+        loader_of(ResidentLoader, stores["float32"], frames=frames).resident_shapes().invariants
+        for frames in (6, 7)
+    ]
+    assert cached[0] is None and cached[1] is not None
+
+
+def test_a_batch_in_spent_memory_is_the_same_within_its_masks(stores):
+    loader = loader_of(StreamedLoader, stores["bfloat16"], frames=5)
+    first, second = (
+        Plan(*row) for row in zip(*training_plan(ROWS, 0, np.arange(2), 9), strict=True)
+    )
+    spent = loader.fetch(first)
+    reused, fresh = loader.fetch(second, spent), loader.fetch(second)
+    assert reused.box_features.table is spent.box_features.table
+
+    def visible(inputs):
+        batch = loader.batch(None, jax.device_put(inputs))
+        frames = batch.frame_features[batch.frame_mask]
+        return batch._replace(box_features=batch.box_features.take(), frame_features=frames)
+
+    jax.tree.map(np.testing.assert_array_equal, visible(reused), visible(fresh))
+
+
+def test_one_huge_clip_does_not_set_the_padding(tmp_path, capfd):
+    rows = ragged.entries(30)
+    rows[1] = rows[1]._replace(scene=ragged.scene(1, frames=500, most=(200, 90)))
+    dataset = ragged.write(tmp_path / "data", rows)
+    loader = loader_of(StreamedLoader, dataset)
+    assert (loader.layout.frames, loader.layout.people, loader.layout.objects) == (7, 2, 2)
+    assert "data.people=200" in capfd.readouterr().err
+    [batch] = batches_of(loader, [Plan(np.array([1], np.int32), np.zeros(1, np.uint32))])
+    check_example(jax.tree.map(lambda x: x[0], batch), dataset[1], loader, np.float32)
+
+
+@pytest.mark.parametrize("kind", [ResidentLoader, StreamedLoader])
+def test_a_corrupt_record_is_one_message(stores, tmp_path, kind):
+    shutil.copytree(stores["float32"].path, tmp_path / "data")
+    [shard] = (tmp_path / "data").glob("scenes-train*")
+    content = bytearray(shard.read_bytes())
+    content[content.index(b"clip12") + 200] ^= 1
+    shard.write_bytes(content)
+    plans = [Plan(np.array([row], np.int32), np.zeros(1, np.uint32)) for row in (12, 0)]
+    with pytest.raises(UserError) as caught:
+        batches_of(loader_of(kind, Dataset(tmp_path / "data")), plans)
+    assert str(caught.value).endswith("clip12 is corrupt). Prepare or copy it again.")

@@ -1,0 +1,160 @@
+import copy
+import time
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+from jaxsocial.training import checkpoints, recorder
+from jaxsocial.training.loop import fit
+from jaxsocial.training.run import Run
+from tests.data import ragged
+from tests.training.tiny import assert_close, checkpoint, kept, lines, member_of, program_of
+
+
+def train(program, path, changes=None):
+    return fit(program, [member_of(program, path, changes)])[0]
+
+
+def with_step(program, wrap):
+    """The same compiled program, with `wrap(count, state, report)` after each step."""
+    other, calls = copy.copy(program), iter(range(1, 10**6))
+    other.step = lambda *arguments: wrap(next(calls), *program.step(*arguments))
+    return other
+
+
+def interrupted(program, at):
+    def wrap(count, state, report):
+        if count == at:
+            raise KeyboardInterrupt
+        return state, report
+
+    return with_step(program, wrap)
+
+
+def assert_same_run(path, other):
+    np.testing.assert_equal(checkpoint(path), checkpoint(other))
+    assert lines(path) == lines(other)
+    results = [Run(run).result for run in (path, other)]
+    assert all(result.pop("examples_per_second") > 0 for result in results)
+    assert results[0] == results[1]
+
+
+def test_the_journal_has_each_line_once(tiny_run):
+    assert [line["step"] for line in lines(tiny_run, "train")] == list(range(2, 21, 2))
+    assert [line["step"] for line in lines(tiny_run, "validation")] == [5, 10, 15, 20]
+    assert lines(tiny_run, "train")[-1]["loss"] < lines(tiny_run, "train")[0]["loss"]
+
+
+def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(program, tiny_run, tmp_path):
+    for at, latest in ((4, None), (10, 5), (10, 10)):
+        with pytest.raises(KeyboardInterrupt):
+            train(interrupted(program, at), tmp_path)
+        assert kept(tmp_path)["latest"] == latest if latest else not Run(tmp_path).has_trained
+    assert lines(tmp_path)[-1]["step"] == 12  # past the checkpoint
+    # What a kill leaves: half a line and half a checkpoint.
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 14, "sp')
+    (tmp_path / "checkpoints/15/state").mkdir(parents=True)
+    train(program, tmp_path)
+    assert_same_run(tmp_path, tiny_run)
+
+    (tmp_path / "result.json").unlink()  # killed while it was being tested
+    train(interrupted(program, 1), tmp_path)
+    assert_same_run(tmp_path, tiny_run)
+
+
+def test_a_failed_write_stops_the_run_and_spares_the_last_checkpoint(
+    program, tiny_run, tmp_path, monkeypatch
+):
+    def save(path, tree, save=checkpoints.orbax.save):
+        if path.name == "10":
+            raise OSError("No space left on device")
+        save(path, tree)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(checkpoints.orbax, "save", save)
+        train(program, tmp_path)
+    assert kept(tmp_path)["latest"] == 5
+    train(program, tmp_path)
+    assert_same_run(tmp_path, tiny_run)
+
+
+def test_the_best_checkpoint_on_validation_is_kept_and_tested(program, tmp_path, monkeypatch):
+    merits, real = iter([0.5, 0.9, 0.9, 0.1]), recorder.metrics_of
+    monkeypatch.setattr(recorder, "metrics_of", lambda *a: real(*a) | {"map": next(merits)})
+    with pytest.raises(KeyboardInterrupt):
+        train(interrupted(program, 17), tmp_path)
+    result = train(program, tmp_path)
+    assert (result["step"], result["checkpoint"]) == (20, 15)
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"15", "20", "kept.json"}
+    losses = {line["step"]: line["loss"] for line in lines(tmp_path, "validation")}
+    assert result["validation"]["loss"] == losses[15] != losses[20]
+
+
+def test_without_validation_the_last_checkpoint_is_tested(program, tmp_path):
+    result = train(program, tmp_path, {"data.fold": "g0", "data.validation": 0, "train.steps": 7})
+    assert (result["checkpoint"], result["split"], result["validation"]) == (7, "test", {})
+
+
+def test_test_clips_and_their_labels_change_no_weight(program, tiny_run, tmp_path):
+    def spoiled(scene):
+        labels = {name: np.roll(hot, 1) for name, hot in scene.labels.items()}
+        features = {key: 50 - getattr(scene, key) for key in ("box_features", "frame_features")}
+        return replace(scene, boxes=3 * scene.boxes, labels=labels, **features)
+
+    rows = [
+        e._replace(scene=spoiled(e.scene)) if e.split == "test" else e for e in ragged.entries()
+    ]
+    other = copy.copy(program)
+    other.loader = replace(program.loader, scenes=ragged.write(tmp_path / "data", rows))
+    vars(other).pop("resident", None)
+    result = train(other, tmp_path / "run")
+    np.testing.assert_equal(checkpoint(tmp_path / "run", "best"), checkpoint(tiny_run, "best"))
+    assert lines(tmp_path / "run") == lines(tiny_run)
+    assert result["metrics"]["loss"] != Run(tiny_run).result["metrics"]["loss"]
+
+
+def test_each_member_of_a_grid_equals_its_solo_run(program, clips, tmp_path):
+    members = [
+        {"seed": 1, "train.steps": 7, "model.tau": 0.9},
+        {"train.learning_rate": 1e30},
+        {"data.fold": "g2", "train.steps": None, "train.epochs": 4, "model.dropout": 0.5},
+    ]
+    grid = program_of(clips, members=3)
+    assert dict(grid.mesh.shape) == {"runs": 2, "data": 2}
+    with pytest.raises(KeyboardInterrupt):  # so that one member resumes beside two that start
+        train(interrupted(program, 8), tmp_path / "grid2", members[2])
+    results = fit(grid, [member_of(grid, tmp_path / f"grid{m}", members[m]) for m in range(3)])
+    assert [(r["step"], r["diverged"]) for r in results] == [(7, False), (1, True), (12, False)]
+    for m in (0, 2):
+        solo, own = tmp_path / f"solo{m}", tmp_path / f"grid{m}"
+        assert_close(results[m]["metrics"], train(program, solo, members[m])["metrics"])
+        for part in ("params", "moments"):
+            assert_close(checkpoint(own)[part], checkpoint(solo)[part])
+        assert lines(own) == [pytest.approx(line, abs=1e-5) for line in lines(solo)]
+
+
+def test_weights_that_are_not_finite_are_never_saved(program, tmp_path):
+    def spoil(count, state, report):
+        if count == 10:  # a bad update that the loss has not shown yet
+            state = state._replace(params=jax.tree.map(lambda p: p * np.nan, state.params))
+        return state, report
+
+    result = train(with_step(program, spoil), tmp_path)
+    assert (result["diverged"], result["step"], result["metrics"]) == (True, 10, {})
+    assert kept(tmp_path)["latest"] == 5 and lines(tmp_path)[-1]["step"] == 10
+
+
+def test_the_rate_is_examples_over_the_time_they_took(program, tmp_path, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        train(interrupted(program, 8), tmp_path)
+    clock = [1000.0]
+
+    def tick(count, state, report):
+        clock[0] += 0.5
+        return state, report
+
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    assert train(with_step(program, tick), tmp_path)["examples_per_second"] == 17 / 0.5
