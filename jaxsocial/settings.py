@@ -130,6 +130,8 @@ def _convert(value: Any, kind: Any) -> Any:
         value = _split(value) if isinstance(value, str) else value
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(item, options[0]) for item in items)
+    if kind is Any:  # text, as YAML will give it back, until its reader knows the type
+        return str(list(value) if isinstance(value, tuple) else value)
     if kind is str:
         if not isinstance(value, str | int | os.PathLike):
             raise TypeError("text")

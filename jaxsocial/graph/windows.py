@@ -64,9 +64,9 @@ def sliding_windows(
 ) -> Float[Array, "frames slots out"]:
     """Applies `operator` to each window's dense subgraph, and averages where windows overlap.
 
-    `extras` are trees of arrays `[frames, slots, ...]`, handed on node by node. `hops` is how far
-    the operator looks (it may also read those nodes' degrees); None means any distance. With `hops` and
-    a band, the cost is linear in the window's length. Empty slots are zero on the way in and out.
+    `extras` are trees of arrays `[frames, slots, ...]`, handed on node by node. Empty slots are
+    zero on the way in and out. `hops` is how far the operator looks (it may also read those nodes'
+    degrees); None means any distance. With `hops` and a band, cost is linear in a window's length.
 
     >>> def total(x, adjacency, mask):
     ...     return jnp.broadcast_to(x.sum(0), x.shape)

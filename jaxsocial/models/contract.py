@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxsocial.data.layout import Layout
 from jaxsocial.graph.target import Target
+from jaxsocial.plugins.source import Sources
 
 
 class Term(NamedTuple):
@@ -20,7 +21,7 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """`network(config, layout, target)` builds a module with these methods, each on a batch:
+    """`network(config, layout, target, sources)` builds a module with these methods on a batch:
 
     - `__call__(batch, moments)`: named outputs, a row an example. `outputs["scores"][group]`
       holds the probabilities of each label group.
@@ -30,8 +31,12 @@ class Model:
     - `invariants(batch)`: whatever is costly, has a row an example, and follows from the chosen
       frames alone: from no weights, traced settings or augmentation. It returns as
       `batch.invariants`, and is computed only once where the frames never change.
+
+    `plugins(config)` gives, by config key, the names of modules that users may replace with their
+    own (`my_ops:Mine`). The trainer reads those once, and `network` runs them from `sources`.
     """
 
     config: type  # a frozen dataclass whose `name` is the model's key in the registry
-    network: Callable[[Any, Layout, Target], nn.Module]
+    network: Callable[[Any, Layout, Target, Sources], nn.Module]
     groups: tuple[str, ...] = ()  # top-level parameters that `train.optimizers` may name
+    plugins: Callable[[Any], dict[str, str]] = lambda config: {}

@@ -1,7 +1,7 @@
 """MSGRM: a multi-scale graph reasoning model for social relations in video."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -21,9 +21,14 @@ from jaxsocial.layers.geometry import box_geometry
 from jaxsocial.layers.losses import cross_entropy, probabilities
 from jaxsocial.layers.lstm import LSTM
 from jaxsocial.layers.multi_scale import MultiScaleGCN, Nodes, Propagation
+from jaxsocial.layers.plugged import BuiltGraph, MultiScaleOperator
 from jaxsocial.layers.pooling import Pooling, dropout, masked_pool
 from jaxsocial.layers.standardized import Moments, StandardizedDense
 from jaxsocial.models.contract import Model, Term
+from jaxsocial.operators.builder import Builder, choose_builder
+from jaxsocial.operators.facts import node_facts
+from jaxsocial.operators.operator import Operator, choose_operator
+from jaxsocial.plugins.source import Sources, read_sources
 from jaxsocial.settings import setting
 
 
@@ -39,13 +44,17 @@ class MSGRMConfig:
     links: person_object.LinkRule = "different"
     tau: float = setting(0.2, low=0, high=2, traced=True)
     reach: int = setting(1, low=1, high=16)
+    builder: str = "person_object"  # or module:Class
+    builder_args: dict[str, Any] = field(default_factory=dict)
 
+    operator: str = "gcn"  # one of `OPERATORS`, or module:Class
+    operator_args: dict[str, Any] = field(default_factory=dict)
     layers: int = setting(2, low=0, high=64)
     scales: tuple[int, ...] = setting((1, 2, 4), low=1)  # window = frames / scale, rounded up
     overlap: int = setting(1, low=1)  # stride = window / overlap, rounded up
     windows: tuple[int, ...] | None = setting(None, low=1)  # in frames, in place of `scales`
     strides: tuple[int, ...] | None = setting(None, low=1)  # in frames, in place of `overlap`
-    propagation: Propagation = "band"
+    propagation: Propagation = "band"  # of gcn
 
     attention: bool = True
     query: Literal["sequence", "frame"] = "sequence"
@@ -77,6 +86,8 @@ class MSGRM(nn.Module):
     config: MSGRMConfig
     layout: Layout
     target: Target
+    operator: Operator | None = None  # None: the GCN
+    builder: Builder | None = None  # None: the person-object graph
 
     @nn.compact
     def __call__(self, batch: SceneBatch, moments: dict[str, Moments]) -> dict[str, Any]:
@@ -88,11 +99,7 @@ class MSGRM(nn.Module):
         nodes = None if config.inputs == "none" else self.embed(batch, moments)
         sequence = self.read_frames(batch, moments, nodes) if config.lstm else None
         if nodes is not None:
-            scales = sliding_scales(config, self.layout.frames)
-            gcn = MultiScaleGCN(
-                config.layers, scales, config.propagation, self.target, name="graph"
-            )
-            states = gcn(nodes, self.adjacency(batch), batch.mask)  # equations 3 and 4
+            states = self.reason(nodes, batch)
             is_person = jnp.arange(self.layout.slots) < people
             parts.append(masked_pool(states, batch.mask & is_person, (1, 2), config.pooling))
             if self.layout.objects:
@@ -147,6 +154,20 @@ class MSGRM(nn.Module):
         lstm = LSTM(self.config.width, self.target, name="lstm")
         return lstm(frames, batch.frame_mask, moments.get("frames"))
 
+    def reason(self, nodes: Nodes, batch: SceneBatch) -> Nodes:
+        """Equations 3 and 4."""
+        config, mask, adjacency = self.config, batch.mask, self.adjacency(batch)
+        scales = sliding_scales(config, self.layout.frames)
+        facts = node_facts(batch.boxes, batch.track, self.layout.people)
+        if self.builder and config.graph:
+            build = BuiltGraph(self.builder, name="builder")
+            adjacency = build(nodes, mask, facts | {"band": adjacency})
+        if self.operator:
+            layers = MultiScaleOperator(self.operator, config.layers, scales, name="graph")
+            return layers(nodes, adjacency, mask, facts)
+        gcn = MultiScaleGCN(config.layers, scales, config.propagation, self.target, name="graph")
+        return gcn(nodes, adjacency, mask)
+
     def adjacency(self, batch: SceneBatch) -> Band:
         """Equations 1 and 2."""
         config = self.config
@@ -158,7 +179,7 @@ class MSGRM(nn.Module):
         )
         return person_object.person_object_graph(links, batch.mask)
 
-    def query(self, sequence: Array | None) -> Float[Array, "batch #frames 1 width"] | None:
+    def query(self, sequence: Array | None) -> Float[Array, "batch frames_or_1 1 width"] | None:
         if sequence is None:
             return None
         if self.config.query == "frame":
@@ -194,7 +215,7 @@ class MSGRM(nn.Module):
 
     @nn.nowrap
     def invariants(self, batch: SceneBatch) -> person_object.Distances:
-        """How unlike people of nearby frames look or, without appearance, 0 on a track and else 1."""
+        """How unlike people of nearby frames look. Without appearance: 0 on a track, else 1."""
         people, reach = self.layout.people, self.config.reach
         if batch.box_features is None or self.config.inputs == "geometry":
             return 1.0 - person_object.same_track(batch.track[..., :people], reach)
@@ -202,14 +223,26 @@ class MSGRM(nn.Module):
         return person_object.cosine_distances(Rows(table, at[..., :people]).take(), reach)
 
 
-def network(config: MSGRMConfig, layout: Layout, target: Target) -> MSGRM:
+def plugins(config: MSGRMConfig) -> dict[str, str]:
+    return {"model.operator": config.operator, "model.builder": config.builder}
+
+
+def network(
+    config: MSGRMConfig, layout: Layout, target: Target, sources: Sources | None = None
+) -> MSGRM:
     sliding_scales(config, layout.frames)
     if config.inputs == "none" and not (config.lstm and layout.schema.frame_width):
         raise UserError(
             "model.inputs=none leaves only the LSTM, which needs model.lstm=true and a dataset "
             "with frame features."
         )
-    return MSGRM(config, layout, target)
+    sources = read_sources(plugins(config)) if sources is None else sources
+    clip = (layout.frames, layout.slots, config.width)
+    operator = choose_operator(config.operator, config.operator_args, sources, clip, target.dtype)
+    builder = choose_builder(
+        config.builder, config.builder_args, sources, clip, config.reach, target.dtype
+    )
+    return MSGRM(config, layout, target, operator, builder)
 
 
-MODEL = Model(MSGRMConfig, network, groups=("graph", "lstm", "attention", "head"))
+MODEL = Model(MSGRMConfig, network, ("graph", "builder", "lstm", "attention", "head"), plugins)

@@ -15,6 +15,7 @@ from jaxsocial.config import Config, override, resolve, static_part
 from jaxsocial.data.splits import Splits, groups_of, split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
+from jaxsocial.plugins.source import Sources, digests
 from jaxsocial.sweeps import folder
 from jaxsocial.sweeps.baseline import baselines, text_of
 from jaxsocial.sweeps.folder import RUNS, Repeat, Row, Sweep
@@ -74,7 +75,7 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
         row = Row(named, {key: _value(of_row, key) for key in overrides}, [])
         for repeat in repeats:
             config = settings.replace(of_row, repeat)
-            digest = _digest(config, dataset)
+            digest = _digest(config, dataset, tasks[static].sources)
             path = paths.setdefault(digest, out / RUNS / f"{_name(named, repeat)}-{digest}")
             row.repeats.append(Repeat(f"{RUNS}/{path.name}", config.seed, config.data.fold))
             if overwrite or not (path / RESULT).exists():
@@ -126,10 +127,10 @@ def _product(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
 
 
-def _digest(config: Config, dataset: Dataset) -> str:
+def _digest(config: Config, dataset: Dataset, sources: Sources) -> str:
     """Of all that decides a run's result."""
     values = settings.flatten({k: v for k, _, v in settings.leaves(config) if k not in FREE_KEYS})
-    identity = (sorted(values.items()), dataset.fingerprint)
+    identity = (sorted(values.items()), dataset.fingerprint, digests(sources))
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
 
 

@@ -61,7 +61,7 @@ def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
 
 
 def _begin(plan: Plan, task: Task, job: Job) -> Member:
-    run = Run.begin(job.path, job.config, plan.dataset, task.layout, plan.overwrite)
+    run = Run.begin(job.path, job.config, plan.dataset, task.layout, plan.overwrite, task.sources)
     return Member(run, job.splits)
 
 

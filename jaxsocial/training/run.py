@@ -7,16 +7,20 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxsocial import settings
 from jaxsocial.config import Config, load_config, to_yaml
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
+from jaxsocial.plugins.source import Sources, is_plugin
+from jaxsocial.training import code
 
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, RESULT = "jaxsocial_run.json", "config.yaml", "result.json"
 METRICS, EVENTS, CHECKPOINTS = "metrics.jsonl", "tensorboard", "checkpoints"
-KEPT = f"{CHECKPOINTS}/kept.json"
+KEPT, SCORES = f"{CHECKPOINTS}/kept.json", "scores.npz"
 FREE_KEYS = {"data.placement", "train.kernels"}  # they leave results alone
 
 
@@ -36,8 +40,10 @@ class Run:
                 self.layout = Layout.from_json(manifest["layout"])
                 self.dataset_path = Path(manifest["dataset"])
                 self.fingerprint: str = manifest["fingerprint"]
+                self._code: code.Entries = manifest.get("sources", {})
+                self.digests = {key: entry["digest"] for key, entry in self._code.items()}
         except (KeyError, TypeError) as error:
-            raise UserError(f"{self.path / MANIFEST} is damaged ({error!r}).") from error
+            raise damaged(self.path / MANIFEST, repr(error)) from error
         if manifest["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{path} has format version {manifest['format_version']}, and this jaxsocial "
@@ -54,17 +60,25 @@ class Run:
 
     @classmethod
     def begin(
-        cls, path: str | Path, config: Config, dataset: Dataset, layout: Layout, overwrite: bool
+        cls,
+        path: str | Path,
+        config: Config,
+        dataset: Dataset,
+        layout: Layout,
+        overwrite: bool,
+        sources: Sources | None = None,
     ) -> "Run":
         """A new run, or the one at `path` if it is the same run, to be resumed."""
         path = Path(path).expanduser()
+        sources = code.current_sources(config) if sources is None else sources
+        code.vouch_for(sources)
         if is_run(path) and not overwrite and (path / KEPT).exists():
             run = cls(path)
-            run._check_same(config, dataset)
+            run._check_same(config, dataset, sources)
             if (run.config, run.dataset_path) == (config, dataset.path):
                 return run
         elif is_run(path):
-            for file in (KEPT, RESULT, METRICS):
+            for file in (KEPT, RESULT, METRICS, SCORES):
                 (path / file).unlink(missing_ok=True)
             for folder in (path / CHECKPOINTS, path / EVENTS):
                 if folder.exists():
@@ -78,6 +92,7 @@ class Run:
             "fingerprint": dataset.fingerprint,
             "layout": layout.to_json(),
             "settings": _fixed_settings(config),
+            "sources": code.store(path, sources),
         }
         write_whole(path / MANIFEST, json.dumps(manifest, indent=2))
         write_whole(path / CONFIG, to_yaml(config))
@@ -94,6 +109,11 @@ class Run:
         file = self.path / RESULT
         return read_json(file) if file.exists() else None
 
+    def sources(self) -> Sources:
+        """The plug-ins that it was trained with, if its user has vouched for them."""
+        keys = [key for key, name in code.plugin_names(self.config).items() if is_plugin(name)]
+        return code.stored_sources(self.path, self._code, keys)
+
     def describe(self) -> dict[str, Any]:
         layout = self.layout
         return {
@@ -102,16 +122,29 @@ class Run:
             "labels": {name: list(group.names) for name, group in layout.schema.labels.items()},
             **{"frames": layout.frames, "people": layout.people, "objects": layout.objects},
             "extraction": layout.schema.extraction,
+            "sources": self.digests,
             "finished": self.result is not None,
             **(self.result or {}),
             "config": dataclasses.asdict(self.config),
         }
 
+    def keep_scores(self, inferred: dict[str, Any]) -> None:
+        """`scores0`, `truth0`, ... of each label group's labelled clips, in the result's split."""
+        arrays: dict[str, Any] = {}
+        for place, name in enumerate(self.layout.schema.labels):
+            known = inferred["labelled"][name]
+            arrays[f"scores{place}"] = inferred["scores"][name][known].astype(np.float32)
+            arrays[f"truth{place}"] = inferred["labels"][name][known]
+        np.savez(self.path / SCORES, **arrays)
+
     def finish(self, result: dict[str, Any]) -> None:
         write_whole(self.path / RESULT, json.dumps(result, indent=2))
 
-    def _check_same(self, config: Config, dataset: Dataset) -> None:
+    def _check_same(self, config: Config, dataset: Dataset, sources: Sources) -> None:
         changes = _changes(_fixed_settings(self.config), config)
+        for key, source in sources.items():
+            if self.digests.get(key, source.digest) != source.digest:
+                changes.append(f"the source of {key} ({source.module}) has changed")
         if dataset.fingerprint != self.fingerprint:
             changes.append(f"{dataset.path} is not the dataset that it was trained on")
         if changes:
@@ -136,11 +169,15 @@ def _changes(old: dict[str, Any], config: Config) -> list[str]:
     ]
 
 
+def damaged(path: Path, cause: object) -> UserError:
+    return UserError(f"{path} is damaged ({cause}). Copy the run again, or train it anew.")
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Copy or train the run again.") from error
+        raise damaged(path, error) from error
 
 
 def write_whole(path: Path, text: str) -> None:

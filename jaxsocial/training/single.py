@@ -15,6 +15,7 @@ from jaxsocial.training import devices
 from jaxsocial.training.evaluation import metrics_of, named_scores
 from jaxsocial.training.loop import Member, fit
 from jaxsocial.training.placement import training_program
+from jaxsocial.training.program import steps_of
 from jaxsocial.training.run import Run
 from jaxsocial.training.step import Task
 from jaxsocial.training.trained import Trained
@@ -31,7 +32,8 @@ def task_for(config: Config, dataset: Dataset) -> Task:
 
 def train_run(config: Config, dataset: Dataset, out: str | Path, overwrite: bool) -> dict[str, Any]:
     task, splits = task_for(config, dataset), split_rows(dataset.index, config.data)
-    run = Run.begin(out, config, dataset, task.layout, overwrite)
+    steps_of(config.train, len(splits["train"]))  # every refusal comes before anything is written
+    run = Run.begin(out, config, dataset, task.layout, overwrite, task.sources)
     if result := run.result:
         log.info(f"{out} is already trained.")
     else:

@@ -16,6 +16,8 @@ from jaxsocial.data.layout import Layout
 from jaxsocial.graph.target import Target
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.models import MODELS
+from jaxsocial.plugins.source import Sources
+from jaxsocial.training.code import current_sources
 from jaxsocial.training.devices import DATA
 from jaxsocial.training.optimizer import learning_rate, optimizer
 
@@ -50,10 +52,16 @@ class Task:
     config: Config
     layout: Layout
     target: Target
+    # Of plug-ins. By default read now, and only now: a later edit must not reach this task.
+    sources: Sources = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.sources is None:
+            object.__setattr__(self, "sources", current_sources(self.config))
 
     def network(self, constants: Constants | None = None) -> nn.Module:
         model = self.configured(constants).model
-        return MODELS[model.name].network(model, self.layout, self.target)
+        return MODELS[model.name].network(model, self.layout, self.target, self.sources)
 
     def configured(self, constants: Constants | None) -> Config:
         return settings.replace(self.config, constants.settings if constants else {})

@@ -39,7 +39,7 @@ class Trained:
         config = settings.replace(
             run.config, {"train.batch_size": batch_size} if batch_size else {}
         )
-        task = Task(config, run.layout, devices.local_target(config.train))
+        task = Task(config, run.layout, devices.local_target(config.train), run.sources())
         mesh = devices.make_mesh(1, jax.local_devices()[:1] if batch_size else None)
         self._program = program = Program(task, StreamedLoader, scenes, 1, mesh)
         checkpoints = Checkpoints(run)
