@@ -25,6 +25,7 @@ from benchmarks.workloads import Workload
 from jaxsocial.config import load_config
 from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
+from jaxsocial.models.msgrm import sliding_scales
 from jaxsocial.sources.synthetic import GROUP
 from jaxsocial.training.devices import make_mesh
 from jaxsocial.training.evaluation import paced
@@ -103,9 +104,11 @@ class Product:
         }
 
     def memory(self) -> dict[str, float]:
-        """The dataset, and all else that the compiled step says it needs."""
+        """The dataset, and the state and activations that the compiled step says it needs."""
         data = sum(table.nbytes for table in jax.tree.leaves(self.program.resident))
-        return {"data_mib": data / 2**20, "step_mib": (self.program.step_bytes - data) / 2**20}
+        use = self.program.step.memory_analysis()
+        step = use.output_size_in_bytes + use.temp_size_in_bytes
+        return {"data_mib": data / 2**20, "step_mib": step / 2**20}
 
     def load_seconds(self) -> float:
         """From the page cache to the device."""
@@ -145,11 +148,13 @@ class Product:
         # Adam's first average is a tenth of the gradient, so these come from the real step.
         averages = optax.tree_utils.tree_get(self.state.optimizer, "mu")
         tree["gradients"] = jax.tree.map(lambda average: np.asarray(average) * 10, averages)
+        model, layout = self.config.model, program.task.layout
         settings = {
-            "model": dataclasses.asdict(self.config.model),
+            **{key: getattr(model, key) for key in ("layers", "tau", "width")},
+            "scales": [(s.window, s.stride) for s in sliding_scales(model, layout.frames)],
             "learning_rate": self.config.train.learning_rate,
-            "frames": program.task.layout.frames,
-            "people": program.task.layout.people,
+            "frames": layout.frames,
+            "people": layout.people,
             "members": members,
             "platform": jax.default_backend(),
             "precision": jnp.dtype(program.task.target.dtype).name,

@@ -78,13 +78,16 @@ class Contest:
                 self.workers[name, form] = Worker(TWIN if form in FORMS else PRODUCT, args.limit)
 
         side = 256 if args.tiny else 8192 if on_gpu else 2048
-        self.large.build("LargeProduct", side)
-        self.each(self.prepare_product, PRODUCT_FORMS, args.jobs)
+        with ThreadPoolExecutor(1) as background:  # while the others still make their data
+            built = background.submit(self.large.build, "LargeProduct", side)
+            self.each(self.prepare_product, PRODUCT_FORMS, args.jobs)
+        built.result()
         rate = 2 * side**3 / min(self.large.call(milliseconds, 0.02) for _ in range(3))
         self.result["matmul_tflops"] = rate / 1e9
         for name, size in self.sizes.items():
             entries[name]["floor_ms"] = size.flops(size.fill) / rate
             entries[name]["floor_with_padding_ms"] = size.flops(1) / rate
+        self.each(self.time_before_twins, PRODUCT_FORMS)
         if args.profile:
             self.each(self.profile, PRODUCT_FORMS)
         self.each(self.prepare_twin, FORMS, args.jobs)
@@ -134,8 +137,12 @@ class Contest:
         spread = {"ms": statistics.median(rounds), "min": min(rounds), "max": max(rounds)}
         return spread | {"rounds": rounds, "host_peak_mib": worker.call(host_peak_mib)}
 
+    def time_before_twins(self, name: str, form: str, worker: Worker) -> dict[str, Any]:
+        """Shows whether idle twins slow the product, and is there if the run is cut short."""
+        took = worker.call(milliseconds, self.args.seconds)
+        return {"ms_before_twins": took / self.sizes[name].members}
+
     def profile(self, name: str, form: str, worker: Worker) -> dict[str, Any]:
-        worker.call("run", 3)
         return {"profile": worker.call("profile")}
 
     def close(self) -> None:

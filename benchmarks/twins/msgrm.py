@@ -40,9 +40,8 @@ class Windows:
     Slices of strides do the work of `Tensor.unfold`, whose gradient would be a scatter.
     """
 
-    def __init__(self, frames: int, scale: int, overlap: int, device: torch.device) -> None:
-        window = math.ceil(frames / scale)
-        self.frames, self.stride = frames, math.ceil(window / overlap)
+    def __init__(self, frames: int, window: int, stride: int, device: torch.device) -> None:
+        self.frames, self.stride = frames, stride
         self.count = math.ceil((frames - window) / self.stride) + 1
         self.strides = math.ceil(window / self.stride)
         place = torch.arange(self.strides * self.stride, device=device)
@@ -91,9 +90,9 @@ def standardized(weights: Weights, layer: str, moments: str, dtype: torch.dtype)
 class MSGRM:
     """Activations have the type of the batch's features. Weights stay float32."""
 
-    def __init__(self, model: dict[str, Any], frames: int, device: torch.device) -> None:
-        self.layers, self.tau = model["layers"], model["tau"]
-        self.scales = [Windows(frames, s, model["overlap"], device) for s in model["scales"]]
+    def __init__(self, settings: dict[str, Any], device: torch.device) -> None:
+        self.layers, self.tau, self.width = (settings[key] for key in ("layers", "tau", "width"))
+        self.scales = [Windows(settings["frames"], *scale, device) for scale in settings["scales"]]
 
     def lstm_weights(self, weights: Weights, dtype: torch.dtype) -> Tensor:
         """One buffer in cuDNN's own order, so that it need not compact the weights again."""
@@ -101,9 +100,9 @@ class MSGRM:
         recurrent = weights["lstm/recurrent"].to(dtype)
         return torch.cat([kernel.flatten(), recurrent.flatten(), bias, torch.zeros_like(bias)])
 
-    def lstm(self, buffer: Tensor, frames: Tensor, width: int) -> Tensor:
+    def lstm(self, buffer: Tensor, frames: Tensor) -> Tensor:
         """What `nn.LSTM` calls: cuDNN on a GPU, and oneDNN on a CPU."""
-        gates, features = 4 * width, frames.shape[-1]
+        width, gates, features = self.width, 4 * self.width, frames.shape[-1]
         kernel, recurrent, *biases = buffer.split([gates * features, gates * width, gates, gates])
         parts = [kernel.view(gates, features), recurrent.view(gates, width), *biases]
         zeros = frames.new_zeros(1, frames.shape[1], width)

@@ -42,10 +42,9 @@ class Twin:
         halved = self.on_gpu and self.dtype == torch.bfloat16 and not self.form.vmap
         self.lstm_dtype = getattr(torch, self.form.lstm) if halved else self.dtype
         self.runs = settings["members"] if self.form.vmap else 1
-        self.width = settings["model"]["width"]
 
         model = GeometricMSGRM if self.form.edges else MSGRM
-        self.model = model(settings["model"], settings["frames"], self.device)
+        self.model = model(settings, self.device)
         self.batches = self._batches(settings["people"])
         self.params = {k: x.requires_grad_() for k, x in self.stored("params/").items()}
         moments = {f"moments/{k}": x for k, x in self.stored("moments/").items()}
@@ -160,7 +159,7 @@ class Twin:
         )
 
         def lstm(batch: Batch) -> Tensor:
-            sequence = model.lstm(buffer(weights, self.lstm_dtype), batch.frames, self.width)
+            sequence = model.lstm(buffer(weights, self.lstm_dtype), batch.frames)
             self.lstm_backward = sequence.grad_fn.name()  # shows whether cuDNN ran
             return sequence
 
