@@ -1,6 +1,6 @@
 """Graph reasoning about people in video, in JAX."""
 
-from jaxsocial.api import demo, evaluate, inspect, load, predict, prepare, sweep, train
+from jaxsocial.api import demo, evaluate, inspect, load, predict, prepare, report, sweep, train
 from jaxsocial.errors import UserError
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "load",
     "predict",
     "prepare",
+    "report",
     "sweep",
     "train",
 ]

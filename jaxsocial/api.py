@@ -38,14 +38,17 @@ def prepare(
 
 
 def inspect(path: str | Path) -> Result:
-    """Describes a dataset, a run, a video, a folder of frames or an image."""
+    """Describes a dataset, a run, a sweep, a video, a folder of frames or an image."""
     from jaxsocial.data.store import Dataset, is_dataset
+    from jaxsocial.sweeps.folder import is_sweep, read_sweep
     from jaxsocial.training.run import Run, is_run
 
     if is_dataset(path):
         return Dataset(path).describe()
     if is_run(path):
         return Run(path).describe()
+    if is_sweep(path):
+        return read_sweep(path).describe()
     from jaxsocial.extract.decode import probe
 
     return probe(Path(path))
@@ -90,8 +93,19 @@ def sweep(
     from jaxsocial.sweeps.train import train_sweep
 
     asked = read_grid(config, _merged(*settings, keywords), grid, baseline)
-    train_sweep(make_plan(asked, Dataset(data), Path(out), overwrite))
-    return summarize(read_sweep(out))
+    plan = make_plan(asked, Dataset(data), Path(out).expanduser(), overwrite)
+    train_sweep(plan)
+    return summarize(read_sweep(plan.sweep.path))
+
+
+def report(path: str | Path, *, baseline: str | None = None) -> Result:
+    """Writes the tables and the page of a run or a sweep into its `report` folder.
+
+    Gives what `sweep` gives, and the `files`.
+    """
+    from jaxsocial.reports.files import write_report
+
+    return write_report(Path(path).expanduser(), baseline)
 
 
 def evaluate(

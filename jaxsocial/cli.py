@@ -52,7 +52,7 @@ def prepare(
 
 @app.command()
 def inspect(path: Path, as_json: Json = False) -> None:
-    """Describe a dataset, a run, a video or an image."""
+    """Describe a dataset, a run, a sweep, a video or an image."""
     _show(api.inspect(path), as_json)
 
 
@@ -85,6 +85,17 @@ def sweep(
     """Train a grid of settings, seeds and folds. The same command resumes it."""
     options: dict[str, Any] = {"grid": grid or [], "baseline": baseline, "overwrite": overwrite}
     _show(api.sweep(config, *settings or [], data=data, out=out, **options), as_json, _table)
+
+
+@app.command()
+def report(
+    path: Annotated[Path, typer.Argument(metavar="RUN_OR_SWEEP")],
+    baseline: Baseline = None,
+    as_json: Json = False,
+) -> None:
+    """Write results as CSV, Markdown, LaTeX and an HTML page."""
+    result = api.report(path, baseline=baseline)
+    _show(result, as_json, lambda result: [*_table(result), "", *result["files"]])
 
 
 @app.command()

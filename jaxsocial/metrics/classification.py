@@ -26,8 +26,7 @@ def classification_metrics(
     scores, truth = np.nan_to_num(np.asarray(scores, np.float64)), np.asarray(truth, bool)
     if scores.ndim != 2 or scores.shape != truth.shape:
         raise ValueError(f"Expected two [clips, classes] arrays: {scores.shape}, {truth.shape}.")
-    best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
-    predicted = scores >= THRESHOLD if multi else best
+    predicted = predicted_classes(scores, multi)
 
     positives, negatives = truth.sum(axis=0), (~truth).sum(axis=0)
     hits, rejections = (predicted & truth).sum(axis=0), (~predicted & ~truth).sum(axis=0)
@@ -44,6 +43,13 @@ def classification_metrics(
         "subset_accuracy": exact,
         "map": _mean(np.array(precisions)),
     }
+
+
+def predicted_classes(
+    scores: Float[np.ndarray, "clips classes"], multi: bool
+) -> Bool[np.ndarray, "clips classes"]:
+    best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+    return scores >= THRESHOLD if multi else best
 
 
 def average_precision(

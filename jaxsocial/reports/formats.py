@@ -1,21 +1,96 @@
 """Tables for the terminal, spreadsheets, Markdown and LaTeX. Users' text stays text in each."""
 
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
 from rich.cells import cell_len
 
 from jaxsocial.reports.tables import Table
 
+_LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {char: f"{{{char}}}" for char in "[*-`"}  # or they would join the character before them
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
+    | {"±": r"$\pm$", "†": r"\dag{}"}
+)
+# An underscore inside a word, as in learning_rate, starts no emphasis.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
+
 
 def terminal(table: Table) -> list[str]:
-    lines = ["  ".join(row).rstrip() for row in _aligned([table.header, *table.rows], table.names)]
-    return [table.title, "", *lines, *([""] if table.notes else []), *table.notes]
+    lines = ["  ".join(row).rstrip() for row in _aligned(table, one_line, str)]
+    return [one_line(table.title), "", *lines, *([""] if table.notes else []), *table.notes]
 
 
-def _aligned(rows: list[list[str]], names: int) -> list[list[str]]:
-    """Names to the left, and numbers to the right."""
+def to_csv(records: Sequence[dict[str, Any]]) -> str:
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run text that starts like a formula."""
+        is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+        return f"'{value}" if is_formula else value
+
+    columns = list(dict.fromkeys(key for record in records for key in record))
+    lines = [columns, *([record.get(key) for key in columns] for record in records)]
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, line) for line in lines)
+    return "\ufeff" + text.getvalue()  # by this mark Excel knows UTF-8
+
+
+def to_markdown(tables: Iterable[Table]) -> str:
+    def escape(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
+
+    blocks = []
+    for table in tables:
+        header, *rows = _aligned(table, escape, str)
+        dashes = ["-" * max(cell_len(cell) - 1, 2) for cell in header]
+        rule = [f":{d}" if place < table.names else f"{d}:" for place, d in enumerate(dashes)]
+        lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+        blocks += [f"## {escape(table.title)}", lines, *map(escape, table.notes)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def to_latex(tables: Iterable[Table]) -> str:
+    def escape(text: str) -> str:
+        return one_line(text).translate(_LATEX)
+
+    def number(text: str) -> str:
+        return escape(text).replace("{-}", "$-$").replace("{[}", "[")
+
+    lines = [r"% Needs \usepackage{booktabs,adjustbox}."]
+    for table in tables:
+        header, *rows = (f"    {' & '.join(row)} \\\\" for row in _aligned(table, escape, number))
+        columns = "l" * table.names + "r" * (len(table.header) - table.names)
+        lines += [
+            r"\begin{table}",
+            r"  \centering",
+            rf"  \caption{{{escape(' '.join([f'{table.title}.', *table.notes]))}}}",
+            rf"  \begin{{adjustbox}}{{max width=\linewidth}}\begin{{tabular}}{{{columns}}}",
+            *(r"    \toprule", header, r"    \midrule", *rows, r"    \bottomrule"),
+            r"  \end{tabular}\end{adjustbox}",
+            r"\end{table}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _aligned(
+    table: Table, name: Callable[[str], str], number: Callable[[str], str]
+) -> list[list[str]]:
+    """The header and rows, escaped and padded: names to the left, and numbers to the right."""
+    rows = [list(map(name, table.header))] + [
+        [*map(name, row[: table.names]), *map(number, row[table.names :])] for row in table.rows
+    ]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def padded(place: int, cell: str) -> str:
         padding = " " * (widths[place] - cell_len(cell))
-        return cell + padding if place < names else padding + cell
+        return cell + padding if place < table.names else padding + cell
 
     return [[padded(place, cell) for place, cell in enumerate(row)] for row in rows]

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from jaxsocial.errors import UserError
@@ -20,7 +20,7 @@ def summarize(sweep: Sweep) -> Json:
     for row in sweep.rows:
         members = [_member(sweep, repeat) for repeat in row.repeats]
         states = [member["state"] for member in members]
-        validation = _estimates((m["fold"], m["validation"]) for m in members)
+        validation = _estimates(members, "validation")
         rows.append(
             {
                 "name": name_of(row.settings),
@@ -29,7 +29,7 @@ def summarize(sweep: Sweep) -> Json:
                 "runs": len(members),
                 "diverged": states.count("diverged"),
                 "unfinished": states.count("unfinished"),
-                **_columns(_estimates((m["fold"], m["metrics"]) for m in members)),
+                **_columns(_estimates(members)),
                 "validation": {name: own.mean for name, own in validation.items()},
                 "members": members,
             }
@@ -59,10 +59,16 @@ def _member(sweep: Sweep, repeat: Repeat) -> Json:
         raise UserError(f"{file} is damaged ({error!r}). Delete it and train again.") from error
 
 
-def _estimates(runs: Iterable[tuple[str | None, dict[str, float]]]) -> dict[str, Estimate]:
-    runs = list(runs)
-    names = dict.fromkeys(name for _, metrics in runs for name in metrics)
-    return {name: estimate((f, m[name]) for f, m in runs if name in m) for name in names}
+def estimate_of(members: Sequence[Json], metric: str, key: str = "metrics") -> Estimate:
+    """Over the members whose `key` has the metric."""
+    values = {(m["seed"], m["fold"]): m[key][metric] for m in members if metric in m[key]}
+    most = math.inf if metric == "loss" else 1.0
+    return estimate(values, -most if key == "difference" else 0.0, most)
+
+
+def _estimates(members: Sequence[Json], key: str = "metrics") -> dict[str, Estimate]:
+    names = dict.fromkeys(name for member in members for name in member[key])
+    return {name: estimate_of(members, name, key) for name in names}
 
 
 def _columns(estimates: dict[str, Estimate]) -> Json:
@@ -75,12 +81,14 @@ def _columns(estimates: dict[str, Estimate]) -> Json:
 
 def _difference(row: Json, baseline: Json) -> Json:
     """Between runs of the same seed and fold, which every row lists in the same order."""
-    pairs = [
-        (a["fold"], {k: v - b["metrics"][k] for k, v in a["metrics"].items() if k in b["metrics"]})
-        for a, b in zip(row["members"], baseline["members"], strict=True)
-        if a["split"] and a["split"] == b["split"]
-    ]
-    return {"pairs": len(pairs), **_columns(_estimates(pairs))}
+    pairs = []
+    for own, other in zip(row["members"], baseline["members"], strict=True):
+        if own["split"] and own["split"] == other["split"]:
+            ours, theirs = own["metrics"], other["metrics"]
+            pairs.append(
+                own | {"difference": {k: ours[k] - theirs[k] for k in ours if k in theirs}}
+            )
+    return {"pairs": len(pairs), **_columns(_estimates(pairs, "difference"))}
 
 
 def _best(rows: list[Json], metric: str) -> Json | None:
@@ -91,7 +99,7 @@ def _best(rows: list[Json], metric: str) -> Json | None:
     sign = -1 if metric == "loss" else 1
 
     def merit(members: list[Json]) -> float:
-        return sign * estimate((m["fold"], m["validation"][metric]) for m in members).mean
+        return sign * estimate_of(members, metric, "validation").mean
 
     best = max(rows, key=lambda row: merit(row["members"]))
     # One fold's validation clips are another's test clips, so the winner's own test score is
@@ -101,7 +109,7 @@ def _best(rows: list[Json], metric: str) -> Json | None:
         max(([m for m in row["members"] if m["fold"] == fold] for row in rows), key=merit)
         for fold in folds
     ]
-    nested = _estimates((m["fold"], m["metrics"]) for own in chosen for m in own)
+    nested = _estimates([member for own in chosen for member in own])
     return {
         "name": best["name"],
         "settings": best["settings"],

@@ -2,34 +2,65 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
-from statistics import fmean, stdev
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
+Values = Mapping[tuple[int, str | None], float]  # by seed and fold
+_SEED, _FOLD = 0, 1
 
 
 class Estimate(NamedTuple):
     mean: float
     std: float  # of single runs, with n - 1; 0 for one run
-    interval: tuple[float, float] | None  # Student's t; None for one run
+    interval: tuple[float, float] | None  # None for one run
 
 
-def estimate(runs: Iterable[tuple[str | None, float]]) -> Estimate:
-    """Of each run's fold and value.
+def estimate(values: Values, low: float = -math.inf, high: float = math.inf) -> Estimate:
+    """A Student's t interval, cut to the range from `low` to `high` that a value can have.
 
-    Seeds on one fold share their test clips, so they are not independent samples: with several
-    folds, the samples are the folds' means. With one, they are the seeds.
+    Runs are not independent samples: those of a fold share their test clips, and those of a seed
+    their first weights. So the variance of the mean is that of the folds' means, plus what seeds
+    add, with Welch and Satterthwaite's degrees of freedom. On one fold, the seeds are the samples.
     """
-    by_fold = defaultdict(list)
-    for fold, value in runs:
-        by_fold[fold].append(value)
-    values = [value for own in by_fold.values() for value in own]
-    samples = [fmean(own) for own in by_fold.values()] if len(by_fold) > 1 else values
-    mean, count = fmean(samples), len(samples)
-    if count == 1:
+    folds = _means(values, _FOLD)
+    samples = list((folds if len(folds) > 1 else values).values())
+    mean = fmean(samples)
+    if len(samples) == 1:
         return Estimate(mean, 0.0, None)
-    half = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * stdev(samples) / math.sqrt(count)
-    return Estimate(mean, stdev(values), (mean - half, mean + half))
+    parts = [(_variance(samples) / len(samples), len(samples) - 1), _seed_part(values, folds)]
+    variance, half = sum(part for part, _ in parts), 0.0
+    if variance:
+        freedom = 1 / sum((part / variance) ** 2 / own for part, own in parts)
+        half = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
+    interval = max(mean - half, low), min(mean + half, high)
+    return Estimate(mean, math.sqrt(_variance(values.values())), interval)
+
+
+def _seed_part(values: Values, folds: dict[Any, float]) -> tuple[float, int]:
+    """What seeds add to the mean's variance, and its degrees of freedom: how much more they differ
+    over all folds than chance explains, as in a two-way analysis of variance."""
+    centred = {run: value - folds[run[_FOLD]] for run, value in values.items()}
+    seeds = _means(centred, _SEED)
+    freedom = len(values) - len(folds) - len(seeds) + 1
+    if freedom < 1:
+        return 0.0, 1
+    chance = sum((value - seeds[run[_SEED]]) ** 2 for run, value in centred.items()) / freedom
+    return max(_variance(seeds.values()) / len(seeds) - chance / len(values), 0), len(seeds) - 1
+
+
+def _means(values: Values, by: int) -> dict[Any, float]:
+    groups = defaultdict(list)
+    for run, value in values.items():
+        groups[run[by]].append(value)
+    return {key: fmean(own) for key, own in groups.items()}
+
+
+def _variance(values: Iterable[float]) -> float:
+    """`statistics.variance` works in fractions, which is too slow for thousands of rows."""
+    values = list(values)
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1)

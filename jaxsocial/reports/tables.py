@@ -59,14 +59,14 @@ def overview(results: Json, group: str = "") -> Table:
     return _table(title, results, columns, _notes(results, metrics[:1]))
 
 
-def tables(results: Json) -> dict[str, Table]:
-    """All tables, by a name that is safe for a file."""
+def tables(results: Json) -> list[Table]:
+    """The overview, the differences if there is a baseline, and a table for each label group."""
     names = (name for row in results["rows"] for name in row["mean"])
     groups = dict.fromkeys(name.rpartition("/")[0] for name in names if "/" in name)
-    found = {"results": overview(results)}
+    found = [overview(results)]
     if any(row["difference"] for row in results["rows"]):
-        found["differences"] = _differences(results, ["", *groups])
-    return found | {f"group-{n}": overview(results, group) for n, group in enumerate(groups, 1)}
+        found.append(_differences(results, ["", *groups]))
+    return found + [overview(results, group) for group in groups]
 
 
 def _differences(results: Json, groups: list[str]) -> Table:
@@ -78,7 +78,7 @@ def _differences(results: Json, groups: list[str]) -> Table:
         for metric in metric_names(results, group)[: 1 if group else None]:
             title = f"{title_of(metric)}, {group}" if group else title_of(metric)
             columns[title] = [_difference(row, metric) for row in rows]
-    notes = [_PAIRED.format(metric="each metric"), *_flag_note(results)]
+    notes = [_PAIRED.format(of=""), *_flag_note(results)]
     return _table("Differences from the baseline, in points", results, columns, notes)
 
 
@@ -130,10 +130,7 @@ def _split(results: Json) -> str:
     return " and ".join(sorted(splits)) or "no"
 
 
-_PAIRED = (
-    "A difference is a row's {metric} minus its baseline's, paired by seed and fold, with its "
-    f"{INTERVAL}."
-)
+_PAIRED = f"Differences{{of}} from the baseline are paired by seed and fold, with their {INTERVAL}."
 
 
 def _notes(results: Json, main: list[str]) -> list[str]:
@@ -142,13 +139,13 @@ def _notes(results: Json, main: list[str]) -> list[str]:
     notes = []
     if seeds * folds > 1:
         counts = [f"{n} {noun}" for n, noun in ((seeds, "seeds"), (folds, "folds")) if n > 1]
-        samples = "the seeds" if folds == 1 else "the folds' means" if seeds > 1 else "the folds"
+        samples = ", with seeds and folds as crossed random effects" if len(counts) > 1 else ""
         notes.append(
-            f"Mean ± standard deviation of runs, over {' and '.join(counts)}. The interval is "
-            f"Student's t over {samples}."
+            f"Mean ± standard deviation over {' and '.join(counts)}. The interval is Student's "
+            f"t{samples}."
         )
     if rows[0]["baseline"]:
-        notes += [_PAIRED.format(metric=title_of(metric)) for metric in main]
+        notes += [_PAIRED.format(of=f" in {title_of(metric)}") for metric in main]
     if len(rows) > 1 and best:
         notes.append(f"{BEST} The best {title_of(best['by'])} on validation data.")
         for metric in main if best["nested"] else ():

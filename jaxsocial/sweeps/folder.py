@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError
-from jaxsocial.training.run import write_whole
+from jaxsocial.training.run import RESULT, write_whole
 
 FORMAT_VERSION = 1
 MANIFEST, RUNS = "jaxsocial_sweep.json", "runs"
@@ -34,6 +34,16 @@ class Sweep:
     baseline: str | None
     best_by: str
 
+    def describe(self) -> dict[str, Any]:
+        runs = {repeat.run for row in self.rows for repeat in row.repeats}
+        finished = sum((self.path / run / RESULT).exists() for run in runs)
+        return {
+            "path": str(self.path),
+            "rows": len(self.rows),
+            "runs": len(runs),
+            "finished": finished,
+        }
+
     def write(self) -> None:
         stored = {key: value for key, value in asdict(self).items() if key != "path"}
         self.path.mkdir(parents=True, exist_ok=True)
@@ -42,7 +52,7 @@ class Sweep:
 
 
 def is_sweep(path: str | Path) -> bool:
-    return (Path(path) / MANIFEST).is_file()
+    return (Path(path).expanduser() / MANIFEST).is_file()
 
 
 def check_destination(path: Path) -> None:
@@ -51,7 +61,8 @@ def check_destination(path: Path) -> None:
 
 
 def read_sweep(path: str | Path) -> Sweep:
-    file = Path(path) / MANIFEST
+    path = Path(path).expanduser()
+    file = path / MANIFEST
     try:
         stored = json.loads(file.read_bytes())
         if stored["format_version"] <= FORMAT_VERSION:
@@ -59,7 +70,7 @@ def read_sweep(path: str | Path) -> Sweep:
                 Row(row["settings"], row["overrides"], [Repeat(**r) for r in row["repeats"]])
                 for row in stored["rows"]
             ]
-            return Sweep(Path(path), rows, stored["baseline"], stored["best_by"])
+            return Sweep(path, rows, stored["baseline"], stored["best_by"])
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is damaged ({error!r}). Run the sweep again.") from error
     raise UserError(

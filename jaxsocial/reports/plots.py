@@ -1,0 +1,168 @@
+"""The page's plots, as SVG whose text the browser sets in its own fonts."""
+
+import base64
+import io
+import json
+import textwrap
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from jaxsocial.reports.formats import one_line
+from jaxsocial.reports.results import estimate_of
+from jaxsocial.reports.statistics import Estimate
+from jaxsocial.reports.tables import title_of
+from jaxsocial.sweeps.baseline import name_of, text_of
+from jaxsocial.sweeps.grid import FOLD, SEED
+from jaxsocial.training.run import METRICS
+
+Json = dict[str, Any]
+COLORS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#a16207", "#475569")
+MOST_THIN_CURVES = 30  # of a row
+MOST_POINTS = 200  # of a curve
+MOST_TICKS = 12  # of a numeric axis
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "jaxsocial",
+    "text.parse_math": False,
+    "font.sans-serif": ["DejaVu Sans"],
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#94a3b8",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8edf3",
+    **dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), "#334155"),
+}
+
+
+class Plot(NamedTuple):
+    title: str
+    image: str  # a data address
+    legend: list[tuple[str, str]]  # colour and name
+
+
+def axis_plots(rows: list[Json], metric: str) -> Iterator[Plot]:
+    """A plot for each axis, seeds and folds too, with a series for each setting of the others."""
+    for axis in [*rows[0]["settings"], FOLD, SEED]:
+        values: dict[str, Any] = {}
+        runs: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            others = name_of({key: v for key, v in row["settings"].items() if key != axis})
+            for member in row["members"]:
+                value = {**row["settings"], FOLD: member["fold"], SEED: member["seed"]}[axis]
+                values[text_of(value)] = value
+                if metric in member["metrics"]:
+                    runs[others][text_of(value)].append(member)
+        if len(values) > 1 and runs:
+            series = {
+                name: {v: estimate_of(r, metric) for v, r in own.items()}
+                for name, own in runs.items()
+            }
+            yield _axis_plot(axis, values, series, title_of(metric))
+
+
+def _axis_plot(
+    axis: str, values: dict[str, Any], series: dict[str, dict[str, Estimate]], metric: str
+) -> Plot:
+    """Numbers run along the bottom, joined in order. Names, which need room, run down the side."""
+    numeric = axis != SEED and all(type(value) in (int, float) for value in values.values())
+    upright = numeric or axis in (SEED, FOLD)
+    order = sorted(values, key=values.__getitem__) if numeric else list(values)
+    few = len(series) <= len(COLORS)
+    height = 3.2 if upright else min(max(0.8 + 0.36 * len(order), 3.2), 30)
+    with _figure(height) as axes:
+        for n, own in enumerate(series.values()):
+            shift = 0.5 * ((n + 0.5) / len(series) - 0.5) if few else 0
+            points = [(place + shift, own[v]) for place, v in enumerate(order) if v in own]
+            places, means = [place for place, _ in points], [100 * e.mean for _, e in points]
+            style = {"color": COLORS[n] if few else COLORS[-1], "alpha": 1 if few else 0.35}
+            xy = (places, means) if upright else (means, places)
+            axes.plot(*xy, "o-" if numeric else "o", markersize=4.5, linewidth=1.3, **style)
+            bars = [
+                (place, *(100 * end for end in e.interval)) for place, e in points if e.interval
+            ]
+            if bars and few:
+                (axes.vlines if upright else axes.hlines)(*zip(*bars, strict=True), lw=1.2, **style)
+        names, scores = (axes.xaxis, axes.yaxis) if upright else (axes.yaxis, axes.xaxis)
+        ticks = range(0, len(order), -(-len(order) // MOST_TICKS) if upright else 1)
+        labels = [textwrap.fill(one_line(order[t]), 28, max_lines=2) for t in ticks]
+        tilted = upright and sum(map(len, labels)) > 45
+        names.set_ticks(ticks, labels, **({"rotation": 35, "ha": "right"} if tilted else {}))
+        names.grid(False)
+        scores.set_label_text(f"{metric}, %")
+        if upright:
+            axes.set(xlim=(-0.5, len(order) - 0.5), xlabel=one_line(axis))
+        else:
+            axes.set(ylim=(len(order) - 0.5, -0.5))
+        legend = list(zip(COLORS, series, strict=False)) if few and len(series) > 1 else []
+        return Plot(f"{metric} by {axis}", _address(axes), legend)
+
+
+def curve_plots(sweep: Path, rows: list[Json], metric: str) -> Iterator[Plot]:
+    """Each run thin, and the mean of its row bold. There is a colour for each of `rows`."""
+    journals = [
+        [_journal(sweep / m["run"]) for m in row["members"] if m["state"] != "diverged"]
+        for row in rows
+    ]
+    for split, name, title in (("train", "loss", "Training"), ("validation", metric, "Validation")):
+        unit, label = (1, "loss") if name == "loss" else (100, f"{title_of(name)}, %")
+        with _figure(3.2) as axes:
+            legend = []
+            for color, row, own in zip(COLORS, rows, journals, strict=False):
+                curves = [
+                    {e["step"]: unit * e[name] for e in lines if e["split"] == split and name in e}
+                    for lines in own
+                ]
+                if curves := [curve for curve in curves if curve]:
+                    _draw_curves(axes, curves, color)
+                    legend.append((color, row["name"]))
+            if legend:
+                axes.set(xlabel="step", ylabel=label, xlim=(0, None))
+                axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5]))
+                plot = Plot(f"{title} {label}", _address(axes), legend if len(rows) > 1 else [])
+        if legend:
+            yield plot
+
+
+def _draw_curves(axes: Axes, curves: list[dict[int, float]], color: str) -> None:
+    # Folds differ in length, and a mean over ever fewer runs would jump.
+    shared = [step for step in curves[0] if all(step in curve for curve in curves)]
+    mean = {step: fmean(curve[step] for curve in curves) for step in shared}
+    thin = [(curve, 0.7, 0.25) for curve in curves[:MOST_THIN_CURVES] if len(curves) > 1]
+    for curve, width, alpha in [*thin, (mean, 2, 1)]:
+        steps = list(curve)[:: -(len(curve) // MOST_POINTS + 1)]
+        marker = "o" if len(steps) < 3 else ""
+        values = [curve[step] for step in steps]
+        axes.plot(steps, values, marker=marker, ms=4, color=color, lw=width, alpha=alpha)
+
+
+def _journal(run: Path) -> list[Json]:
+    """A killed run may have left half a line."""
+    text = (run / METRICS).read_bytes() if (run / METRICS).exists() else b""
+    return [json.loads(line) for line in text.split(b"\n")[:-1]]
+
+
+@contextmanager
+def _figure(height: float) -> Iterator[Axes]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the browser has it
+        yield Figure(figsize=(5.4, height), layout="constrained").subplots()
+
+
+def _address(axes: Axes) -> str:
+    svg = io.BytesIO()
+    figure: Any = axes.figure
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
