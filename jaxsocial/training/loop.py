@@ -67,6 +67,7 @@ class _Grid:
         self.first = np.array([int(s.state.step) if s else 0 for s in saved])
         self.steps, self.ends = self.first.copy(), np.array([int(c.steps) for c in own])
         self.diverged = np.zeros(len(members), bool)
+        self.scored: dict[int, Any] = {}  # by member: the split that last gave it metrics
         self.speeds = np.array(
             [c.kept.examples_per_second if c.kept else 0.0 for c in self.checkpoints]
         )
@@ -147,15 +148,18 @@ class _Grid:
                 "validation": validation[m],
                 "examples_per_second": float(self.speeds[m]),
             }
+            if result["metrics"]:
+                member.run.keep_scores(self.scored[m])
             member.run.finish(result)
             results.append(result)
         return results
 
     def _evaluate(self, params: Any, split: str, wanted: np.ndarray) -> list[dict[str, float]]:
         groups = self.program.task.layout.schema.labels
-        return [
-            metrics_of(own, groups) if own else {} for own in self._infer(params, split, wanted)
-        ]
+        inferred = self._infer(params, split, wanted)
+        metrics = [metrics_of(own, groups) if own else {} for own in inferred]
+        self.scored |= {m: own for m, own in enumerate(inferred) if metrics[m]}
+        return metrics
 
     def _infer(self, params: Any, split: str, wanted: np.ndarray) -> Sequence[Any]:
         """None for a member that is not `wanted`, or lacks the split."""
