@@ -32,7 +32,7 @@ class Predictor:
 
         With several label groups, a score's key is `GROUP/label`.
         """
-        paths = [Path(path) for path in inputs]
+        paths = [Path(path).expanduser() for path in inputs]
         for path in paths:
             if not path.exists():
                 raise UserError(f"{path} does not exist.")
@@ -47,9 +47,7 @@ class Predictor:
         return predictions
 
     def _scenes(self, paths: list[Path]) -> Iterator[tuple[str, Scene, bool]]:
-        for is_arrays, group in itertools.groupby(
-            paths, lambda path: path.suffix.lower() == ".npz"
-        ):
+        for is_arrays, group in itertools.groupby(paths, _holds_arrays):
             if is_arrays:
                 from jaxsocial.sources.features import read_scenes
 
@@ -83,3 +81,8 @@ class Predictor:
         features = (scene.box_features, scene.frame_features)
         self.run.layout.check_features(name, *(0 if f is None else f.shape[-1] for f in features))
         return replace(scene, labels={})
+
+
+def _holds_arrays(path: Path) -> bool:
+    files = path.iterdir() if path.is_dir() else [path]
+    return any(file.suffix.lower() == ".npz" for file in files)

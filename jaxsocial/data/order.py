@@ -1,5 +1,6 @@
 """The order of examples and the choice of frames, as pure functions of the seed and the step."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,30 +27,48 @@ def mix(*values: Any) -> Any:
     return state
 
 
-def shuffled(place: np.ndarray, count: int, key: np.ndarray) -> np.ndarray:
+def shuffled(place: np.ndarray, count: int | np.ndarray, key: np.ndarray) -> np.ndarray:
     """Entry `place` of the permutation of range(count) that `key` names, without building it.
 
     A Feistel network permutes a power of four, and is applied again until it lands in range.
     """
-    half = max(((count - 1).bit_length() + 1) // 2, 2)
-    low = np.uint32((1 << half) - 1)
-    value, pending = place.astype(np.uint32), np.ones(place.shape, bool)
-    while pending.any():
-        left, right, keys = value[pending] >> np.uint32(half), value[pending] & low, key[pending]
+    bits = np.frexp(np.subtract(count, 1))[1]
+    parts = np.broadcast_arrays(place, count, key, np.maximum((bits + 1) // 2, 2))
+    value, counts, keys, half = (part.astype(np.uint32).ravel() for part in parts)
+    result = np.empty(place.size, np.uint32)
+    pending: np.ndarray = np.arange(place.size)
+    while len(pending):
+        low = (np.uint32(1) << half) - np.uint32(1)
+        left, right = value >> half, value & low
         for turn in range(_ROUNDS):
             left, right = right, left ^ (mix(keys, right * _ROUNDS + turn) & low)
-        value[pending] = left << np.uint32(half) | right
-        pending = value >= count
-    return value
+        result[pending] = value = left << half | right
+        outside = np.flatnonzero(value >= counts)
+        pending, value = pending[outside], value[outside]
+        counts, keys, half = counts[outside], keys[outside], half[outside]
+    return result.reshape(place.shape)
+
+
+def training_plans(
+    rows: Sequence[np.ndarray],
+    seeds: Sequence[int],
+    steps: Int[np.ndarray, "members steps"],
+    batch_size: int,
+) -> list[Plan]:
+    """`[steps, batch_size]` for each member of a grid, which is cheaper than one by one.
+
+    Batches run through one shuffled epoch after another, with no gap.
+    """
+    counts = np.array([len(own) for own in rows])[:, None, None]
+    position = steps.astype(np.int64)[..., None] * batch_size + np.arange(batch_size)
+    epoch, place = (part.astype(np.uint32) for part in np.divmod(position, counts))
+    key = mix(np.array(seeds, np.uint32)[:, None, None], np.uint32(0), epoch)
+    chosen, seed = shuffled(place, counts, key), mix(key, np.uint32(1), place) | 1
+    return [Plan(own[chosen[m]].astype(np.int32), seed[m]) for m, own in enumerate(rows)]
 
 
 def training_plan(rows: np.ndarray, seed: int, steps: np.ndarray, batch_size: int) -> Plan:
-    """`[steps, batch_size]`. Batches run through one shuffled epoch after another, with no gap."""
-    position = steps.astype(np.int64)[:, None] * batch_size + np.arange(batch_size)
-    epoch, place = (part.astype(np.uint32) for part in np.divmod(position, len(rows)))
-    key = mix(np.full(epoch.shape, seed, np.uint32), np.uint32(0), epoch)
-    example = rows[shuffled(place, len(rows), key)].astype(np.int32)
-    return Plan(example, mix(key, np.uint32(1), place) | 1)
+    return training_plans([rows], [seed], steps[None], batch_size)[0]
 
 
 def evaluation_plan(rows: np.ndarray, batches: int, batch_size: int) -> Plan:

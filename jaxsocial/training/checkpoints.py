@@ -4,15 +4,17 @@ import json
 import math
 import shutil
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import google_crc32c
 import jax
 import numpy as np
 from orbax.checkpoint import v1 as orbax
 
 from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
-from jaxsocial.training.run import CHECKPOINTS, KEPT, Run, read_json, write_whole
+from jaxsocial.training.run import CHECKPOINTS, KEPT, Run, damaged, read_json, write_whole
 from jaxsocial.training.step import State
 
 
@@ -31,12 +33,16 @@ class Kept:
     best: int  # without validation data, the latest
     merit: float | None  # of `best`; higher is better
     examples_per_second: float  # up to `latest`
+    checksums: dict[str, dict[str, int]]  # for each step and file; Orbax keeps none of its arrays
 
 
 class Checkpoints:
     def __init__(self, run: Run) -> None:
         self._run, self._folder = run.path, run.path / CHECKPOINTS
-        self.kept = Kept(**read_json(run.path / KEPT)) if run.has_trained else None
+        try:
+            self.kept = Kept(**read_json(run.path / KEPT)) if run.has_trained else None
+        except TypeError as error:
+            raise damaged(run.path / KEPT, error) from error
 
     @property
     def best(self) -> int:
@@ -55,37 +61,47 @@ class Checkpoints:
         self._prune()
         context = orbax.Context()
         context.array.saving.use_compression = False  # weights barely shrink
+        folder = self._folder / str(step)
         with context:
-            orbax.save(self._folder / str(step), tree)
+            orbax.save(folder, tree)
+        files = [file for file in folder.rglob("*") if file.is_file()]
+        checksums = {
+            str(step): {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+        }
 
         best, merit = step, merit if merit is not None and math.isfinite(merit) else None
         if self.kept and self.kept.merit is not None and (merit is None or merit < self.kept.merit):
             best, merit = self.kept.best, self.kept.merit
-        self.kept = Kept(step, best, merit, examples_per_second)
+            checksums[str(best)] = self.kept.checksums[str(best)]
+        self.kept = Kept(step, best, merit, examples_per_second, checksums)
         write_whole(self._run / KEPT, json.dumps(asdict(self.kept), indent=2))
         self._prune()
 
     def load(self, step: int, state_shapes: State) -> Snapshot:
         """`state_shapes` are a grid's, with their leading axis of members."""
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), state_shapes)
-        try:
-            tree: Any = orbax.load(self._folder / str(step))
-            if jax.tree.map(np.shape, tree["params"]) != jax.tree.map(np.shape, shapes.params):
-                raise ValueError("its weights do not fit the run's model")
-            state = _unpacked(tree["resume"], shapes._replace(params=None))
-        except Exception as error:  # Orbax and TensorStore raise many kinds, the plain one too
+        folder = self._folder / str(step)
+        for name, checksum in self.kept.checksums[str(step)].items() if self.kept else ():
+            if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+                raise damaged(folder, f"{name} is missing or has changed")
+        tree: Any = orbax.load(folder)
+        if jax.tree.map(np.shape, tree["params"]) != jax.tree.map(np.shape, shapes.params):
             raise UserError(
-                f"The checkpoint {self._folder / str(step)} is damaged "
-                f"({str(error).partition(chr(10))[0][:200]}). Copy or train the run again."
-            ) from error
+                f"The weights in {folder} do not fit this jaxsocial's model. Train again."
+            )
+        state = _unpacked(tree["resume"], shapes._replace(params=None))
         moments = {name: Moments(*pair) for name, pair in tree["moments"].items()}
         return Snapshot(state._replace(params=tree["params"]), moments)
 
     def _prune(self) -> None:
-        kept = {str(self.kept.latest), str(self.kept.best)} if self.kept else set()
+        kept = self.kept.checksums if self.kept else {}
         for folder in self._folder.glob("[0-9]*"):
             if folder.name.partition(".")[0].isdigit() and folder.name not in kept:
                 shutil.rmtree(folder)
+
+
+def _checksum(file: Path) -> int:
+    return google_crc32c.value(file.read_bytes())
 
 
 def _packed(tree: Any) -> np.ndarray:

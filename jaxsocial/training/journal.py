@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxsocial.training import events
-from jaxsocial.training.run import EVENTS, METRICS, Run, write_whole
+from jaxsocial.training.run import EVENTS, METRICS, Run, damaged, write_whole
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -18,8 +18,11 @@ class Journal:
         self._lines, self._events = run.path / METRICS, run.path / EVENTS / events.FILE_NAME
         text = self._lines.read_text(encoding="utf-8") if self._lines.exists() else ""
         # What follows the last line's end was cut off by a kill.
-        entries = [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
-        entries = [entry for entry in entries if entry["step"] <= step]
+        whole = filter(str.strip, text.split("\n")[:-1])
+        try:
+            entries = [entry for entry in map(json.loads, whole) if entry["step"] <= step]
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(self._lines, repr(error)) from error
         write_whole(self._lines, "".join(map(_line, entries)))
         self._events.parent.mkdir(exist_ok=True)
         self._events.write_bytes(events.first_record() + b"".join(map(_event, entries)))

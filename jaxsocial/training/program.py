@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsocial.config import Config, traced_values
+from jaxsocial.config import Config, TrainConfig, traced_values
 from jaxsocial.data.loader import Inputs, Loader, Scenes
-from jaxsocial.data.order import Plan, evaluation_plan, training_plan
+from jaxsocial.data.order import Plan, evaluation_plan, training_plans
 from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.training.devices import DATA, RUNS
 from jaxsocial.training.moments import batch_moments
 from jaxsocial.training.step import Constants, State, Task
 
-EXAMPLES_PLANNED = 8192  # at a time, for each member
+EXAMPLES_PLANNED = 32_768  # at a time: few enough that the device's queue outlasts the planning
 EVERYWHERE, BY_RUN, BY_EXAMPLE = PartitionSpec(), PartitionSpec(RUNS), PartitionSpec(RUNS, DATA)
 
 
@@ -55,13 +55,12 @@ class Program:
     ) -> Inputs:
         """Inputs for `count` steps, from each member's own start."""
         size = self.task.config.train.batch_size
-        length = math.ceil(EXAMPLES_PLANNED / size)
+        length = math.ceil(EXAMPLES_PLANNED / (size * len(rows)))
 
         @lru_cache(maxsize=2)
         def block(number: int) -> Plan:
             steps = np.arange(number * length, min((number + 1) * length, count))
-            members = zip(rows, seeds, starts, strict=True)
-            return self._join([training_plan(r, seed, at + steps, size) for r, seed, at in members])
+            return self._join(training_plans(rows, seeds, np.add.outer(starts, steps), size))
 
         plans = _Lazy(count, lambda i: _row(block(i // length), i % length))
         return self.loader.inputs(plans, NamedSharding(self.mesh, BY_EXAMPLE))
@@ -182,14 +181,17 @@ class Program:
         )
 
 
-def constants_of(config: Config, examples: int, moments: dict[str, Moments]) -> Constants:
-    """A member's `Constants`, on the host."""
-    train = config.train
+def steps_of(train: TrainConfig, examples: int) -> int:
     steps = train.steps or math.ceil((train.epochs or 0) * examples / train.batch_size)
     if steps > np.iinfo(np.int32).max:
         raise UserError(f"train.epochs={train.epochs} makes {steps:,} steps. Use fewer epochs.")
+    return steps
+
+
+def constants_of(config: Config, examples: int, moments: dict[str, Moments]) -> Constants:
+    """A member's `Constants`, on the host."""
     values = {key: np.float32(value) for key, value in traced_values(config).items()}
-    counts = np.uint32(config.seed), np.int32(examples), np.int32(steps)
+    counts = np.uint32(config.seed), np.int32(examples), np.int32(steps_of(config.train, examples))
     return Constants._make([values, *counts, moments])
 
 

@@ -4,7 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsocial.data.order import choose_frames, evaluation_plan, shuffled, training_plan
+from jaxsocial.data.order import (
+    choose_frames,
+    evaluation_plan,
+    shuffled,
+    training_plan,
+    training_plans,
+)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16, 17, 64, 65, 1000, 4097])
@@ -25,6 +31,12 @@ def test_a_batch_follows_from_the_seed_and_the_step_alone():
     other = training_plan(rows, 0, np.arange(40), 8)
     assert (other.example == whole.example).mean() < 0.1
     assert len(np.unique([whole.seed, other.seed])) == 2 * whole.seed.size
+
+
+def test_members_planned_together_get_their_own_plans():
+    rows, steps = [np.arange(n) + n for n in (1, 16, 17, 300)], np.arange(40).reshape(4, 10) ** 2
+    for m, plan in enumerate(training_plans(rows, [3, 3, 0, 9], steps, 5)):
+        np.testing.assert_equal(plan, training_plan(rows[m], [3, 3, 0, 9][m], steps[m], 5))
 
 
 def test_every_example_is_as_likely_in_every_place():

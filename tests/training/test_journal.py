@@ -1,9 +1,11 @@
 import struct
 from types import SimpleNamespace
 
+import pytest
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
+from jaxsocial.errors import UserError
 from jaxsocial.training.journal import Journal
 from tests.training.tiny import lines
 
@@ -36,3 +38,9 @@ def test_lines_and_events_forget_what_follows_the_step_of_resuming(tmp_path):
         (2**30, "validation/loss", 0.25),
         (2**30, f"validation/{long_name}", 1.0),
     ]
+
+
+def test_a_damaged_line_is_one_message(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("step,loss\n")
+    with pytest.raises(UserError, match=r"metrics\.jsonl is damaged"):
+        Journal(SimpleNamespace(path=tmp_path), 5)

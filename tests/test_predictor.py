@@ -1,0 +1,109 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxsocial
+from jaxsocial import UserError
+from tests.extract.tiny_weights import tiny_options
+from tests.extract.videos import moving_pattern, write_video
+
+SMALL = {"model.width": 8, "model.layers": 1, "model.scales": 1, "model.lstm": False}
+
+
+def save_clips(path, scenes, **changes):
+    """Padded to 7 frames of 4 slots, with NaN outside the masks."""
+    count = len(scenes)
+    arrays = {
+        "mask": np.zeros((count, 7, 4), bool),
+        "frame_mask": np.arange(7) < np.array([[scene.num_frames] for scene in scenes]),
+        "frame_features": np.full((count, 7, 4), np.nan),
+        "size": [scene.size for scene in scenes],
+    }
+    for i, scene in enumerate(scenes):
+        at = i, scene.frame, np.arange(len(scene.frame)) - np.searchsorted(scene.frame, scene.frame)
+        arrays["mask"][at] = True
+        arrays["frame_features"][i, : scene.num_frames] = scene.frame_features
+        for key in ("box_features", "boxes", "is_person", "track", "score"):
+            values = getattr(scene, key)
+            empty = np.zeros((count, 7, 4, *values.shape[1:]), values.dtype)
+            arrays.setdefault(key, empty)[at] = values
+    np.savez(path, **arrays | changes)
+    return path
+
+
+def assert_same_scores(got, want):
+    assert [p["scores"] for p in got] == [pytest.approx(p["scores"], abs=1e-5) for p in want]
+
+
+@pytest.fixture(scope="module")
+def predictor(tiny_run, tmp_path_factory):
+    """Of a run that has moved, and whose dataset is gone."""
+    moved = shutil.copytree(tiny_run, tmp_path_factory.mktemp("elsewhere") / "run")
+    manifest = moved / "jaxsocial_run.json"
+    manifest.write_text(manifest.read_text().replace('/dataset"', '/gone"'))
+    predictor = jaxsocial.load(moved)
+    assert not predictor.run.dataset_path.exists()
+    return predictor
+
+
+def test_arrays_get_the_scores_of_evaluation(predictor, tiny_run, clips, tmp_path):
+    want = jaxsocial.evaluate(tiny_run, split="all")["predictions"]
+    many = save_clips(tmp_path / "many.npz", [clips[row] for row in range(9)])
+    one = save_clips(tmp_path / "one.npz", [clips[40]])
+    assert_same_scores(predictor.predict(many, one), [*want[:9], want[40]])
+    assert_same_scores(predictor.predict(str(one)), [want[40]])
+    (tmp_path / "many.npz").unlink()
+    assert_same_scores(predictor.predict(tmp_path), [want[40]])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"box_features": np.ones((1, 7, 4, 5))}, "5 box features, and the run was trained on 6"),
+        ({"frame_features": np.full((1, 7, 4), np.nan)}, "NaN"),
+    ],
+)
+def test_arrays_that_do_not_fit_are_refused(predictor, clips, tmp_path, changes, message):
+    with pytest.raises(UserError, match=message):
+        predictor.predict(save_clips(tmp_path / "clip.npz", [clips[5]], **changes))
+
+
+def test_a_run_on_the_users_own_features_reads_no_video(predictor, tmp_path):
+    with pytest.raises(UserError, match="does not exist"):
+        predictor.predict(tmp_path / "clip.mp4")
+    with pytest.raises(UserError, match=r"cannot read videos.*\.npz"):
+        predictor.predict(write_video(tmp_path / "clip.mp4", moving_pattern(2)))
+
+
+def check_videos(folder, videos, options):
+    """From video files to a run, which must score each file as evaluation did."""
+    rows = [f"{video},{'ab'[i % 2]},train" for i, video in enumerate(videos)]
+    (folder / "clips.csv").write_text("\n".join(["path,label,split", *rows]))
+    jaxsocial.prepare("videos", folder / "clips.csv", options, out=folder / "data")
+    settings = {"train.steps": 5, "train.batch_size": 4, "model.inputs": "both"}
+    jaxsocial.train("msgrm/demo", SMALL, settings, data=folder / "data", out=folder / "run")
+    want = jaxsocial.evaluate(folder / "run", split="all")["predictions"]
+    assert len({p["scores"]["a"] for p in want}) == len(videos)
+    shutil.rmtree(folder / "data")
+    predictor = jaxsocial.load(folder / "run")
+    got = predictor.predict(*videos[::-1])
+    assert [p["input"] for p in got] == list(map(str, videos[::-1]))
+    assert_same_scores(got, want[::-1])
+    return predictor
+
+
+def test_a_video_gets_the_scores_of_evaluation(tmp_path):
+    videos = [
+        write_video(tmp_path / f"{seed}.mp4", moving_pattern(frames, seed=seed))
+        for seed, frames in enumerate([9, 2, 4, 13, 6])
+    ]
+    predictor = check_videos(tmp_path, videos, tiny_options(tmp_path))
+    (tmp_path / "broken.mp4").write_text("no video")
+    with pytest.raises(UserError, match=r"broken\.mp4"):
+        predictor.predict(videos[0], tmp_path / "broken.mp4")
+
+
+def test_a_real_video_gets_the_scores_of_evaluation(real_data, tmp_path):
+    videos = sorted((real_data / "ut_interaction").rglob("*.avi"))[:2]
+    check_videos(tmp_path, videos, {"frames": 2})
