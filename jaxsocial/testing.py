@@ -116,7 +116,8 @@ class _Trial:
 
     def jit(self) -> str:
         out = self._run(self.graph)[0]
-        _same(out, self.operator.apply(self.params, *self.graph), "the output without jit")
+        params, graph = jax.device_put((self.params, self.graph))
+        _same(out, self.operator.apply(params, *graph), "the output without jit")
         return "the same output with and without jit"
 
     def padding(self) -> str:

@@ -49,12 +49,13 @@ class Builder:
 
     def apply(self, params: Any, x: Clip, mask: ClipMask, facts: Facts) -> Adjacency:
         out: Any = self.module.apply({"params": params}, x, mask, **self._asked(facts, mask))
-        (frames, slots), got = mask.shape, getattr(out, "shape", ())
-        is_band = len(got) == 4 and got == (frames, slots, got[2], slots) and got[2] % 2 == 1
-        if not is_band and got != (mask.size, mask.size):
+        (frames, slots), got = mask.shape, list(getattr(out, "shape", []))
+        is_band = len(got) == 4 and got == [frames, slots, got[2], slots] and got[2] % 2 == 1
+        if not is_band and got != [mask.size, mask.size]:
+            gave = tuple(got) or type(out).__name__
             raise ValueError(
                 f"it must return a band ({frames}, {slots}, 2 * reach + 1, {slots}) or a dense "
-                f"adjacency ({mask.size}, {mask.size}), and gave {got or type(out).__name__}."
+                f"adjacency ({mask.size}, {mask.size}), and gave {gave}."
             )
         return out.astype(jnp.float32)
 
@@ -68,7 +69,7 @@ class Builder:
         with blamed(f"{KEY}: {self.name} fails on (x, mask)"):
             jax.eval_shape(jax.vmap(gradients), jax.ShapeDtypeStruct((2, 2), jnp.uint32))
 
-    def _asked(self, facts: Facts, mask: ClipMask) -> Facts:
+    def _asked(self, facts: Facts, mask: ClipMask) -> dict[str, Any]:
         return {
             name: jnp.where(jnp.expand_dims(mask, range(2, facts[name].ndim)), facts[name], 0)
             for name in self.facts

@@ -69,6 +69,7 @@ def explain(error: Exception) -> str:
         f"{frame.f_code.co_filename}, line {line}: "
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_globals.get("__name__", "").startswith(PREFIX)
+        and frame.f_code.co_filename == frame.f_globals.get("__file__")  # not a generated method
     ]
     return f"{''.join(places[-1:])}{type(error).__name__}: " + str(error).partition("\n")[0]
 

@@ -1,5 +1,3 @@
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,48 +6,17 @@ import pytest
 from jaxsocial.errors import UserError
 from jaxsocial.graph.rows import Rows
 from jaxsocial.graph.target import PORTABLE, Target
-from jaxsocial.layers.standardized import Moments
 from jaxsocial.models.msgrm import MSGRMConfig, network
-from tests.graph.reference import assert_gradients, largest_array, random_like
 from tests.models import reference
+from tests.models.harness import (
+    SMALL,
+    assert_close,
+    assert_equals_the_loop,
+    largest_array_of,
+    run,
+    weights_and_moments,
+)
 from tests.models.scenes import random_batch
-
-SMALL = {"width": 4, "layers": 1, "scales": (2,), "tau": 0.9}
-
-
-def weights_and_moments(model, batch):
-    rng, moments = np.random.default_rng(1), {}
-    for name, (values, _) in jax.eval_shape(model.standardized, batch).items():
-        moments[name] = Moments(*rng.uniform(0.5, 1.5, (2, values.shape[-1])))
-
-    def init(batch, moments):
-        batch = batch._replace(invariants=model.invariants(batch))
-        return model.init(jax.random.key(0), batch, moments)["params"]
-
-    return random_like(jax.eval_shape(init, batch, moments)), moments
-
-
-def gradients_scores_loss(model, params, moments, batch):
-    batch = batch._replace(invariants=model.invariants(batch))
-
-    def total(params):
-        outputs = model.apply({"params": params}, batch, moments)
-        terms = model.loss(outputs, batch).values()
-        loss = sum((values * weights).sum() / weights.sum() for values, weights in terms)
-        return loss, (outputs["scores"], loss)
-
-    gradients, (scores, loss) = jax.grad(total, has_aux=True)(params)
-    return gradients, scores, loss
-
-
-def run(model, *arguments):
-    return jax.jit(partial(gradients_scores_loss, model))(*arguments)
-
-
-def assert_close(ours, theirs, atol=2e-5):
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(ours)))
-    jax.tree.map(partial(np.testing.assert_allclose, atol=atol), ours, theirs)
-
 
 CASES = {
     "the paper": ({"layers": 2, "scales": (1, 2, 4)}, {}),
@@ -77,13 +44,7 @@ def test_scores_loss_and_gradients_equal_the_loop(case):
     """The batch has NaN in its padding, an empty frame and an empty clip."""
     settings, data = CASES[case]
     config, (batch, layout) = MSGRMConfig(**SMALL | settings), random_batch(**data)
-    model = network(config, layout, PORTABLE)
-    params, moments = weights_and_moments(model, batch)
-    loop = partial(reference.scores_and_loss, config, layout, moments=moments, batch=batch)
-
-    gradients, scores, loss = run(model, params, moments, batch)
-    assert_close((scores, loss), loop(params))
-    assert_gradients(lambda params: loop(params)[1], params, gradients)
+    assert_equals_the_loop(network(config, layout, PORTABLE), batch)
 
 
 def test_more_padding_changes_nothing():
@@ -131,9 +92,7 @@ def test_memory_is_linear_in_the_clips_length(propagation):
     def largest(frames):
         batch, layout = random_batch(frames)
         config = MSGRMConfig(**SMALL | {"scales": (1,)}, inputs="both", propagation=propagation)
-        model = network(config, layout, PORTABLE)
-        trace = jax.make_jaxpr(partial(gradients_scores_loss, model))
-        return largest_array(trace(*weights_and_moments(model, batch), batch).jaxpr)
+        return largest_array_of(network(config, layout, PORTABLE), batch)
 
     assert largest(4096) < min(2.1 * largest(2048), (4096 * 4) ** 2 / 8)
 

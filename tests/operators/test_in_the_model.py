@@ -1,0 +1,97 @@
+"""Plugged-in operators and builders inside MSGRM's windows."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from jaxsocial.graph.target import PORTABLE
+from jaxsocial.models.msgrm import MSGRMConfig, network
+from tests.models import harness
+from tests.models.scenes import random_batch
+
+PLUGINS = """
+import flax.linen as nn
+import jax.numpy as jnp
+import jraph
+from jaxsocial.graph import band_to_dense
+from jaxsocial.operators import GCN
+
+class Subclass(GCN):
+    pass
+
+class Jraph(nn.Module):
+    hops = 1
+
+    @nn.compact
+    def __call__(self, graph):
+        kernel = self.param("kernel", nn.initializers.ones, (4, 4))
+        return jraph.GraphConvolution(lambda x: x @ kernel)(graph)
+
+class Facts(nn.Module):
+    def __call__(self, x, adjacency, mask, kind, frame, box, track):
+        return jnp.stack([kind, frame, box[:, 2], track + 1], axis=-1)
+
+class JraphFacts(nn.Module):
+    @nn.compact
+    def __call__(self, graph, *, kind, frame, box, track):
+        return Facts()(graph.nodes, None, None, kind, frame, box, track)
+
+class Dense(nn.Module):
+    def __call__(self, x, mask, band):
+        return band_to_dense(band)
+
+class Learned(nn.Module):
+    @nn.compact
+    def __call__(self, x, mask, band, box):
+        return band * nn.softplus(nn.Dense(1)(box / 100))[..., None]
+"""
+SMALL = harness.SMALL | {"lstm": False, "overlap": 2}
+
+
+@pytest.fixture
+def model_with(write):
+    write("my_ops.py", PLUGINS)
+    return lambda layout, **settings: network(MSGRMConfig(**SMALL | settings), layout, PORTABLE)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"operator": "my_ops:Subclass", "builder": "my_ops:Dense"},
+        {"operator": "my_ops:Jraph"},
+        {"builder": "my_ops:Dense"},
+    ],
+    ids=str,
+)
+def test_the_gcn_written_as_a_plug_in_equals_the_papers_loop(model_with, settings):
+    batch, layout = random_batch()
+    harness.assert_equals_the_loop(model_with(layout, **settings), batch)
+
+
+@pytest.mark.parametrize("name", ["Facts", "JraphFacts"])
+def test_an_operator_is_told_of_each_node(model_with, name):
+    batch, layout = random_batch()
+    model = model_with(layout, operator=f"my_ops:{name}", graph=False)
+    params, moments = harness.weights_and_moments(model, batch)
+    apply = jax.jit(partial(model.apply, capture_intermediates=True))
+    [states] = apply({"params": params}, batch, moments)[1]["intermediates"]["graph"]["__call__"]
+    _, frame, slot = np.indices(batch.mask.shape)
+    facts = np.stack([slot >= 2, frame, batch.boxes[..., 2], batch.track + 1], axis=-1)
+    np.testing.assert_allclose(states, np.where(batch.mask[..., None], facts, 0), rtol=1e-6)
+
+
+def test_a_builders_weights_get_finite_gradients_through_the_shortcut(model_with):
+    batch, layout = random_batch()
+    model = model_with(layout, builder="my_ops:Learned")
+    gradients, *_ = harness.run(model, *harness.weights_and_moments(model, batch), batch)
+    kernel = np.asarray(gradients["builder"]["weights"]["Dense_0"]["kernel"])
+    assert np.isfinite(kernel).all() and kernel.any()
+
+
+@pytest.mark.parametrize("operator, linear", [("gat", True), ("my_ops:Subclass", False)])
+def test_declared_hops_keep_memory_linear(model_with, operator, linear):
+    batch, layout = random_batch(frames=4096)
+    model = model_with(layout, operator=operator, scales=(1,))
+    assert (harness.largest_array_of(model, batch) < (4096 * 4) ** 2) == linear
