@@ -40,11 +40,12 @@ def prepare(
 def inspect(path: str | Path) -> Result:
     """Describes a dataset, a run, a sweep, a video, a folder of frames or an image."""
     from jaxsocial.data.store import Dataset, is_dataset
-    from jaxsocial.sweeps.folder import is_sweep, read_sweep
-    from jaxsocial.training.run import Run, is_run
 
     if is_dataset(path):
         return Dataset(path).describe()
+    from jaxsocial.sweeps.folder import is_sweep, read_sweep
+    from jaxsocial.training.run import Run, is_run
+
     if is_run(path):
         return Run(path).describe()
     if is_sweep(path):
