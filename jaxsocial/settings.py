@@ -80,10 +80,10 @@ def apply(settings: Settings, values: Mapping[str, Any], where: str = "") -> Set
         table = next((name for name in fields if key.startswith(f"{name}.")), "")
         try:
             if isinstance(current.get(table), dict):
-                entry = {key.removeprefix(f"{table}."): value}
-                current[table] = current[table] | _convert(entry, fields[table].type)
+                entry = _convert(value, get_args(fields[table].type)[1])
+                current[table] = {**current[table], key.removeprefix(f"{table}."): entry}
             elif key in fields:
-                current[key] = _field_value(value, fields[key])
+                current[key] = _field_value(key, value, fields[key])
             elif not any(name.startswith(f"{key}.") for name in fields):
                 # A key given without its section is nearer to its own field than to any look-alike.
                 namesakes = [known for known in fields if known.endswith(f".{key}")]
@@ -103,8 +103,13 @@ def _is_null(value: Any, spellings: tuple[str, ...] | None = None) -> bool:
     return value in spellings if spellings else value.lower() in ("null", "none", "~", "")
 
 
-def _field_value(value: Any, field: dataclasses.Field[Any]) -> Any:
+def _field_value(key: str, value: Any, field: dataclasses.Field[Any]) -> Any:
     kind = field.type
+    if get_origin(kind) is dict:  # its entries come as keys of their own
+        if _is_null(value) or value == "{}":
+            return {}
+        name = field.metadata.get("example", "NAME")
+        raise TypeError(f"given for a name, as in {key}.{name}={value}")
     if get_origin(kind) in (Union, UnionType):
         if _is_null(value, field.metadata.get("nulls")):
             return None
@@ -120,12 +125,6 @@ def _convert(value: Any, kind: Any) -> Any:
         if str(value).lower() not in options:
             raise TypeError("one of " + ", ".join(options))
         return str(value).lower()
-    if origin is dict:
-        if isinstance(value, dict):
-            return {key: _convert(entry, options[1]) for key, entry in value.items()}
-        if not _is_null(value) and value != "{}":
-            raise TypeError("given an entry at a time, as KEY.NAME=VALUE")
-        return {}
     if origin is tuple:
         value = _split(value) if isinstance(value, str) else value
         items = value if isinstance(value, list | tuple) else [value]

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from jaxsocial import cli
+from tests.data.ragged import save_clips
 from tests.training.tiny import TINY
 
+MAIN = "from jaxsocial.cli import main; main()"
 SETTINGS = [f"{key}={value}" for key, value in TINY.items()]
 
 
@@ -34,7 +36,7 @@ def command(monkeypatch, capfd):
 
 def test_help_imports_no_jax():
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
-    done = in_new_process(code + "from jaxsocial.cli import main; main()", "--help")
+    done = in_new_process(code + MAIN, "--help")
     assert "predict" in done.stdout and "typer" in done.stderr.split()
     assert not {"jax", "numpy"} & set(done.stderr.split())
 
@@ -67,11 +69,8 @@ def test_a_second_run_compiles_nothing_and_prints_only_its_own(tiny_run, clips, 
 
 
 def test_the_demo_beats_its_graph_free_baseline(tmp_path):
-    def demo(*options):
-        code = "from jaxsocial.cli import main; main()"
-        return in_new_process(code, "demo", "--out", tmp_path, *options, JAX_NUM_CPU_DEVICES="1")
-
-    result = json.loads(demo("--json").stdout)
+    done = in_new_process(MAIN, "demo", "--out", tmp_path, "--json", JAX_NUM_CPU_DEVICES="1")
+    result = json.loads(done.stdout)
     assert result["step"] > 0
     assert result["metrics"]["accuracy"] > 0.9 and result["baseline"]["accuracy"] < 0.4
 
@@ -85,6 +84,15 @@ def test_results_as_json_and_as_text(command, tiny_run, clips):
     assert status == 0 and "  mood/f1_micro: " in out and "clip" not in out
 
 
+def test_predictions_as_json(command, tiny_run, clips, tmp_path):
+    status, out, _ = command(
+        "predict", tiny_run, save_clips(tmp_path / "a.npz", [clips[5]]), "--json"
+    )
+    [prediction] = json.loads(out)["predictions"]
+    assert status == 0 and "a.npz" in prediction["input"]
+    assert sum(prediction["scores"][f"act/{label}"] for label in "xyz") == pytest.approx(1)
+
+
 TRAIN = "train msgrm/demo --data {data} --out {tmp}/new"
 
 
@@ -93,7 +101,7 @@ TRAIN = "train msgrm/demo --data {data} --out {tmp}/new"
     [
         (TRAIN + " train.learning_rat=1", "Did you mean 'train.learning_rate'"),
         (TRAIN + " train.batch_size=0", "'train.batch_size' must be from 1"),
-        (TRAIN + " train.optimizers=adam", "KEY.NAME=VALUE"),
+        (TRAIN + " train.optimizers=adam", "train.optimizers.NAME=adam"),
         (TRAIN + " train.epochs=1e12", "fewer epochs"),
         (TRAIN + " seed", "key=value"),
         (TRAIN + " data.fold=g77", "Did you mean 'g7'"),

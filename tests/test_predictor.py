@@ -5,31 +5,11 @@ import pytest
 
 import jaxsocial
 from jaxsocial import UserError
+from tests.data.ragged import save_clips
 from tests.extract.tiny_weights import tiny_options
 from tests.extract.videos import moving_pattern, write_video
 
 SMALL = {"model.width": 8, "model.layers": 1, "model.scales": 1, "model.lstm": False}
-
-
-def save_clips(path, scenes, **changes):
-    """Padded to 7 frames of 4 slots, with NaN outside the masks."""
-    count = len(scenes)
-    arrays = {
-        "mask": np.zeros((count, 7, 4), bool),
-        "frame_mask": np.arange(7) < np.array([[scene.num_frames] for scene in scenes]),
-        "frame_features": np.full((count, 7, 4), np.nan),
-        "size": [scene.size for scene in scenes],
-    }
-    for i, scene in enumerate(scenes):
-        at = i, scene.frame, np.arange(len(scene.frame)) - np.searchsorted(scene.frame, scene.frame)
-        arrays["mask"][at] = True
-        arrays["frame_features"][i, : scene.num_frames] = scene.frame_features
-        for key in ("box_features", "boxes", "is_person", "track", "score"):
-            values = getattr(scene, key)
-            empty = np.zeros((count, 7, 4, *values.shape[1:]), values.dtype)
-            arrays.setdefault(key, empty)[at] = values
-    np.savez(path, **arrays | changes)
-    return path
 
 
 def assert_same_scores(got, want):

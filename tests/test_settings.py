@@ -68,7 +68,7 @@ def test_a_value_takes_its_fields_type_and_changes_nothing_else(key, given, want
         ("train.steps", "[", "a whole number"),
         ("train.windows", "4,0", "at least 1"),
         ("train.rate", "", "a number"),
-        ("weights", "2", "KEY.NAME=VALUE"),
+        ("weights", "2", "weights.NAME=2"),
         ("weights.a", "x", "a number"),
         ("train", "3", "a section, with keys such as 'train.rate'"),
         ("fast", "maybe", "true or false"),

@@ -67,10 +67,6 @@ def training_plans(
     return [Plan(own[chosen[m]].astype(np.int32), seed[m]) for m, own in enumerate(rows)]
 
 
-def training_plan(rows: np.ndarray, seed: int, steps: np.ndarray, batch_size: int) -> Plan:
-    return training_plans([rows], [seed], steps[None], batch_size)[0]
-
-
 def evaluation_plan(rows: np.ndarray, batches: int, batch_size: int) -> Plan:
     """`[batches, batch_size]`: each row once, in order, and then padding."""
     example = np.full(batches * batch_size, -1, np.int32)

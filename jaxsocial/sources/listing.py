@@ -8,7 +8,6 @@ from pathlib import Path
 
 from jaxsocial.data.records import Schema
 from jaxsocial.data.store import Entry
-from jaxsocial.errors import UserError
 from jaxsocial.settings import setting
 
 HELD_OUT_SHARE = 0.15
@@ -31,15 +30,12 @@ class Item:
 class ListingOptions:
     """The keys of the formats whose labels and splits come from the user."""
 
-    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for each label group
+    # For each label group.
+    classes: dict[str, tuple[str, ...]] = field(default_factory=dict, metadata={"example": "label"})
     multi_label: bool = False  # even where no clip has several labels
     validation: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
     test: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
     split_seed: int = setting(0, low=0)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.classes, dict):
-            raise UserError(f"Name the label group too, as in classes.label={self.classes}")
 
 
 def natural(text: str) -> list[str | int]:

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 
+from jaxsocial.data.order import training_plans
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.store import Dataset, Entry, write_dataset
 
@@ -46,3 +47,29 @@ def entries(count=60, **options):
 def write(path, rows, schema=SCHEMA):
     write_dataset(path, schema, iter(rows), total=len(rows))
     return Dataset(path)
+
+
+def save_clips(path, scenes, **changes):
+    """Padded to 7 frames of 4 slots, with NaN outside the masks."""
+    count = len(scenes)
+    arrays = {
+        "mask": np.zeros((count, 7, 4), bool),
+        "frame_mask": np.arange(7) < np.array([[scene.num_frames] for scene in scenes]),
+        "frame_features": np.full((count, 7, 4), np.nan),
+        "size": [scene.size for scene in scenes],
+    }
+    for i, scene in enumerate(scenes):
+        at = i, scene.frame, np.arange(len(scene.frame)) - np.searchsorted(scene.frame, scene.frame)
+        arrays["mask"][at] = True
+        arrays["frame_features"][i, : scene.num_frames] = scene.frame_features
+        for key in ("box_features", "boxes", "is_person", "track", "score"):
+            values = getattr(scene, key)
+            empty = np.zeros((count, 7, 4, *values.shape[1:]), values.dtype)
+            arrays.setdefault(key, empty)[at] = values
+    np.savez(path, **arrays | changes)
+    return path
+
+
+def training_plan(rows, seed, steps, batch_size):
+    """Of a single run."""
+    return training_plans([rows], [seed], steps[None], batch_size)[0]

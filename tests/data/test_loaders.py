@@ -9,12 +9,13 @@ import pytest
 from jaxsocial.data import resident
 from jaxsocial.data.config import DataConfig
 from jaxsocial.data.layout import Layout
-from jaxsocial.data.order import Plan, choose_frames, training_plan
+from jaxsocial.data.order import Plan, choose_frames
 from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
 from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.errors import UserError
 from tests.data import ragged
+from tests.data.ragged import training_plan
 
 DEVICE = jax.sharding.SingleDeviceSharding(jax.devices()[0])
 ROWS = np.arange(30)

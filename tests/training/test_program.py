@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsocial.data.order import Plan, training_plan
+from jaxsocial.data.order import Plan
 from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.splits import stored_splits
 from jaxsocial.data.streamed import StreamedLoader
@@ -12,6 +12,7 @@ from jaxsocial.training import program as programs
 from jaxsocial.training.evaluation import infer_rows
 from jaxsocial.training.loop import measure_moments
 from jaxsocial.training.program import constants_of
+from tests.data.ragged import training_plan
 from tests.training.tiny import assert_close, checkpoint, program_of
 
 
