@@ -4,13 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsocial.data.order import (
-    choose_frames,
-    evaluation_plan,
-    shuffled,
-    training_plan,
-    training_plans,
-)
+from jaxsocial.data.order import choose_frames, evaluation_plan, shuffled, training_plans
+from tests.data.ragged import training_plan
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16, 17, 64, 65, 1000, 4097])
