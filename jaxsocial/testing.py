@@ -157,12 +157,12 @@ class _Trial:
         if hops is None:
             return "not declared, so it gets whole windows. Declare `hops` for long ones"
         out, _, d_x = self._run(self.graph, self.probe * (frame == 0)[:, None])
-        mend = f"{hops} hops. Raise `hops`, or set it to None"
+        mend = f"hops = {hops}. Raise `hops`, or set it to None"
         if abs(d_x[frame > hops]).max() > 1e-6 * abs(d_x).max():
             raise _Failure(f"it reads features beyond {mend}")
         cut = self._run(self.graph.only(frame <= hops + 1))[0]
         _same(cut[frame == 0], out[frame == 0], f"the output without the graph far beyond {mend}")
-        return f"it looks no further than its {hops}"
+        return f"it looks no further than hops = {hops}"
 
     def vmap(self) -> str:
         other = self.graph.only(np.arange(len(self.probe)) % 4 > 0)

@@ -9,6 +9,7 @@ import pytest
 from jaxsocial.errors import UserError
 from jaxsocial.operators import GCN, OPERATORS
 from jaxsocial.testing import CHECKS, check_operator
+from tests.models.conftest import quick_compilation  # noqa: F401
 
 UNTIMED = CHECKS[:-1]
 

@@ -2,6 +2,8 @@ import textwrap
 
 import pytest
 
+from tests.models.conftest import quick_compilation  # noqa: F401
+
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
