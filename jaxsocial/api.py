@@ -29,7 +29,7 @@ def prepare(
     from jaxsocial.sources.prepare import prepare
 
     if isinstance(source, Mapping) or ("=" in str(source) and not Path(str(source)).exists()):
-        source, settings = None, (source, *settings)  # type: ignore[assignment]
+        source, settings = None, (source, *settings)  # type: ignore[arg-type]
     if format != "synthetic" and format != "features":
         from jaxsocial.training.devices import cache_compilations
 

@@ -1,6 +1,9 @@
 """A run's config: its sections, the presets, and reading and writing YAML."""
 
 import dataclasses
+import difflib
+import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -15,6 +18,7 @@ from jaxsocial.errors import UserError, unknown
 from jaxsocial.settings import setting
 
 MOST_BASES = 16
+_FILE_KEYS = ("base", "sweep")  # of a file, and no part of its config
 LENGTHS = ("train.epochs", "train.steps")
 
 Optimizer = Literal["adam", "sgd"]
@@ -95,12 +99,16 @@ def read_layers(source: str | Path) -> list[Layer]:
     """The file or preset `source`, after those that it builds on."""
     layers: list[Layer] = []
     while len(layers) < MOST_BASES:
+        source = os.path.expanduser(source)
         tree = read_yaml(source)
         base, sweep = tree.pop("base", None), tree.pop("sweep", None)
+        for key in tree.keys() - {section.name for section in dataclasses.fields(Config)}:
+            if difflib.get_close_matches(key, _FILE_KEYS, cutoff=0.7):
+                raise unknown("key", key, _FILE_KEYS, str(source))
         layers.insert(0, Layer(str(source), settings.flatten(tree), sweep or {}))
         if not base:
             return layers
-        beside = Path(source).parent / str(base)
+        beside = Path(source).parent / os.path.expanduser(str(base))
         if not beside.is_file() and base not in presets():
             raise unknown("base", base, presets(), str(source))
         source = beside if beside.is_file() else base
@@ -135,14 +143,21 @@ def read_yaml(source: str | Path) -> dict[str, Any]:
 
 
 class _UniqueKeys(yaml.BaseLoader):
-    """A repeated section would silently replace the first."""
+    """Refuses a repeated key, which would silently replace the first, and follows `<<`."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:
-                raise yaml.MarkedYAMLError(f"'{key.value}' is given twice", key.start_mark)
-        return super().construct_mapping(node, deep)
+        tree: dict[Any, Any] = super().construct_mapping(node, deep)
+        merged = tree.pop("<<", [])
+        dotted = [name for key, value in tree.items() for name in settings.flatten({key: value})]
+        for keys in ([key.value for key, _ in node.value], dotted):
+            for key, count in Counter(keys).items():
+                if count > 1:
+                    raise yaml.MarkedYAMLError(f"'{key}' is given twice", node.start_mark)
+        for other in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(other, dict):
+                raise yaml.MarkedYAMLError("'<<' takes a mapping", node.start_mark)
+            tree = other | tree
+        return tree
 
 
 def to_yaml(config: Config) -> str:

@@ -72,7 +72,7 @@ def _row_record(row: Json, best: Json | None) -> Json:
 
 
 def _estimates(columns: Json, suffix: str) -> Json:
-    record = {}
+    record: Json = {}
     for metric, mean in columns["mean"].items():
         ends = columns["interval"][metric]
         values = (columns["std"][metric], *ends) if ends else (None, None, None)

@@ -37,7 +37,10 @@ def to_csv(records: Sequence[dict[str, Any]]) -> str:
         return f"'{value}" if is_formula else value
 
     columns = list(dict.fromkeys(key for record in records for key in record))
-    lines = [columns, *([record.get(key) for key in columns] for record in records)]
+    lines: list[list[Any]] = [
+        columns,
+        *([record.get(key) for key in columns] for record in records),
+    ]
     text = io.StringIO()
     csv.writer(text).writerows(map(inert, line) for line in lines)
     return "\ufeff" + text.getvalue()  # by this mark Excel knows UTF-8
@@ -64,7 +67,7 @@ def to_latex(tables: Iterable[Table]) -> str:
     def number(text: str) -> str:
         return escape(text).replace("{-}", "$-$").replace("{[}", "[")
 
-    lines = [r"% Needs \usepackage{booktabs,adjustbox}."]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for table in tables:
         header, *rows = (f"    {' & '.join(row)} \\\\" for row in _aligned(table, escape, number))
         columns = "l" * table.names + "r" * (len(table.header) - table.names)
@@ -72,9 +75,10 @@ def to_latex(tables: Iterable[Table]) -> str:
             r"\begin{table}",
             r"  \centering",
             rf"  \caption{{{escape(' '.join([f'{table.title}.', *table.notes]))}}}",
-            rf"  \begin{{adjustbox}}{{max width=\linewidth}}\begin{{tabular}}{{{columns}}}",
+            r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"  \begin{{tabular}}{{{columns}}}",
             *(r"    \toprule", header, r"    \midrule", *rows, r"    \bottomrule"),
-            r"  \end{tabular}\end{adjustbox}",
+            r"  \end{tabular}}",
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"

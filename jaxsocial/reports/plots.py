@@ -87,7 +87,7 @@ def _axis_plot(
             shift = 0.5 * ((n + 0.5) / len(series) - 0.5) if few else 0
             points = [(place + shift, own[v]) for place, v in enumerate(order) if v in own]
             places, means = [place for place, _ in points], [100 * e.mean for _, e in points]
-            style = {"color": COLORS[n] if few else COLORS[-1], "alpha": 1 if few else 0.35}
+            style: Json = {"color": COLORS[n] if few else COLORS[-1], "alpha": 1 if few else 0.35}
             xy = (places, means) if upright else (means, places)
             axes.plot(*xy, "o-" if numeric else "o", markersize=4.5, linewidth=1.3, **style)
             bars = [
@@ -98,8 +98,9 @@ def _axis_plot(
         names, scores = (axes.xaxis, axes.yaxis) if upright else (axes.yaxis, axes.xaxis)
         ticks = range(0, len(order), -(-len(order) // MOST_TICKS) if upright else 1)
         labels = [textwrap.fill(one_line(order[t]), 28, max_lines=2) for t in ticks]
-        tilted = upright and sum(map(len, labels)) > 45
-        names.set_ticks(ticks, labels, **({"rotation": 35, "ha": "right"} if tilted else {}))
+        crowded = upright and sum(map(len, labels)) > 45
+        tilt: Json = {"rotation": 35, "ha": "right"} if crowded else {}
+        names.set_ticks(ticks, labels, **tilt)
         names.grid(False)
         scores.set_label_text(f"{metric}, %")
         if upright:

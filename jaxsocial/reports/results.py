@@ -35,16 +35,22 @@ def summarize(sweep: Sweep) -> Json:
             }
         )
     places = baselines([row.settings for row in sweep.rows], sweep.baseline)
-    for row, place in zip(rows, places, strict=True):
-        compared = place is not None and rows[place] is not row
-        row["baseline"] = None if place is None else rows[place]["name"]
-        row["difference"] = _difference(row, rows[place or 0]) if compared else None
+    for own, place in zip(rows, places, strict=True):
+        compared = place is not None and rows[place] is not own
+        own["baseline"] = None if place is None else rows[place]["name"]
+        own["difference"] = _difference(own, rows[place or 0]) if compared else None
     return {"rows": rows, "best": _best(rows, sweep.best_by)}
 
 
 def _member(sweep: Sweep, repeat: Repeat) -> Json:
     file = sweep.path / repeat.run / RESULT
-    member = {**vars(repeat), "state": "unfinished", "split": None, "metrics": {}, "validation": {}}
+    member: Json = {
+        **vars(repeat),
+        "state": "unfinished",
+        "split": None,
+        "metrics": {},
+        "validation": {},
+    }
     if not file.exists():
         return member
     try:

@@ -24,7 +24,7 @@ def estimate(values: Values, low: float = -math.inf, high: float = math.inf) -> 
 
     Runs are not independent samples: those of a fold share their test clips, and those of a seed
     their first weights. So the variance of the mean is that of the folds' means, plus what seeds
-    add, with Welch and Satterthwaite's degrees of freedom. On one fold, the seeds are the samples.
+    add, each weighed by its own t quantile. On one fold, the seeds are the samples.
     """
     folds = _means(values, _FOLD)
     samples = list((folds if len(folds) > 1 else values).values())
@@ -32,10 +32,8 @@ def estimate(values: Values, low: float = -math.inf, high: float = math.inf) -> 
     if len(samples) == 1:
         return Estimate(mean, 0.0, None)
     parts = [(_variance(samples) / len(samples), len(samples) - 1), _seed_part(values, folds)]
-    variance, half = sum(part for part, _ in parts), 0.0
-    if variance:
-        freedom = 1 / sum((part / variance) ** 2 / own for part, own in parts)
-        half = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
+    # Pooling the degrees of freedom, as Welch does, covers too seldom with three seeds.
+    half = math.sqrt(sum(part * stdtrit(free, (1 + CONFIDENCE) / 2) ** 2 for part, free in parts))
     interval = max(mean - half, low), min(mean + half, high)
     return Estimate(mean, math.sqrt(_variance(values.values())), interval)
 

@@ -60,26 +60,36 @@ def overview(results: Json, group: str = "") -> Table:
 
 
 def tables(results: Json) -> list[Table]:
-    """The overview, the differences if there is a baseline, and a table for each label group."""
+    """The overview, the differences, the scores that chose the best row, and each label group."""
     names = (name for row in results["rows"] for name in row["mean"])
     groups = dict.fromkeys(name.rpartition("/")[0] for name in names if "/" in name)
     found = [overview(results)]
     if any(row["difference"] for row in results["rows"]):
-        found.append(_differences(results, ["", *groups]))
+        found.append(_differences(results))
+    if _best_row(results) is not None:
+        found.append(_validation(results))
     return found + [overview(results, group) for group in groups]
 
 
-def _differences(results: Json, groups: list[str]) -> Table:
+def _differences(results: Json) -> Table:
     rows = results["rows"]
     columns = {
         "Pairs": [str(row["difference"]["pairs"]) if row["difference"] else "" for row in rows]
     }
-    for group in groups:
-        for metric in metric_names(results, group)[: 1 if group else None]:
-            title = f"{title_of(metric)}, {group}" if group else title_of(metric)
-            columns[title] = [_difference(row, metric) for row in rows]
+    for metric in metric_names(results):
+        columns[title_of(metric)] = [_difference(row, metric) for row in rows]
     notes = [_PAIRED.format(of=""), *_flag_note(results)]
     return _table("Differences from the baseline, in points", results, columns, notes)
+
+
+def _validation(results: Json) -> Table:
+    scores = [row["validation"] for row in results["rows"]]
+    columns = {"Runs": [_runs(row) for row in results["rows"]]}
+    for metric in metric_names(results):
+        if any(metric in own for own in scores):
+            cells = [f"{100 * own[metric]:.1f}" if metric in own else MISSING for own in scores]
+            columns[title_of(metric)] = cells
+    return _table("Means on validation data, in %", results, columns, _flag_note(results))
 
 
 def _table(title: str, results: Json, columns: dict[str, list[str]], notes: list[str]) -> Table:

@@ -30,9 +30,13 @@ def baselines(rows: Sequence[dict[str, Any]], baseline: str | None) -> list[int 
     """
     if not baseline:
         return [None] * len(rows)
-    whole = any(row.get(VARIANT) == baseline for row in rows)
-    named = dict(_setting(rows, part) for part in ([baseline] if whole else split_values(baseline)))
-    return [rows.index(row | named) for row in rows]
+    # A variant's name may hold commas itself.
+    names = {row.get(VARIANT, "") for row in rows}
+    variant = max((n for n in names if f"{baseline},".startswith(f"{n},")), key=len, default="")
+    named = dict(_setting(rows, part) for part in split_values(baseline.removeprefix(variant)))
+    named |= {VARIANT: variant} if variant else {}
+    places = {name_of(row): place for place, row in enumerate(rows)}
+    return [places[name_of(row | named)] for row in rows]
 
 
 def _setting(rows: Sequence[dict[str, Any]], part: str) -> tuple[str, Any]:

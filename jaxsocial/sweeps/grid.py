@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from jaxsocial.errors import UserError, unknown
 SEED, FOLD = REPEATS = ("seed", "data.fold")  # they repeat a row; other keys make rows
 VARIANT = "variant"  # where a row's settings hold the name of its variant
 ALL = "all"  # as a fold: every group of the dataset
+MOST_RUNS = 10_000
+_NULLS = ("", "null", "~")
 _SECTIONS = ("grid", "variants", "baseline")
 
 
@@ -23,6 +26,7 @@ class Grid:
     axes: dict[str, list[Any]] = field(default_factory=dict)
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     baseline: str | None = None
+    baseline_may_be_gone: bool = False  # an axis has changed since it was named
 
 
 def read_grid(
@@ -44,14 +48,16 @@ def read_grid(
         if "variants" in section:
             grid.baseline, grid.variants = None, _variants(section["variants"], f"{where}.variants")
         if "baseline" in section:
-            grid.baseline = str(section["baseline"]) or None
+            named = str(section["baseline"])
+            grid.baseline, grid.baseline_may_be_gone = None if named in _NULLS else named, False
         has_grid |= bool(grid.axes or grid.variants)
 
     given = settings.flatten(axes) if isinstance(axes, Mapping) else _parse_axes(axes)
     for key in given.keys() & _with_lengths(fixed):
         raise UserError(f"'{key}' is both fixed and an axis of --grid. Give only one of the two.")
     _change_axes(grid, fixed, given)
-    grid.baseline = baseline or grid.baseline
+    if baseline:
+        grid.baseline, grid.baseline_may_be_gone = baseline, False
     if not (has_grid or grid.axes):
         raise UserError(
             f"The grid is empty: {source} has none. Add an axis, as in --grid seed=0,1,2."
@@ -78,15 +84,17 @@ def _parse_axes(pairs: Sequence[str]) -> dict[str, str]:
 def _change_axes(grid: Grid, fixed: Mapping[str, Any], axes: Mapping[str, Any]) -> None:
     if str(fixed.get(FOLD)).lower() == ALL:
         axes = {FOLD: ALL, **axes}
-    for key in (_with_lengths([*fixed, *axes]) - axes.keys()) & grid.axes.keys():
+    changed = _with_lengths([*fixed, *axes]) & grid.axes.keys()
+    grid.baseline_may_be_gone |= bool(changed)
+    for key in changed - axes.keys():
         del grid.axes[key]
-        # A baseline cannot name a value of an axis that is gone.
-        parts = split_values(grid.baseline or "")
-        grid.baseline = ",".join(p for p in parts if p.partition("=")[0].strip() != key) or None
     for key, values in axes.items():
         if isinstance(values, str):
+            if values.count("[") != values.count("]"):
+                raise UserError(f"The brackets of '{key}={values}' do not match.")
             values = split_values(values)
-        grid.axes[key] = list(values) if isinstance(values, Iterable) else [values]
+        values = values if isinstance(values, Iterable) else [values]
+        grid.axes[key] = list(islice(values, MOST_RUNS + 1))  # enough to be refused
         if not grid.axes[key]:
             raise UserError(f"The axis '{key}' is empty. Give it values, as in {key}=a,b,c.")
 
@@ -119,6 +127,8 @@ def _with_lengths(keys: Iterable[str]) -> set[str]:
 
 
 def _mapping(value: Any, where: str) -> Mapping[str, Any]:
-    if value and not isinstance(value, Mapping):
+    if value is None or value in _NULLS:
+        return {}
+    if not isinstance(value, Mapping):
         raise UserError(f"{where} must hold names, each with a colon and its value; got {value}.")
-    return value or {}
+    return value

@@ -11,20 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial import settings
-from jaxsocial.config import Config, override, resolve, static_part
+from jaxsocial.config import Config, Layer, override, resolve, static_part
 from jaxsocial.data.splits import Splits, groups_of, split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
 from jaxsocial.plugins.source import Sources, digests
+from jaxsocial.progress import log
 from jaxsocial.sweeps import folder
 from jaxsocial.sweeps.baseline import baselines, text_of
 from jaxsocial.sweeps.folder import RUNS, Repeat, Row, Sweep
-from jaxsocial.sweeps.grid import ALL, FOLD, REPEATS, VARIANT, Grid
+from jaxsocial.sweeps.grid import ALL, FOLD, MOST_RUNS, REPEATS, VARIANT, Grid
+from jaxsocial.training.program import steps_of
 from jaxsocial.training.run import FREE_KEYS, RESULT
 from jaxsocial.training.single import task_for
 from jaxsocial.training.step import Task
 
-MOST_RUNS = 10_000
 NAME_LENGTH = 60  # characters before the digest, which stay within 255 bytes in any script
 
 
@@ -54,7 +55,8 @@ class Plan:
 
 def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) -> Plan:
     folder.check_destination(out)
-    base = resolve(grid.layers, grid.fixed)
+    layers = [*grid.layers, Layer("", grid.fixed, {})]
+    base = resolve(layers, {})
     axes = _typed_axes(grid, base, dataset)
     row_axes = {key: values for key, values in axes.items() if key not in REPEATS}
     repeats = _product({key: axes[key] for key in REPEATS if key in axes})
@@ -67,7 +69,7 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
     rows = []
     for variant, point in itertools.product(grid.variants or [None], _product(row_axes)):
         overrides = grid.variants.get(variant or "", {})
-        of_row = override(override(base, overrides, f"Variant '{variant}'"), point)
+        of_row = resolve([*layers, Layer(f"Variant '{variant}'", overrides, {})], point)
         static = static_part(of_row)
         if static not in tasks:
             tasks[static] = task_for(of_row, dataset)
@@ -79,17 +81,28 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
             path = paths.setdefault(digest, out / RUNS / f"{_name(named, repeat)}-{digest}")
             row.repeats.append(Repeat(f"{RUNS}/{path.name}", config.seed, config.data.fold))
             if overwrite or not (path / RESULT).exists():
-                jobs[static][digest] = Job(config, splits_of(config.data), path)
+                job = jobs[static][digest] = Job(config, splits_of(config.data), path)
+                steps_of(config.train, len(job.splits["train"]))  # refuses too many
         rows.append(row)
 
-    baselines([row.settings for row in rows], grid.baseline)
     return Plan(
-        Sweep(out, rows, grid.baseline, base.train.best_by),
+        Sweep(out, rows, _baseline(grid, rows), base.train.best_by),
         dataset,
         overwrite,
         runs=len({repeat.run for row in rows for repeat in row.repeats}),
         programs=[(tasks[static], list(own.values())) for static, own in jobs.items()],
     )
+
+
+def _baseline(grid: Grid, rows: list[Row]) -> str | None:
+    try:
+        baselines([row.settings for row in rows], grid.baseline)
+    except UserError:
+        if not grid.baseline_may_be_gone:
+            raise
+        log.info(f"The baseline {grid.baseline} is not in this grid. Name another with --baseline.")
+        return None
+    return grid.baseline
 
 
 def _typed_axes(grid: Grid, base: Config, dataset: Dataset) -> dict[str, list[Any]]:
@@ -103,7 +116,7 @@ def _typed_axes(grid: Grid, base: Config, dataset: Dataset) -> dict[str, list[An
             )
     runs = math.prod(map(len, axes.values())) * max(len(grid.variants), 1)
     if runs > MOST_RUNS:
-        raise UserError(f"The grid has {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
+        raise UserError(f"The grid has more than {MOST_RUNS:,} runs, which is the limit. Split it.")
     for key, given in axes.items():
         for free in FREE_KEYS & {key}:
             raise UserError(f"{free} leaves results alone, so it cannot be an axis. Fix its value.")

@@ -2,23 +2,23 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import jax
 
 from jaxsocial import settings
 from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
-from jaxsocial.progress import log
+from jaxsocial.progress import log, progress
 from jaxsocial.sweeps.plan import Job, Plan
 from jaxsocial.training import devices
 from jaxsocial.training.loop import Member, fit
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.program import Program
+from jaxsocial.training.program import EVERYWHERE, Program
 from jaxsocial.training.run import Run
 from jaxsocial.training.step import Task
 
-MOST_TOGETHER = 64  # members on a device
+# Members on a device at a time. A CPU is busy with one, and slows once they outgrow its cache.
+MOST_TOGETHER, MOST_TOGETHER_ON_CPU = 64, 2
 
 
 def train_sweep(plan: Plan) -> None:
@@ -26,43 +26,53 @@ def train_sweep(plan: Plan) -> None:
     plan.sweep.write()
     # All begin first, so that a sweep killed while it overwrites keeps none of the old results.
     left = [(task, [_begin(plan, task, job) for job in jobs]) for task, jobs in plan.programs]
-    total, done, previous = sum(len(members) for _, members in left), 0, None
-    for task, members in left:
-        program = fitting_program(task, plan.dataset, len(members))
-        _hand_over_data(previous, program)
-        size, previous = program.members, program
-        for start in range(0, len(members), size):
-            chunk = members[start : start + size]
-            log.info(f"Runs {done + 1} to {done + len(chunk)} of {total}.")
-            program.members, done = len(chunk), done + len(chunk)  # a short chunk is padded
-            for member, result in zip(chunk, fit(program, chunk), strict=True):
-                if result["diverged"]:
-                    log.warning(f"{member.run.path.name} diverged after step {result['step']}.")
+    if not left:
+        return
+    previous = None
+    with progress("Runs", sum(len(members) for _, members in left)) as advance:
+        for task, members in left:
+            program = fitting_program(task, plan.dataset, len(members))
+            _hand_over_data(previous, program)
+            size, previous = program.members, program
+            for start in range(0, len(members), size):
+                _fit_chunk(program, members[start : start + size])
+                advance(program.members)
 
 
 def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
-    """The program for equal chunks of `count` members. It streams only if no chunk is so small
-    that it fits beside the data."""
+    """The program for `count` members in equal chunks. It streams only if not one member fits
+    beside the data."""
     limit, asked = devices.memory_limit(), task.config.data.placement
+    together = MOST_TOGETHER_ON_CPU if task.target.platform == "cpu" else MOST_TOGETHER
     for placement in ("device", "stream") if asked == "auto" else (asked,):
         placed = replace(task, config=settings.replace(task.config, {"data.placement": placement}))
-        most = MOST_TOGETHER * jax.device_count()
+        most = together * jax.device_count()
         while most:
             size = math.ceil(count / math.ceil(count / most))
             program = training_program(placed, dataset, size)
-            data = _bytes(program.loader.resident_shapes())
+            tables = jax.tree.leaves(program.loader.resident_shapes())
+            data = sum(table.size * table.dtype.itemsize for table in tables)
             if data >= limit:
                 break
             if program.step_bytes < limit:
+                if placement == "stream" != asked:
+                    log.info("Streaming: the data does not fit on the device beside one run.")
                 return program
-            share = (limit - data) / max(program.step_bytes - data, 1)
+            share = (limit - data) / (program.step_bytes - data)
             most = min(max(int(size * share), 1), size - 1)
-    return program
+    return training_program(task, dataset, 1)  # nothing fits: as `train` would go on, or refuse
 
 
 def _begin(plan: Plan, task: Task, job: Job) -> Member:
     run = Run.begin(job.path, job.config, plan.dataset, task.layout, plan.overwrite, task.sources)
     return Member(run, job.splits)
+
+
+def _fit_chunk(program: Program, members: list[Member]) -> None:
+    program.members = len(members)  # a short last chunk is padded to the compiled size
+    for member, result in zip(members, fit(program, members), strict=True):
+        if result["diverged"]:
+            log.warning(f"{member.run.path.name} diverged after step {result['step']}.")
 
 
 def _hand_over_data(old: Program | None, new: Program) -> None:
@@ -71,10 +81,6 @@ def _hand_over_data(old: Program | None, new: Program) -> None:
     if old and tables and isinstance(new.loader, ResidentLoader):
         same = old.task.layout == new.task.layout
         if same and old.loader.feature_dtype == new.loader.feature_dtype:
-            everywhere = jax.NamedSharding(new.mesh, jax.P())
+            everywhere = jax.NamedSharding(new.mesh, EVERYWHERE)
             tables = jax.device_put(tables._replace(invariants=None), everywhere)
             new.resident = new.loader.with_invariants(tables, everywhere)
-
-
-def _bytes(shapes: Any) -> int:
-    return sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))

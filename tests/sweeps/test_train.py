@@ -1,0 +1,222 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from orbax.checkpoint import v1 as orbax
+
+import jaxsocial
+from jaxsocial.config import load_config
+from jaxsocial.data.resident import ResidentLoader
+from jaxsocial.data.splits import split_rows
+from jaxsocial.data.store import Dataset
+from jaxsocial.data.streamed import StreamedLoader
+from jaxsocial.settings import parse_pairs
+from jaxsocial.sweeps import train
+from jaxsocial.training import devices
+from jaxsocial.training.loop import Member, fit
+from jaxsocial.training.placement import training_program
+from jaxsocial.training.program import Program
+from jaxsocial.training.run import Run
+from jaxsocial.training.single import task_for
+
+SMALL = [
+    *("model.width=8", "model.layers=1", "model.scales=[2]"),
+    *("train.steps=20", "train.batch_size=6", "train.checkpoint_every=10", "data.validation=0.3"),
+    *("train.learning_rate=0.01", "train.precision=float32"),
+]
+# Five members, which fill neither four devices nor equal chunks.
+FIVE = """
+base: msgrm/demo
+sweep:
+  variants:
+    plain:
+    slow: {train.weight_decay: 0.1, train.warmup: 0.5}
+    near: {model.tau: 1.0}
+    dropped: {model.dropout: 0.3}
+    wild: {train.weight_decay: 1e30}
+"""
+CROSSED = ["seed=1,2", "data.fold=0,2", "train.learning_rate=0.003,0.02"]
+
+
+def members(result):
+    return [member for row in result["rows"] for member in row["members"]]
+
+
+def weights(run):
+    return jax.tree.leaves(orbax.load(run / "checkpoints" / "20")["params"])
+
+
+def distance(one, other):
+    return max(np.abs(a - b).max() for a, b in zip(weights(one), weights(other), strict=True))
+
+
+def spy(monkeypatch, owner, name):
+    calls, real = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(args) or real(*args))
+    return calls
+
+
+@pytest.fixture(scope="module")
+def task(data):
+    return task_for(load_config("msgrm/demo", parse_pairs(SMALL)), Dataset(data))
+
+
+@pytest.fixture(scope="module")
+def alone(data, task, tmp_path_factory):
+    """Trains a member's config by itself on one device, as `train` does."""
+    dataset = Dataset(data)
+    program = training_program(task, dataset, 1, devices.make_mesh(1, jax.devices()[:1]))
+
+    def alone(member):
+        config, out = Run(member).config, tmp_path_factory.mktemp("alone")
+        run = Run.begin(out, config, dataset, task.layout, False)
+        fit(program, [Member(run, split_rows(dataset.index, config.data))])
+        return run
+
+    return alone
+
+
+@pytest.fixture(scope="module")
+def five(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("five")
+    (folder / "five.yaml").write_text(FIVE)
+    result = jaxsocial.sweep(folder / "five.yaml", *SMALL, data=data, out=folder / "out")
+    return folder, result
+
+
+@pytest.fixture(scope="module")
+def crossed(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("crossed") / "out"
+    return out, crossed_sweep(data, out)
+
+
+def crossed_sweep(data, out, grid=CROSSED, **more):
+    fixed = [setting for setting in SMALL if "learning_rate" not in setting]
+    return jaxsocial.sweep("msgrm/demo", *fixed, data=data, out=out, grid=grid, **more)
+
+
+def test_members_equal_runs_made_alone(five, crossed, alone):
+    runs = [
+        (out / member["run"], member)
+        for out, result in ((five[0] / "out", five[1]), crossed)
+        for member in members(result)
+        if member["state"] == "done"
+    ]
+    assert len(runs) == 4 + 8
+    for place, (path, member) in enumerate(runs):
+        single = alone(path)
+        assert distance(path, single.path) < 1e-5
+        assert member["metrics"] == pytest.approx(single.result["metrics"], abs=1e-5)
+        for other, _ in runs[:place]:  # each setting took effect
+            assert distance(path, other) > 1e-4
+
+
+def test_a_diverged_member_is_marked(five):
+    *sound, wild = five[1]["rows"]
+    assert [row["diverged"] for row in sound] == [0] * 4
+    assert (wild["diverged"], wild["mean"], wild["members"][0]["state"]) == (1, {}, "diverged")
+    json.dumps(five[1], allow_nan=False)
+
+
+def test_chunks_fit_the_memory_and_change_nothing(five, data, task, tmp_path, monkeypatch):
+    folder, whole = five
+    limit = training_program(task, Dataset(data), 5).step_bytes
+    monkeypatch.setattr(devices, "memory_limit", lambda: limit)
+    chunks, loads = (
+        spy(monkeypatch, train, "fit"),
+        spy(monkeypatch, ResidentLoader, "load_resident"),
+    )
+    lowered = spy(monkeypatch, Program, "lower_step")
+    chunked = jaxsocial.sweep(folder / "five.yaml", *SMALL, data=data, out=tmp_path)
+
+    [program] = {program for program, _ in chunks}
+    sizes = [len(chunk) for _, chunk in chunks]
+    assert sum(sizes) == 5 > sizes[0] > sizes[-1]
+    assert isinstance(program.loader, ResidentLoader) and program.step_bytes < limit
+    assert len(loads) == lowered.count((program,)) == 1
+    assert [m["state"] for m in members(chunked)] == [m["state"] for m in members(whole)]
+    for member in members(whole)[:4]:
+        assert distance(folder / "out" / member["run"], tmp_path / member["run"]) < 1e-5
+
+
+def test_data_that_cannot_fit_streams(task, tmp_path, monkeypatch):
+    jaxsocial.prepare("synthetic", out=tmp_path, clips=400, frames=4, box_features=8)
+    monkeypatch.setattr(devices, "memory_limit", lambda: 300_000)
+    program = train.fitting_program(task, Dataset(tmp_path), 4)
+    assert isinstance(program.loader, StreamedLoader) and program.members == 4
+
+
+def test_programs_of_one_layout_share_the_data(data, tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(Program, "step_bytes", 0)
+    monkeypatch.setattr(train, "_fit_chunk", lambda p, _: seen.append((p, p.resident)))
+    loads = spy(monkeypatch, ResidentLoader, "load_resident")
+    grid = {"data.people": [3, 2], "model.reach": [1, 2]}  # the reach changes the invariants
+    jaxsocial.sweep("msgrm/demo", *SMALL, data=data, out=tmp_path, grid=grid)
+    assert (len(seen), len(loads)) == (4, 2)
+    program, shared = seen[1]
+    assert "resident" not in vars(program)  # it let go of its copy
+    jax.tree.map(np.testing.assert_array_equal, shared, program.resident)
+
+
+def test_a_member_is_an_ordinary_run_of_a_sweep_that_moved(crossed, data, tmp_path):
+    out, result = crossed
+    moved, member = shutil.copytree(out, tmp_path / "moved"), members(result)[-1]
+    run = moved / member["run"]
+    evaluated = jaxsocial.evaluate(run)
+    assert evaluated["metrics"] == pytest.approx(member["metrics"], abs=1e-5)
+    with np.load(run / "scores.npz") as kept:
+        scores = [list(p["scores"].values()) for p in evaluated["predictions"]]
+        np.testing.assert_allclose(kept["scores0"], scores, atol=1e-5)
+
+    dataset = Dataset(data)
+    scene = dataset[int(np.flatnonzero(dataset.index.group == member["fold"])[0])]
+    slots = Run(run).layout.arrange(scene)
+    boxes = {k: getattr(scene, k)[slots] for k in ("boxes", "is_person", "track", "box_features")}
+    clip = {"mask": slots >= 0, "size": scene.size, "frame_features": scene.frame_features}
+    np.savez(tmp_path / "clip.npz", **boxes, **clip)
+    [predicted] = jaxsocial.predict(run, tmp_path / "clip.npz")["predictions"]
+    assert predicted["scores"] == pytest.approx(evaluated["predictions"][0]["scores"], abs=1e-4)
+    assert jaxsocial.report(moved)["rows"] == result["rows"]
+    assert jaxsocial.inspect(moved)["finished"] == 8
+
+
+def test_a_stopped_sweep_resumes_and_then_grows(crossed, data, tmp_path, monkeypatch, logged):
+    out, whole = crossed
+    real = Program.training_inputs
+
+    def stopping(self, *args):
+        for step, inputs in enumerate(real(self, *args)):
+            if step == 15:
+                raise KeyboardInterrupt
+            yield inputs
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Program, "training_inputs", stopping)
+        crossed_sweep(data, tmp_path)
+    assert [row["unfinished"] for row in jaxsocial.report(tmp_path)["rows"]] == [4, 4]
+
+    started = spy(monkeypatch, Program, "training_inputs")
+    assert crossed_sweep(data, tmp_path) == whole
+    assert [list(starts) for _, _, _, starts, _ in started] == [[10] * 8]
+
+    started.clear()
+    grown = crossed_sweep(data, tmp_path, [*CROSSED, "model.tau=0.2,0.9"])
+    assert "16 runs in 4 rows, 8 done already, 8 to train, 1 compilation" in logged.text
+    assert [list(starts) for _, _, _, starts, _ in started] == [[0] * 8]
+    assert grown["rows"][0]["members"] == whole["rows"][0]["members"]
+    assert len(list((tmp_path / "runs").iterdir())) == 2 * len(list((out / "runs").iterdir()))
+
+
+def test_the_command_trains_nothing_twice(five, data):
+    folder, result = five
+    line = ["sweep", folder / "five.yaml", *SMALL, "--data", data, "--out", folder / "out"]
+    done = subprocess.run(
+        [sys.executable, "-m", "jaxsocial", *line, "--json"], capture_output=True, check=True
+    )
+    assert json.loads(done.stdout) == result
+    assert b"5 done already, 0 to train, 0 compilations" in done.stderr
