@@ -103,14 +103,17 @@ def multi_scale_gcn(
     variants = normalized_variants(mask_band(band, mask), contexts).astype(x.dtype)
     x = jnp.where(mask[..., None], x, 0)
     for layer in weights:
-        projected = x @ jnp.concatenate(layer, axis=1).astype(x.dtype)
-        if target.kernels:
-            from jaxsocial.graph import band_kernel
-
-            if band_kernel.fits(projected, variants, contexts.scale):
-                x = band_kernel.sum_variants(
-                    projected, variants, contexts.scale, sum_variants, target
-                )
-                continue
-        x = sum_variants(projected, variants, contexts.scale)
+        projected = x @ jnp.concatenate(list(layer), axis=1).astype(x.dtype)
+        x = _fused_sum(projected, variants, contexts.scale, target)
     return x
+
+
+def _fused_sum(
+    projected: Array, variants: Variants, owners: tuple[int, ...], target: Target
+) -> Array:
+    if target.kernels:
+        from jaxsocial.graph import band_kernel
+
+        if band_kernel.fits(projected, variants, owners):
+            return band_kernel.sum_variants(projected, variants, owners, sum_variants, target)
+    return sum_variants(projected, variants, owners)

@@ -45,21 +45,28 @@ def project_rows(
 ) -> Float[Array, "*slots out"]:
     """`rows.take() @ weights`, in the type of `weights`. The table is data: it gets no gradient."""
     table, at = lax.stop_gradient(rows.table), rows.at.reshape(-1)
+    products = _products(table, len(at), weights, target)
+    if products is None:
+        return Rows(table, rows.at).take().astype(weights.dtype) @ weights
+    out = _packed_product(products, len(at), table, pack(at, products.block), weights)
+    return out.reshape(*rows.at.shape, -1)
+
+
+def _products(table: Array, slots: int, weights: Array, target: Target) -> Any:
+    """What multiplies packed rows here, or None where packing costs more than it saves."""
     if target.kernels:
         from jaxsocial.graph import rows_kernel
 
         if rows_kernel.fits(table, weights):
-            steps = rows_kernel.Steps(target)
-            out = _packed_product(steps, len(at), table, pack(at, steps.block), weights)
-            return out.reshape(*rows.at.shape, -1)
-    if target.platform == "cpu" and len(at) >= 2 * CPU_BLOCK and len(weights) >= 256:
-        out = _packed_product(_Blocks(), len(at), table, pack(at, CPU_BLOCK), weights)
-        return out.reshape(*rows.at.shape, -1)
-    return Rows(table, rows.at).take().astype(weights.dtype) @ weights
+            return rows_kernel.Products(target)
+    is_large = slots >= 2 * CPU_BLOCK and len(weights) >= 256
+    return _Blocks() if target.platform == "cpu" and is_large else None
 
 
 class _Blocks:
     """The packed products as a loop over as many blocks as are filled."""
+
+    block = CPU_BLOCK
 
     def _fold(self, add: Any, start: Array, table: Array, packed: Packed) -> Array:
         def body(block: Array, total: Array) -> Array:
@@ -69,7 +76,7 @@ class _Blocks:
 
         return lax.fori_loop(0, -(-packed.filled // CPU_BLOCK), body, start)
 
-    def product(self, slots: int, table: Array, packed: Packed, weights: Array) -> Array:
+    def forward(self, slots: int, table: Array, packed: Packed, weights: Array) -> Array:
         def add(out: Array, x: Array, slot: Array) -> Array:
             return out.at[slot].set(x.astype(weights.dtype) @ weights, mode="drop")
 
@@ -84,16 +91,18 @@ class _Blocks:
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _packed_product(steps: Any, slots: int, table: Array, packed: Packed, weights: Array) -> Array:
-    return steps.product(slots, table, packed, weights)
+def _packed_product(
+    products: Any, slots: int, table: Array, packed: Packed, weights: Array
+) -> Array:
+    return products.forward(slots, table, packed, weights)
 
 
-def _forward(steps: Any, slots: int, table: Array, packed: Packed, weights: Array) -> Any:
-    return steps.product(slots, table, packed, weights), (table, packed)
+def _forward(products: Any, slots: int, table: Array, packed: Packed, weights: Array) -> Any:
+    return products.forward(slots, table, packed, weights), (table, packed)
 
 
-def _backward(steps: Any, slots: int, saved: Any, d_out: Array) -> Any:
-    return None, None, steps.gradient(*saved, d_out).astype(d_out.dtype)
+def _backward(products: Any, slots: int, saved: Any, d_out: Array) -> Any:
+    return None, None, products.gradient(*saved, d_out).astype(d_out.dtype)
 
 
 _packed_product.defvjp(_forward, _backward)

@@ -6,6 +6,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
+Ref = Any  # a kernel's view of an array in memory; Pallas exports no type for it
+
 
 @dataclass(frozen=True)
 class Target:

@@ -1,43 +1,100 @@
-"""Gates on context, as in MSGRM's equations 5 and 6."""
+"""Gates on context, as in MSGRM's equations 5 and 6, and the pooling that they steer."""
+
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Float32
 
+from jaxsocial.graph.target import PORTABLE, Target
+
+Nodes = Float[Array, "*batch slots width"]
+Mask = Bool[Array, "*batch slots"]
+
+
+class Attended(NamedTuple):
+    gates: Float32[Array, "batch frames slots gates"]  # 0 outside the context
+    subjects: Float32[Array, "batch width"]  # their mean state
+    context: Float32[Array, "batch gates width"]  # its mean of gate * state
+
 
 class GatedAttention(nn.Module):
-    """a = sigmoid(W ReLU(x + w * query) + b), with w a vector."""
+    """a = sigmoid(W ReLU(x + w * query) + b) for each `context` node, with w a vector.
+
+    It pools the `subjects` too, so that the states are read once.
+    """
 
     gates: int
+    target: Target = PORTABLE
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "... width"], query: Float[Array, "... width"] | None
-    ) -> Float32[Array, "... gates"]:
-        width = x.shape[-1]
+        self,
+        x: Nodes,
+        states: Nodes,
+        query: Float[Array, "batch frames_or_1 width"] | None,
+        subjects: Mask,
+        context: Mask,
+    ) -> Attended:
+        batch, frames, _, width = x.shape
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (width, self.gates))
         bias = self.param("bias", nn.initializers.zeros, (self.gates,))
+        offset = jnp.zeros((batch, frames, width), x.dtype)
         if query is not None:
             weight = self.param("query_weight", nn.initializers.ones, (width,))
-            x = x + (weight * query).astype(x.dtype)
-        hidden = nn.relu(x)
-        if self.gates == 1:
-            # As a sum this fuses with its neighbours; as a product, `hidden` would be written out.
-            return jax.nn.sigmoid((hidden * kernel[:, 0]).sum(-1, keepdims=True) + bias)
-        scores = jnp.dot(hidden, kernel.astype(x.dtype), preferred_element_type=jnp.float32)
-        return jax.nn.sigmoid(scores + bias)
+            offset += (weight * query).astype(x.dtype)
+        sums = gated_sums(x, states, offset, kernel, bias, subjects, context, self.target)
+        counts = [jnp.maximum(mask.sum((1, 2)), 1)[:, None] for mask in (subjects, context)]
+        return Attended(sums[0], sums[1] / counts[0], sums[2] / counts[1][..., None])
 
 
-def gated_mean(
-    x: Float[Array, "batch frames slots width"],
-    gates: Float[Array, "batch frames slots gates"],
-    mask: Bool[Array, "batch frames slots"],
-) -> Float32[Array, "batch gates width"]:
-    """The mean of gate * x over the masked slots, for each gate. Zero where there are none."""
-    x, gates = jnp.where(mask[..., None], x, 0), jnp.where(mask[..., None], gates, 0)
-    count = jnp.maximum(mask.sum((1, 2)), 1)[:, None, None]
-    if gates.shape[-1] == 1:
-        return (gates * x).sum((1, 2))[:, None] / count
-    total = jnp.einsum("btsg,btsw->bgw", gates.astype(x.dtype), x, preferred_element_type="f4")
-    return total / count
+def gated_sums(
+    x: Nodes,
+    states: Nodes,
+    offset: Float[Array, "batch frames width"],
+    kernel: Float[Array, "width gates"],
+    bias: Float[Array, " gates"],
+    subjects: Mask,
+    context: Mask,
+    target: Target = PORTABLE,
+) -> tuple[Array, Array, Array]:
+    """The gates, the sum of the subjects' states, and each gate's sum over the context."""
+    if kernel.shape[1] == 1:
+        if target.kernels:
+            from jaxsocial.layers import attention_kernel
+
+            if attention_kernel.fits(x):
+                gates, own, gated = attention_kernel.gated_sums(
+                    x, states, offset, kernel[:, 0], bias, subjects, context, one_gate, target
+                )
+                return gates[..., None], own, gated[:, None]
+        gates, own, gated = one_gate(
+            x, states, offset[:, :, None], kernel[:, 0], bias, subjects, context
+        )
+        return gates[..., None], own.sum((1, 2)), gated.sum((1, 2))[:, None]
+    hidden = nn.relu(jnp.where(context[..., None], x, 0) + offset[:, :, None])
+    scores = jnp.dot(hidden, kernel.astype(x.dtype), preferred_element_type=jnp.float32)
+    gates = jnp.where(context[..., None], jax.nn.sigmoid(scores + bias), 0)
+    weights = jnp.concatenate([subjects[..., None], gates], axis=-1).astype(x.dtype)
+    states = jnp.where((subjects | context)[..., None], states, 0)
+    sums = jnp.einsum("btsg,btsw->bgw", weights, states, preferred_element_type=jnp.float32)
+    return gates, sums[:, 0], sums[:, 1:]
+
+
+def one_gate(
+    x: Nodes,
+    states: Nodes,
+    offset: Array,
+    kernel: Array,
+    bias: Array,
+    subjects: Mask,
+    context: Mask,
+) -> tuple[Array, Array, Array]:
+    """A node's gate, and its terms of the two sums. One gate needs no matrix product."""
+    zeros = jnp.zeros(x.shape, jnp.float32)
+    total = jnp.where(context[..., None], x.astype(jnp.float32), zeros) + offset.astype(jnp.float32)
+    hidden = jnp.where(total > 0, total, zeros)
+    gates = jax.nn.sigmoid((hidden * kernel).sum(-1) + bias) * context.astype(jnp.float32)
+    states = jnp.where((subjects | context)[..., None], states.astype(jnp.float32), zeros)
+    return gates, subjects[..., None].astype(jnp.float32) * states, gates[..., None] * states

@@ -44,46 +44,49 @@ class LSTM(nn.Module):
 class _Scans:
     """The two loops in plain JAX. A GPU is bound by launches here, so it unrolls them."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, clips: int, weights: Array, target: Target) -> None:
+        self.weights, self.zeros = weights, jnp.zeros((clips, len(weights)), jnp.float32)
         self.scan = partial(lax.scan, unroll=16 if target.platform == "gpu" else 1)
 
-    def forward(self, inputs: Gates, weights: Array) -> tuple[Sequence, Gates, Sequence]:
+    def forward(self, inputs: Gates) -> tuple[Sequence, Gates, Sequence]:
+        """The outputs, and for `backward` each frame's gates and the memory that it began with."""
+        dtype = self.weights.dtype
+
         def step(state: Any, incoming: Array) -> Any:
             output, memory = state
-            gates = incoming + jnp.dot(output, weights, preferred_element_type=jnp.float32)
+            gates = incoming + jnp.dot(output, self.weights, preferred_element_type=jnp.float32)
             output, updated = cell(jnp.split(gates, 4, axis=1), memory)
-            output = output.astype(weights.dtype)
-            return (output, updated), (output, gates.astype(weights.dtype), memory)
+            return (output.astype(dtype), updated), (
+                output.astype(dtype),
+                gates.astype(dtype),
+                memory,
+            )
 
-        zeros = jnp.zeros((len(inputs), len(weights)), jnp.float32)
-        _, saved = self.scan(step, (zeros.astype(weights.dtype), zeros), inputs.swapaxes(0, 1))
+        _, saved = self.scan(step, (self.zeros.astype(dtype), self.zeros), inputs.swapaxes(0, 1))
         return jax.tree.map(lambda stacked: stacked.swapaxes(0, 1), saved)
 
-    def backward(
-        self, d_outputs: Sequence, gates: Gates, memories: Sequence, weights: Array
-    ) -> Gates:
-        transposed = weights.T
+    def backward(self, d_outputs: Sequence, gates: Gates, memories: Sequence) -> Gates:
+        transposed = self.weights.T
 
         def step(later: Any, frame: Any) -> Any:
             (d_heard, d_memory), (d_output, gates, memory) = later, frame
             _, pull = jax.vjp(cell, jnp.split(gates.astype(jnp.float32), 4, axis=1), memory)
             d_parts, d_memory = pull((d_output + d_heard, d_memory))
-            d_gates = jnp.concatenate(d_parts, axis=1).astype(weights.dtype)
+            d_gates = jnp.concatenate(d_parts, axis=1).astype(transposed.dtype)
             d_heard = jnp.dot(d_gates, transposed, preferred_element_type=jnp.float32)
             return (d_heard, d_memory), d_gates
 
-        zeros = jnp.zeros((len(gates), len(weights)), jnp.float32)
         frames = [array.swapaxes(0, 1) for array in (d_outputs, gates, memories)]
-        return self.scan(step, (zeros, zeros), frames, reverse=True)[1].swapaxes(0, 1)
+        return self.scan(step, (self.zeros, self.zeros), frames, reverse=True)[1].swapaxes(0, 1)
 
 
-def _loops(weights: Array, target: Target) -> Any:
+def _loops(clips: int, weights: Array, target: Target) -> Any:
     if target.kernels:
         from jaxsocial.layers import lstm_kernel
 
-        if lstm_kernel.fits(len(weights)):
-            return lstm_kernel.Loops(target)
-    return _Scans(target)
+        if lstm_kernel.fits(clips, weights):
+            return lstm_kernel.Loops(clips, weights, target)
+    return _Scans(clips, weights, target)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -93,13 +96,13 @@ def recurrence(inputs: Gates, weights: Float[Array, "width 4*width"], target: Ta
 
 
 def _forward(inputs: Gates, weights: Array, target: Target) -> tuple[Sequence, Any]:
-    outputs, gates, memories = _loops(weights, target).forward(inputs, weights)
+    outputs, gates, memories = _loops(len(inputs), weights, target).forward(inputs)
     return outputs, (outputs, gates, memories, weights)
 
 
 def _backward(target: Target, saved: Any, d_outputs: Sequence) -> tuple[Gates, Array]:
     outputs, gates, memories, weights = saved
-    d_gates = _loops(weights, target).backward(d_outputs, gates, memories, weights)
+    d_gates = _loops(len(gates), weights, target).backward(d_outputs, gates, memories)
     # One large product, where autodiff would add up a small one for each frame.
     return d_gates, jnp.einsum("btw,btg->wg", shift(outputs, -1, axis=1), d_gates)
 

@@ -1,14 +1,15 @@
 """The whole recurrence as one persistent Pallas kernel for each direction.
 
 A program keeps the weights of a few units on its multiprocessor for all frames. The programs that
-share a clip trade results through a mailbox in the GPU's cache. Each 32-bit word there carries a
-stamp in its two lowest bits, so a reader polls the data itself and needs no flag or fence. Two
-boxes in turn are enough: nobody can post step s + 2 until everybody has read step s.
+share a clip trade results through a mailbox in the GPU's cache. Each value there carries a stamp,
+so a reader polls the data itself and needs no flag or fence. Two boxes in turn are enough: nobody
+can post step s + 2 until everybody has read step s.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,188 +18,180 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton as plt
 from jaxtyping import Array
 
-from jaxsocial.graph.target import Target
+from jaxsocial.graph.target import Ref, Target
 from jaxsocial.layers.lstm_cell import cell
 
-TUNE = dict(units=16, clips=8, warps=4, alone=128)
+CLIPS = 8  # a program
+MOST_CLIPS = 128  # the most at which it was measured to beat the scan
+FEW_PROGRAMS = 64  # half of an H100: the graph layers run on the rest meanwhile
 MOST_POLLS = 1 << 20  # then the result is NaN: a run that stops, and never a GPU that hangs
 
+# Values travel as bfloat16, times an exact power of two that frees their exponent's top bit.
+_SHRINK = 2.0**-64
+_STAMP_BIT = 1 << 14
 
-def fits(width: int) -> bool:
-    return width in (64, 128, 256, 512)
+
+def fits(clips: int, weights: Array) -> bool:
+    width = len(weights)
+    return weights.dtype == jnp.bfloat16 and width in (64, 128, 256, 512) and clips <= MOST_CLIPS
 
 
 def _stamp(step: Array) -> Array:
-    return lax.rem(step, 3) + 1
+    """Differs from the stamp of a box's last use, and at first from its zeros."""
+    return ((2 - (step & 2)) * (_STAMP_BIT // 2)).astype(jnp.int16)
 
 
-def post(box: Any, value: Array, step: Array) -> None:
-    plt.store(box, lax.bitcast_convert_type(value, jnp.int32) & ~3 | _stamp(step))
+def post(box: Ref, value: Array, step: Array) -> None:
+    bits = lax.bitcast_convert_type((value * _SHRINK).astype(jnp.bfloat16), jnp.int16)
+    box[...] = bits & ~_STAMP_BIT | _stamp(step)
 
 
-def collect(box: Any, step: Array) -> Array:
-    def poll(polls: Array) -> tuple[Array, Array, Array]:
-        words = plt.load(box, volatile=True)
-        return words, jnp.max(((words & 3) ^ _stamp(step)).max(0)), polls + 1
+def collect(box: Ref, step: Array) -> tuple[Array, Array]:
+    """Waits for all of a step's values. They are the two results' product."""
 
-    words, stale, _ = lax.while_loop(
-        lambda state: (state[1] != 0) & (state[2] < MOST_POLLS),
-        lambda state: poll(state[2]),
-        (jnp.zeros(box.shape, jnp.int32), jnp.int32(1), jnp.int32(0)),
-    )
-    return jnp.where(stale == 0, lax.bitcast_convert_type(words & ~3, jnp.float32), jnp.nan)
+    def poll(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        bits = plt.load(box, volatile=True) ^ _stamp(step)
+        return bits, (bits & _STAMP_BIT).astype(jnp.int32).reshape(-1).max(), state[2] + 1
 
-
-class Share(NamedTuple):
-    """A program's part of the work."""
-
-    units: int
-    clips: int
-
-    def slices(self) -> tuple[Any, Any]:
-        return (
-            pl.ds(pl.program_id(1) * self.clips, self.clips),
-            pl.ds(pl.program_id(0) * self.units, self.units),
-        )
-
-    def weights(self, ref: Any) -> Array:
-        return ref[:, :, self.slices()[1]].reshape(ref.shape[0], 4 * self.units)
-
-    def split(self, gates: Array) -> list[Array]:
-        return jnp.split(gates.reshape(self.clips, 4 * self.units), 4, axis=1)
+    nothing = jnp.zeros(box.shape, jnp.int16), jnp.int32(1), jnp.int32(0)
+    bits, stale, _ = lax.while_loop(lambda s: (s[1] != 0) & (s[2] < MOST_POLLS), poll, nothing)
+    scale = lax.select(stale == 0, jnp.float32(1 / _SHRINK), jnp.float32(jnp.nan))
+    return lax.bitcast_convert_type(bits, jnp.bfloat16), scale
 
 
 def _forward(
-    inputs: Any,
-    weights: Any,
-    _: Any,
-    outputs: Any,
-    gates: Any,
-    memories: Any,
-    mail: Any,
+    inputs: Ref,
+    weights: Ref,
+    _: Ref,
+    outputs: Ref,
+    gates: Ref,
+    memories: Ref,
+    mail: Ref,
     *,
-    share: Share,
+    count: int,
 ) -> None:
-    clips, units = share.slices()
-    width, frames = weights.shape[0], inputs.shape[1]
-    # Weights go on the left: the tensor cores want 64 rows, and a batch has too few.
-    own = share.weights(weights).T
+    """Each program hears every unit's last output, and posts those of its own `count` units."""
+    units, clips = pl.ds(pl.program_id(0) * count, count), pl.ds(pl.program_id(1) * CLIPS, CLIPS)
+    frames = inputs.shape[1]
+    # Weights go on the left: the tensor cores want more rows than there are clips.
+    own = weights[:, :, units].reshape(-1, 4 * count).T
 
     def step(t: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        output, memory = state
-        incoming = inputs[clips, t, :, units]
-        if share.units < width:
-            post(mail.at[t & 1, clips, units], output, t)
-            output = collect(mail.at[t & 1, clips, :], t)
-        heard = jnp.dot(own, output.astype(own.dtype).T, preferred_element_type=jnp.float32)
+        memory, incoming = state
+        upcoming = inputs[clips, jnp.minimum(t + 1, frames - 1), :, units]  # arrives as we wait
+        heard, scale = collect(mail.at[t & 1, clips, :], t)
+        heard = jnp.dot(own, heard.T, preferred_element_type=jnp.float32) * scale
         total = incoming + heard.T.reshape(incoming.shape)
-        output, updated = cell(share.split(total), memory)
+        output, updated = cell(jnp.split(total.reshape(CLIPS, -1), 4, axis=1), memory)
+        post(mail.at[(t + 1) & 1, clips, units], output, t + 1)
         gates[clips, t, :, units] = total.astype(gates.dtype)
         memories[clips, t, units] = memory
         outputs[clips, t, units] = output.astype(outputs.dtype)
-        return output, updated
+        return updated, upcoming
 
-    zeros = jnp.zeros((share.clips, share.units), jnp.float32)
-    lax.fori_loop(0, frames, step, (zeros, zeros))
+    zeros = jnp.zeros((CLIPS, count))
+    post(mail.at[0, clips, units], zeros, jnp.int32(0))
+    lax.fori_loop(0, frames, step, (zeros, inputs[clips, 0, :, units]))
 
 
 def _backward(
-    d_outputs: Any,
-    gates: Any,
-    memories: Any,
-    weights: Any,
-    _: Any,
-    d_gates: Any,
-    mail: Any,
+    d_outputs: Ref,
+    gates: Ref,
+    memories: Ref,
+    weights: Ref,
+    _: Ref,
+    d_gates: Ref,
+    mail: Ref,
     *,
-    share: Share,
+    count: int,
 ) -> None:
-    clips, units = share.slices()
-    width, frames = weights.shape[0], gates.shape[1]
-    own = share.weights(weights)
-    me, tile = pl.program_id(0), pl.program_id(1)
-    gate = lax.broadcasted_iota(jnp.int32, (share.clips, 4, share.units), 1)
+    """Each program posts what its own gates add to every unit's gradient, and sums what it gets."""
+    me, team = pl.program_id(0), pl.program_id(1)
+    frames, programs = gates.shape[1], weights.shape[0] // count
+    own = weights[:, :, pl.ds(me * count, count)].reshape(-1, 4 * count)
+    # All four columns of a unit repeat its arithmetic: cheaper than moving values between threads.
+    column = jnp.arange(4 * count)[None]
+    clip = team * CLIPS + jnp.arange(CLIPS)[:, None]
+    unit, gate = me * count + (column & (count - 1)), lax.div(column, count)
 
-    def step(done: Array, later: tuple[Array, Array]) -> tuple[Array, Array]:
-        d_heard, d_memory = later  # [width, clips]: this program's term of the sum over all gates
-        t = frames - 1 - done
-        if share.units < width:
-            post(mail.at[done & 1, tile, :, me, :], d_heard.reshape(width // share.units, -1), done)
-        d_output = d_outputs[clips, t, units]
-        parts = share.split(gates[clips, t, :, units].astype(jnp.float32))
-        _, pull = jax.vjp(cell, parts, memories[clips, t, units])
-        if share.units < width:
-            terms = collect(mail.at[done & 1, tile, me, :, :], done)
-            d_heard = terms.sum(0).reshape(share.units, share.clips)
-        d_parts, d_memory = pull((d_output + d_heard.T, d_memory))
-        joined = sum(jnp.where(gate == g, part[:, None, :], 0) for g, part in enumerate(d_parts))
-        d_gates[clips, t, :, units] = joined = jnp.asarray(joined, own.dtype)
-        flat = joined.reshape(share.clips, 4 * share.units)
-        return jnp.dot(own, flat.T, preferred_element_type=jnp.float32), d_memory
+    def read(t: Array | int) -> Any:
+        saved = [gates[clip, t, g, unit] for g in range(4)]
+        return d_outputs[clip, t, unit], saved, memories[clip, t, unit]
 
-    start = jnp.zeros((width, share.clips)), jnp.zeros((share.clips, share.units))
-    lax.fori_loop(0, frames, step, start)
+    def step(done: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
+        t, (d_memory, (d_output, saved, memory)) = frames - 1 - done, state
+        upcoming = read(jnp.maximum(t - 1, 0))
+        _, pull = jax.vjp(cell, [part.astype(jnp.float32) for part in saved], memory)
+        terms, scale = collect(mail.at[done & 1, team, me, :, :], done)
+        d_heard = terms.astype(jnp.float32).sum(0).reshape(count, CLIPS).T * scale
+        d_heard = jnp.broadcast_to(d_heard[:, None], (CLIPS, 4, count)).reshape(CLIPS, -1)
+        (d_own, *others), d_memory = pull((d_output + d_heard, d_memory))
+        for g, other in enumerate(others, start=1):
+            d_own = jnp.where(gate == g, other, d_own)
+        d_own = d_own.astype(own.dtype)
+        terms = jnp.dot(own, d_own.T, preferred_element_type=jnp.float32).reshape(programs, -1)
+        post(mail.at[(done + 1) & 1, team, :, me, :], terms, done + 1)
+        d_gates[clip, t, gate * weights.shape[0] + unit] = d_own
+        return d_memory, upcoming
+
+    post(mail.at[0, team, :, me, :], jnp.zeros((programs, count * CLIPS)), jnp.int32(0))
+    lax.fori_loop(0, frames, step, (jnp.zeros((CLIPS, 4 * count)), read(frames - 1)))
 
 
 @dataclass(frozen=True)
 class Loops:
+    """The two loops of `lstm.recurrence`, for `clips` clips and these `weights`."""
+
+    clips: int
+    weights: Array
     target: Target
 
-    def _share(self, width: int) -> Share:
+    def forward(self, inputs: Array) -> list[Array]:
+        width, dtype = len(self.weights), self.weights.dtype
+        outputs = [((width,), dtype), ((4, width), dtype), ((width,), jnp.float32)]
+        mail = (2, self._teams * CLIPS, width)
+        return self._launch(_forward, [self._by_gate(inputs)], outputs, mail)
+
+    def backward(self, d_outputs: Array, gates: Array, memories: Array) -> Array:
+        width, programs = len(self.weights), len(self.weights) // self._count
+        mail = (2, self._teams, programs, programs, self._count * CLIPS)
+        arrays = [d_outputs, self._by_gate(gates), memories]
+        return self._launch(_backward, arrays, [((4 * width,), self.weights.dtype)], mail)[0]
+
+    @property
+    def _count(self) -> int:
+        """Units a program."""
         # The interpreter runs programs one after another, so they could not wait for each other.
-        alone = width <= TUNE["alone"] or self.target.platform == "cpu"
-        return Share(width if alone else TUNE["units"], TUNE["clips"])
+        width = len(self.weights)
+        if self.target.platform == "cpu":
+            return width
+        return 16 if self._teams * width // 16 <= FEW_PROGRAMS else 32
+
+    @property
+    def _teams(self) -> int:
+        return pl.cdiv(self.clips, CLIPS)
+
+    def _by_gate(self, array: Array) -> Array:
+        return array.reshape(*array.shape[:-1], 4, -1)
 
     def _launch(
         self,
-        kernel: Any,
-        name: str,
+        kernel: Callable[..., None],
         arrays: list[Array],
-        weights: Array,
         outputs: list[tuple[tuple[int, ...], Any]],
         mail: tuple[int, ...],
     ) -> list[Array]:
-        (batch, frames), width = arrays[0].shape[:2], len(weights)
-        share = self._share(width)
-        spare = -batch % share.clips
-        arrays = [jnp.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1)) for array in arrays]
-        shapes = [jax.ShapeDtypeStruct((batch + spare, frames, *shape), t) for shape, t in outputs]
+        padded, frames = self._teams * CLIPS, arrays[0].shape[1]
+        arrays = [jnp.pad(x, [(0, padded - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in arrays]
+        shapes = [jax.ShapeDtypeStruct((padded, frames, *shape), t) for shape, t in outputs]
         *results, _ = self.target.launch(
-            partial(kernel, share=share),
-            name=name,
-            # Programs that wait for each other are neighbours in launch order, so they start together.
-            grid=(width // share.units, (batch + spare) // share.clips),
-            out_shape=[*shapes, jax.ShapeDtypeStruct(mail, jnp.int32)],
+            partial(kernel, count=self._count),
+            name=f"lstm{kernel.__name__}",
+            # A team's programs are neighbours in the order of launch, so they start together.
+            grid=(len(self.weights) // self._count, self._teams),
+            out_shape=[*shapes, jax.ShapeDtypeStruct(mail, jnp.int16)],
             input_output_aliases={len(arrays) + 1: len(shapes)},
-            warps=TUNE["warps"],
+            warps=self._count // 4,
             stages=1,
-        )(*arrays, weights.reshape(width, 4, width), jnp.zeros(mail, jnp.int32))
-        return [result[:batch].reshape(batch, frames, -1) for result in results]
-
-    def forward(self, inputs: Array, weights: Array) -> list[Array]:
-        (batch, frames, _), width, dtype = inputs.shape, len(weights), weights.dtype
-        outputs = [((width,), dtype), ((4, width), dtype), ((width,), jnp.float32)]
-        mail = (2, batch + -batch % TUNE["clips"], width)
-        return self._launch(
-            _forward,
-            "lstm_forward",
-            [inputs.reshape(batch, frames, 4, width)],
-            weights,
-            outputs,
-            mail,
-        )
-
-    def backward(self, d_outputs: Array, gates: Array, memories: Array, weights: Array) -> Array:
-        batch, frames, width = d_outputs.shape
-        share = self._share(width)
-        mail = (
-            2,
-            pl.cdiv(batch, share.clips),
-            width // share.units,
-            width // share.units,
-            share.units * share.clips,
-        )
-        arrays = [d_outputs, gates.reshape(batch, frames, 4, width), memories]
-        return self._launch(
-            _backward, "lstm_backward", arrays, weights, [((4, width), weights.dtype)], mail
-        )[0]
+        )(*arrays, self._by_gate(self.weights), jnp.zeros(mail, jnp.int16))
+        return [result[: self.clips].reshape(self.clips, frames, -1) for result in results]

@@ -16,7 +16,7 @@ from jaxsocial.graph.band import Band
 from jaxsocial.graph.rows import Rows
 from jaxsocial.graph.target import Target
 from jaxsocial.graph.windows import Scale
-from jaxsocial.layers.attention import GatedAttention, gated_mean
+from jaxsocial.layers.attention import GatedAttention
 from jaxsocial.layers.geometry import box_geometry
 from jaxsocial.layers.losses import cross_entropy, probabilities
 from jaxsocial.layers.lstm import LSTM
@@ -91,7 +91,7 @@ class MSGRM(nn.Module):
 
     @nn.compact
     def __call__(self, batch: SceneBatch, moments: dict[str, Moments]) -> dict[str, Any]:
-        config, people = self.config, self.layout.people
+        config = self.config
         classes = [len(group.names) for group in self.layout.schema.labels.values()]
         outputs: dict[str, Any] = {}
         parts, objects = [], None
@@ -100,16 +100,18 @@ class MSGRM(nn.Module):
         sequence = self.read_frames(batch, moments, nodes) if config.lstm else None
         if nodes is not None:
             states = self.reason(nodes, batch)
-            is_person = jnp.arange(self.layout.slots) < people
-            parts.append(masked_pool(states, batch.mask & is_person, (1, 2), config.pooling))
-            if self.layout.objects:
-                gates = jnp.ones((*batch.mask.shape, 1))
-                if config.attention:  # equations 5 and 6
-                    count = sum(classes) if config.gates == "class" else 1
-                    gates = GatedAttention(count, name="attention")(nodes, self.query(sequence))
-                is_object = batch.mask & ~is_person
-                outputs["attention"] = jnp.where(is_object[..., None], gates, 0)
-                objects = gated_mean(states, outputs["attention"], is_object)
+            people = batch.mask & (jnp.arange(self.layout.slots) < self.layout.people)
+            others = batch.mask & ~people
+            persons = masked_pool(states, people, (1, 2), config.pooling)
+            if self.layout.objects and config.attention:  # equations 5 and 6
+                gates = sum(classes) if config.gates == "class" else 1
+                attend = GatedAttention(gates, self.target, name="attention")
+                seen = attend(nodes, states, self.query(sequence), people, others)
+                outputs["attention"], objects = seen.gates, seen.context
+                persons = seen.subjects if config.pooling == "mean" else persons
+            elif self.layout.objects:
+                objects = masked_pool(states, others, (1, 2))[:, None]
+            parts.append(persons)
         if sequence is not None and (config.lstm_in_head or nodes is None):
             parts.append(masked_pool(sequence, batch.frame_mask, (1,)))
 
@@ -183,8 +185,8 @@ class MSGRM(nn.Module):
         if sequence is None:
             return None
         if self.config.query == "frame":
-            return sequence[:, :, None]
-        flattened = sequence.reshape(len(sequence), 1, 1, -1)
+            return sequence
+        flattened = sequence.reshape(len(sequence), 1, -1)
         return nn.Dense(self.config.width, dtype=sequence.dtype, name="query")(flattened)
 
     @nn.nowrap

@@ -3,11 +3,11 @@
 import json
 import math
 import shutil
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import google_crc32c
 import jax
 import numpy as np
 from orbax.checkpoint import v1 as orbax
@@ -101,7 +101,7 @@ class Checkpoints:
 
 
 def _checksum(file: Path) -> int:
-    return google_crc32c.value(file.read_bytes())
+    return zlib.crc32(file.read_bytes())
 
 
 def _packed(tree: Any) -> np.ndarray:

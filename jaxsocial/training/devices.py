@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,16 @@ def local_target(config: TrainConfig) -> Target:
     dtype = jnp.dtype(automatic if config.precision == "auto" else config.precision)
     measured = getattr(device, "compute_capability", None) == KERNEL_CAPABILITY
     return Target(device.platform, dtype, config.kernels and measured and dtype == jnp.bfloat16)
+
+
+def step_options(target: Target, mesh: Mesh) -> dict[str, Any]:
+    """On one GPU, independent kernels run side by side: the LSTM leaves half of it idle."""
+    if not (target.kernels and target.platform == "gpu" and mesh.size == 1):
+        return {}
+    return {
+        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+        "xla_gpu_dot_merger_threshold_mb": 0,  # merging products would copy their operands
+    }
 
 
 def make_mesh(members: int, devices: list[jax.Device] | None = None) -> Mesh:

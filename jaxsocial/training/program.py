@@ -15,7 +15,7 @@ from jaxsocial.data.loader import Inputs, Loader, Scenes
 from jaxsocial.data.order import Plan, evaluation_plan, training_plans
 from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
-from jaxsocial.training.devices import DATA, RUNS
+from jaxsocial.training.devices import DATA, RUNS, step_options
 from jaxsocial.training.moments import batch_moments
 from jaxsocial.training.step import Constants, State, Task
 
@@ -84,7 +84,7 @@ class Program:
     @cached_property
     def step(self) -> jax.stages.Compiled:
         """`(state, constants, resident, inputs) -> (state, report)`. The state is donated."""
-        return self.lower_step().compile()
+        return self.lower_step().compile(step_options(self.task.target, self.mesh))
 
     def lower_step(self) -> jax.stages.Lowered:
         step = jax.jit(self._on_mesh(self.task.step, 2, BY_RUN), donate_argnums=0)

@@ -55,6 +55,8 @@ class Recorder:
 
     def close(self) -> None:
         self._thread.shutdown()
+        for journal in self._journals:
+            journal.close()
 
     def _save(
         self, due: np.ndarray, stacked: State, validation: Sequence[Any], speeds: np.ndarray
