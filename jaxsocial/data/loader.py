@@ -33,12 +33,6 @@ class Loader(ABC):
     compute_dtype: Any
     invariants: Callable[[SceneBatch], Any]
 
-    @property
-    def feature_dtype(self) -> np.dtype:
-        """The narrower of the stored and the computed type: rounding once, and never widening."""
-        types = (np.dtype(self.scenes.schema.feature_dtype), np.dtype(self.compute_dtype))
-        return min(types, key=lambda dtype: dtype.itemsize)
-
     def resident_shapes(self) -> Any:
         return None
 

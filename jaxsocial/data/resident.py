@@ -48,6 +48,11 @@ class ResidentLoader(Loader):
 
     scenes: Dataset
 
+    @property
+    def feature_dtype(self) -> np.dtype:
+        """The computed type: a CPU would widen all of a bfloat16 table at each gather from it."""
+        return np.dtype(self.compute_dtype)
+
     def input_shapes(self, plan: Plan) -> Plan:
         return plan
 

@@ -22,6 +22,12 @@ MOST_THREADS = 8
 class StreamedLoader(Loader):
     """Inputs are whole batches, in which each example brings its own table of box features."""
 
+    @property
+    def feature_dtype(self) -> np.dtype:
+        """The narrower of the stored and the computed type: the fewest bytes to move."""
+        types = (np.dtype(self.scenes.schema.feature_dtype), np.dtype(self.compute_dtype))
+        return min(types, key=lambda dtype: dtype.itemsize)
+
     def input_shapes(self, plan: Plan) -> SceneBatch:
         frames, slots, schema = self.layout.frames, self.layout.slots, self.layout.schema
 

@@ -85,9 +85,10 @@ class _Blocks:
     def gradient(self, table: Array, packed: Packed, d_out: Array) -> Array:
         def add(total: Array, x: Array, slot: Array) -> Array:
             incoming = d_out.at[slot].get(mode="fill", fill_value=0)
-            return total + jnp.dot(x.astype(d_out.dtype).T, incoming, preferred_element_type="f4")
+            # Summed transposed, since a CPU is slow to turn the wide block around.
+            return total + jnp.dot(incoming.T, x.astype(d_out.dtype), preferred_element_type="f4")
 
-        return self._fold(add, jnp.zeros((table.shape[1], d_out.shape[1])), table, packed)
+        return self._fold(add, jnp.zeros((d_out.shape[1], table.shape[1])), table, packed).T
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))

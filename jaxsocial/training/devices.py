@@ -23,14 +23,17 @@ def local_target(config: TrainConfig) -> Target:
     return Target(device.platform, dtype, config.kernels and measured and dtype == jnp.bfloat16)
 
 
-def step_options(target: Target, mesh: Mesh) -> dict[str, Any]:
-    """On one GPU, independent kernels run side by side: the LSTM leaves half of it idle."""
-    if not (target.kernels and target.platform == "gpu" and mesh.size == 1):
-        return {}
-    return {
-        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
-        "xla_gpu_dot_merger_threshold_mb": 0,  # merging products would copy their operands
-    }
+def compiler_options(target: Target, mesh: Mesh) -> dict[str, Any]:
+    if target.platform == "cpu":
+        # The library behind XLA's fast products is up to 100 times slower than XLA at sums.
+        return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    if target.kernels and mesh.size == 1:
+        return {
+            # Independent kernels run side by side: the LSTM leaves half of the GPU idle.
+            "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+            "xla_gpu_dot_merger_threshold_mb": 0,  # merging products would copy their operands
+        }
+    return {}
 
 
 def make_mesh(members: int, devices: list[jax.Device] | None = None) -> Mesh:

@@ -15,7 +15,7 @@ from jaxsocial.data.loader import Inputs, Loader, Scenes
 from jaxsocial.data.order import Plan, evaluation_plan, training_plans
 from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
-from jaxsocial.training.devices import DATA, RUNS, step_options
+from jaxsocial.training.devices import DATA, RUNS, compiler_options
 from jaxsocial.training.moments import batch_moments
 from jaxsocial.training.step import Constants, State, Task
 
@@ -84,10 +84,10 @@ class Program:
     @cached_property
     def step(self) -> jax.stages.Compiled:
         """`(state, constants, resident, inputs) -> (state, report)`. The state is donated."""
-        return self.lower_step().compile(step_options(self.task.target, self.mesh))
+        return self.lower_step().compile()
 
     def lower_step(self) -> jax.stages.Lowered:
-        step = jax.jit(self._on_mesh(self.task.step, 2, BY_RUN), donate_argnums=0)
+        step = self._on_mesh(self.task.step, 2, BY_RUN, donate_argnums=0)
         return step.lower(self.state_shapes, self._constant_shapes, *self._data_shapes)
 
     @cached_property
@@ -100,13 +100,13 @@ class Program:
             return {"scores": outputs["scores"], "terms": terms, **truth}
 
         shapes = (self.state_shapes.params, self._constant_shapes, *self._data_shapes)
-        return jax.jit(self._on_mesh(infer, 2, BY_EXAMPLE)).lower(*shapes).compile()
+        return self._on_mesh(infer, 2, BY_EXAMPLE).lower(*shapes).compile()
 
     @cached_property
     def measure(self) -> Callable[..., Any]:
         """`(resident, inputs) ->` the moments of one batch."""
-        return jax.jit(
-            self._on_mesh(lambda b: batch_moments(self.task.network().standardized(b)), 0, BY_RUN)
+        return self._on_mesh(
+            lambda b: batch_moments(self.task.network().standardized(b)), 0, BY_RUN
         )
 
     @property
@@ -125,7 +125,9 @@ class Program:
         zeros = {name: np.zeros(x.shape[-1], np.float32) for name, (x, _) in values.items()}
         return {name: Moments._make([zero, zero]) for name, zero in zeros.items()}
 
-    def _on_mesh(self, function: Callable[..., Any], arguments: int, out: PartitionSpec) -> Any:
+    def _on_mesh(
+        self, function: Callable[..., Any], arguments: int, out: PartitionSpec, **jit: Any
+    ) -> Any:
         """`function(*arguments, batch)` for every member, on every device's share of its batch.
 
         Under `shard_map` a Pallas kernel sees only that share; outside, it would gather the rest.
@@ -136,8 +138,11 @@ class Program:
 
         members = jax.vmap(member, (*[0] * arguments, None, 0))
         specs = (*[BY_RUN] * arguments, EVERYWHERE, BY_EXAMPLE)
-        return jax.shard_map(
+        shared = jax.shard_map(
             members, mesh=self.mesh, in_specs=specs, out_specs=out, check_vma=False
+        )
+        return jax.jit(
+            shared, compiler_options=compiler_options(self.task.target, self.mesh), **jit
         )
 
     def _join(self, plans: Sequence[Plan]) -> Plan:
