@@ -5,7 +5,7 @@ model:
   query: frame
   gates: one
 train:
-  batch_size: 32
-  steps: 400
+  batch_size: 16
+  steps: 300
   learning_rate: 0.01
   schedule: cosine
