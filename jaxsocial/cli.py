@@ -158,6 +158,7 @@ def _show(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="jaxsocial")
     except (UserError, OSError) as error:

@@ -75,6 +75,7 @@ def to_latex(tables: Iterable[Table]) -> str:
             r"\begin{table}",
             r"  \centering",
             rf"  \caption{{{escape(' '.join([f'{table.title}.', *table.notes]))}}}",
+            r"  \smallskip",
             r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"  \begin{{tabular}}{{{columns}}}",
             *(r"    \toprule", header, r"    \midrule", *rows, r"    \bottomrule"),
