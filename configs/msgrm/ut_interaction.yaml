@@ -1,5 +1,26 @@
-# MSGRM on UT-Interaction, leaving out one sequence at a time.
-base: msgrm/demo
+# MSGRM on UT-Interaction. `sweep` leaves out one sequence at a time; `train` takes data.fold=N.
+model:
+  name: msgrm
+  width: 64
+  inputs: both
+  links: track
+  query: frame
+  gates: one
+  pooling: max
+  dropout: 0.3
+data:
+  # Every clip gets the same length, which would otherwise give the label away.
+  frames: 16
+  short_clips: resample
+  mirror: true
+  validation: 0 # 54 clips are too few to spare any: the last checkpoint is tested
+train:
+  batch_size: 16
+  steps: 300
+  learning_rate: 0.002
+  schedule: cosine
+  warmup: 0.1
+  weight_decay: 0.05
 sweep:
   grid:
     data.fold: all
