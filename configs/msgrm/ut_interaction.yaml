@@ -3,15 +3,18 @@ model:
   name: msgrm
   width: 64
   inputs: both
+  changes: true
+  feature_dropout: 0.5
   links: track
   query: frame
   gates: one
-  pooling: max
+  lstm_in_head: true
   dropout: 0.3
 data:
   # Every clip gets the same length, which would otherwise give the label away.
   frames: 16
   short_clips: resample
+  objects: 2
   mirror: true
   validation: 0 # 54 clips are too few to spare any: the last checkpoint is tested
 train:

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from jaxsocial.graph.target import Ref, Target
 
+STAGES = 3  # of loads in flight
 MOST_NEAR = 128
 MOST_SHARED = 200 << 10  # bytes, of a multiprocessor's 227 KiB
 MOST_VARIANTS = 8  # the bits of a byte
@@ -33,15 +34,21 @@ class Tiling(NamedTuple):
     own: int  # their nodes, rounded up to a power of two
     near: int  # the same, with `reach` more frames on either side
     width: int
-    channels: int  # taken at a time
+    channels: int  # taken at a time; 0 where none fit
 
     @classmethod
-    def of(cls, variants: Array, width: int) -> "Tiling":
-        _, _, frames, slots, offsets, _ = variants.shape
-        near = max(32, pl.next_power_of_2(offsets * slots))
+    def of(cls, projected: Array, variants: Array, owners: Owners) -> "Tiling":
+        (_, _, frames, slots, offsets, _), scales = variants.shape, owners[-1] + 1
+        width, near = projected.shape[-1] // scales, max(32, pl.next_power_of_2(offsets * slots))
         owned = near // slots - (offsets - 1)
         own = max(16, pl.next_power_of_2(owned * slots))
-        channels = 128 if near == 32 and width % 128 == 0 else 64
+
+        def fits(channels: int) -> bool:
+            # Shared memory holds the stages of each scale's tile, and each variant's edges.
+            values = near * (STAGES * scales * channels + len(owners) * own)
+            return width % channels == 0 and values * projected.dtype.itemsize <= MOST_SHARED
+
+        channels = next(filter(fits, (128, 64) if near == 32 else (64, 32)), 0)
         return cls(frames * slots, slots, offsets // 2, owned, own, near, width, channels)
 
 
@@ -119,12 +126,8 @@ def _backward(d_out: Ref, signs: Ref, band: Ref, d_y: Ref, *, tile: Tiling, owne
 
 
 def fits(projected: Array, variants: Array, owners: Owners) -> bool:
-    scales = owners[-1] + 1
-    tile = Tiling.of(variants, projected.shape[-1] // scales)
-    # Shared memory holds three stages of each scale's tile, and each variant's edges.
-    shared = 2 * tile.near * (3 * scales * tile.channels + len(owners) * tile.own)
-    is_small = tile.near <= MOST_NEAR and len(owners) <= MOST_VARIANTS and shared <= MOST_SHARED
-    return tile.width % 64 == 0 and is_small
+    tile = Tiling.of(projected, variants, owners)
+    return tile.channels > 0 and tile.near <= MOST_NEAR and len(owners) <= MOST_VARIANTS
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
@@ -142,9 +145,9 @@ def sum_variants(
 def _sum_forward(
     projected: Array, variants: Array, owners: Owners, formula: Formula, target: Target
 ) -> tuple[Array, Any]:
-    width = projected.shape[-1] // (owners[-1] + 1)
-    launch = partial(_launch, Tiling.of(variants, width), variants, owners, target)
-    out, signs = launch(_forward, [projected], [(width, projected.dtype), (width, jnp.int8)])
+    tile = Tiling.of(projected, variants, owners)
+    outputs = [(tile.width, projected.dtype), (tile.width, jnp.int8)]
+    out, signs = _launch(tile, variants, owners, target, _forward, [projected], outputs)
     return out, (projected, variants, signs)
 
 
@@ -152,8 +155,8 @@ def _sum_backward(
     owners: Owners, formula: Formula, target: Target, saved: Any, d_out: Array
 ) -> tuple[Array, Array]:
     projected, variants, signs = saved
-    launch = partial(_launch, Tiling.of(variants, d_out.shape[-1]), variants, owners, target)
-    [d_projected] = launch(_backward, [d_out, signs], [(projected.shape[-1], projected.dtype)])
+    tile, outputs = Tiling.of(projected, variants, owners), [(projected.shape[-1], projected.dtype)]
+    [d_projected] = _launch(tile, variants, owners, target, _backward, [d_out, signs], outputs)
     # Only a learned graph needs this; otherwise the compiler drops it, and `projected` with it.
     _, pull = jax.vjp(lambda variants: formula(projected, variants, owners), variants)
     return d_projected, pull(d_out)[0]
@@ -178,6 +181,6 @@ def _launch(
         grid=(pl.cdiv(frames, tile.frames), batch),
         out_shape=[jax.ShapeDtypeStruct((batch, tile.nodes, n), dtype) for n, dtype in outputs],
         warps=4,
-        stages=3,
+        stages=STAGES,
     )(*(array.reshape(batch, tile.nodes, -1) for array in arrays), variants.reshape(batch, -1))
     return [result.reshape(batch, frames, slots, -1) for result in results]

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     at: Int[Array, "*slots"]
 
     def take(self) -> Float[Array, "*slots width"]:
-        taken = self.table.at[jnp.maximum(self.at, 0)].get(mode="promise_in_bounds")
+        taken = jnp.asarray(self.table).at[jnp.maximum(self.at, 0)].get(mode="promise_in_bounds")
         return jnp.where(self.at[..., None] >= 0, taken, 0)
 
 

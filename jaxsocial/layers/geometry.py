@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float32, Int
 
 from jaxsocial.graph.band import shift
 from jaxsocial.layers.pooling import masked_pool
+from jaxsocial.layers.tracks import from_track_mean
 
 Boxes = Float32[Array, "batch frames slots 4"]
 SMALLEST_SIDE = 1e-2
@@ -32,13 +33,17 @@ def box_geometry(
 
     centre, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
     offset = centre - masked_pool(centre, is_person, (2,))[:, :, None]
+    ids = jnp.where(mask, track + 1, 0)
+    moves = [_motion(boxes, ids, -1), _motion(boxes, ids, 1), from_track_mean(boxes, track, mask)]
+    # Mirrored so that the others stand to the right: a step towards them looks one way only.
+    on_the_right = offset[..., :1] > SMALLEST_SIDE
     features = [
         is_person[..., None],
         centre,
         jnp.log(jnp.maximum(sides, SMALLEST_SIDE)),
         offset,
         jnp.abs(offset),
-        *(_motion(boxes, jnp.where(mask, track + 1, 0), gap) for gap in (-1, 1)),
+        *(jnp.where(on_the_right, _mirrored(move), move) for move in moves),
     ]
     return jnp.where(mask[..., None], jnp.concatenate(features, axis=-1, dtype=jnp.float32), 0)
 
@@ -47,3 +52,8 @@ def _motion(boxes: Boxes, ids: Int[Array, "batch frames slots"], gap: int) -> Bo
     """The way to the same track's box `gap` frames on. Zero without one; id 0 is no track."""
     same = (ids[..., :, None] == shift(ids, gap, axis=1)[..., None, :]) & (ids[..., :, None] > 0)
     return masked_pool(shift(boxes, gap, axis=1)[:, :, None] - boxes[:, :, :, None], same, (3,))
+
+
+def _mirrored(move: Boxes) -> Boxes:
+    left, top, right, bottom = jnp.unstack(move, axis=-1)
+    return jnp.stack([-right, top, -left, bottom], axis=-1)

@@ -24,6 +24,7 @@ from jaxsocial.layers.multi_scale import MultiScaleGCN, Nodes, Propagation
 from jaxsocial.layers.plugged import BuiltGraph, MultiScaleOperator
 from jaxsocial.layers.pooling import Pooling, dropout, masked_pool
 from jaxsocial.layers.standardized import Moments, StandardizedDense
+from jaxsocial.models.appearance import as_changes, with_features_dropped
 from jaxsocial.models.contract import Model, Term
 from jaxsocial.operators.builder import Builder, choose_builder
 from jaxsocial.operators.facts import node_facts
@@ -38,6 +39,8 @@ class MSGRMConfig:
     width: int = setting(512, low=1, high=16_384)
     # What describes a box. Without appearance features in the dataset, geometry stands in.
     inputs: Literal["appearance", "geometry", "both", "none"] = "appearance"
+    changes: bool = False  # read how appearance changes within a clip, and not what it is
+    feature_dropout: float = setting(0.0, low=0, high=0.99)
     lstm: bool = True
 
     graph: bool = True  # false: the same layers, but no node hears another
@@ -95,6 +98,9 @@ class MSGRM(nn.Module):
         classes = [len(group.names) for group in self.layout.schema.labels.values()]
         outputs: dict[str, Any] = {}
         parts, objects = [], None
+        batch = as_changes(batch) if config.changes else batch
+        if config.feature_dropout:
+            batch = with_features_dropped(batch, config.feature_dropout)
 
         nodes = None if config.inputs == "none" else self.embed(batch, moments)
         sequence = self.read_frames(batch, moments, nodes) if config.lstm else None
@@ -207,6 +213,7 @@ class MSGRM(nn.Module):
     @nn.nowrap
     def standardized(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
         inputs, values = self.config.inputs, {}
+        batch = as_changes(batch) if self.config.changes else batch
         if inputs in ("appearance", "both") and batch.box_features is not None:
             values["appearance"] = batch.box_features.take(), batch.mask
         if inputs == "both" or (inputs != "none" and not values):

@@ -23,8 +23,15 @@ def pooled(rows, width, how="mean"):
     return getattr(np, how)(rows, axis=0) if len(rows) else np.zeros(width)
 
 
+def from_track_mean(x, track, mask):
+    out = np.zeros(x.shape)
+    for t, i in zip(*np.nonzero(mask & (track >= 0)), strict=True):
+        out[t, i] = x[t, i] - x[mask & (track == track[t, i])].mean(0)
+    return out
+
+
 def geometry(boxes, track, mask, is_person):
-    out = np.zeros((*mask.shape, 17))
+    out = np.zeros((*mask.shape, 21))
     if not mask.any():
         return out
     left, top, right, bottom = boxes[is_person if is_person.any() else mask].mean(0)
@@ -33,11 +40,14 @@ def geometry(boxes, track, mask, is_person):
     for t, i in zip(*np.nonzero(mask), strict=True):
         offset = centres[t, i] - pooled(centres[t, is_person[t]], 2)
         row = [is_person[t, i], *centres[t, i], *np.log(boxes[t, i, 2:] - boxes[t, i, :2])]
-        row += [*offset, *abs(offset)]
+        row, moves = [*row, *offset, *abs(offset)], []
         for u in (t - 1, t + 1):
             tracked = 0 <= u < len(mask) and track[t, i] >= 0
             same = boxes[u, mask[u] & (track[u] == track[t, i])] - boxes[t, i] if tracked else []
-            row += list(pooled(same, 4))
+            moves.append(pooled(same, 4))
+        moves.append(from_track_mean(boxes, track, mask)[t, i])
+        for x1, y1, x2, y2 in moves:
+            row += [-x2, y1, -x1, y2] if offset[0] > 0.01 else [x1, y1, x2, y2]
         out[t, i] = row
     return out
 
@@ -78,6 +88,10 @@ def logits(config, layout, params, moments, clip):
     is_person = mask & (np.arange(layout.slots) < layout.people)
     x, parts, sequence = np.zeros((*mask.shape, width)), [], None
     uses_looks = looks is not None and config.inputs in ("appearance", "both")
+    frames = clip["frames"]
+    if config.changes:
+        looks = abs(from_track_mean(looks, clip["track"], mask))
+        frames = abs(frames - pooled(frames[clip["frame_mask"]], 1))
     if uses_looks:
         x += dense(params["appearance"], looks, moments["appearance"])
     if config.inputs == "both" or (config.inputs != "none" and not uses_looks):
@@ -85,8 +99,8 @@ def logits(config, layout, params, moments, clip):
         x += dense(params["geometry"], places, moments["geometry"])
     x = relu(x)
 
-    if config.lstm and clip["frames"] is not None:
-        sequence = lstm(params["lstm"], clip["frames"], clip["frame_mask"], moments["frames"])
+    if config.lstm and frames is not None:
+        sequence = lstm(params["lstm"], frames, clip["frame_mask"], moments["frames"])
     elif config.lstm:
         means = [pooled(x[t, mask[t]], width) for t in range(len(mask))]
         sequence = lstm(params["lstm"], means, clip["frame_mask"], (0, 1))

@@ -22,7 +22,8 @@ CASES = {
     "the paper": ({"layers": 2, "scales": (1, 2, 4)}, {}),
     "the other options": (
         {"inputs": "both", "links": "same", "reach": 2, "overlap": 2, "propagation": "dense"}
-        | {"query": "frame", "gates": "one", "pooling": "max", "lstm_in_head": True},
+        | {"query": "frame", "gates": "one", "pooling": "max", "lstm_in_head": True}
+        | {"changes": True, "feature_dropout": 0.5},
         {},
     ),
     "geometry, no LSTM": (
