@@ -1,6 +1,8 @@
 """Whole runs of `jaxsocial.train`, watched for compilations, memory and reads from disk."""
 
+import math
 import os
+import statistics
 import tempfile
 import threading
 import time
@@ -18,7 +20,7 @@ from benchmarks.product import PRESET
 from benchmarks.workloads import Workload
 from jaxsocial.data.store import Dataset
 
-EVICT_EVERY = 0.02  # seconds
+EVICT_EVERY = 0.1  # seconds; any sooner drops pages that a read is still waiting for
 
 
 def train(workload: Workload, data: Path, settings: dict[str, Any]) -> dict[str, Any]:
@@ -70,29 +72,33 @@ def _uncached(data: Path) -> Iterator[dict[str, float]]:
     seen |= {"host_start_mib": sizes[0], "host_peak_mib": max(sizes)}
 
 
-def disk_rate(data: Path) -> float:
-    """Bytes a second, reading the training file from start to end."""
+def disk_rates(data: Path, total: float) -> list[float]:
+    """Bytes a second in each pass over the training file, from start to end, for `total` bytes."""
     os.sync()  # pages not yet written cannot be dropped
-    _evict(data)
-    [path], buffer = data.glob("*-train.array_record*"), bytearray(16 << 20)
-    start = time.perf_counter()
-    with path.open("rb", buffering=0) as file:
-        while file.readinto(buffer):
-            pass
-    return path.stat().st_size / (time.perf_counter() - start)
+    [path], buffer, rates = data.glob("*-train.array_record*"), bytearray(16 << 20), []
+    size = path.stat().st_size
+    for _ in range(math.ceil(total / size)):
+        _evict(data)
+        start = time.perf_counter()
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+        rates.append(size / (time.perf_counter() - start))
+    return rates
 
 
 def stream(workload: Workload, data: Path, steps: int) -> dict[str, Any]:
     """`read_from_disk_mib` well under `batches_mib` would mean that a cache served the run."""
-    described, before = Dataset(data).describe(), disk_rate(data)
+    described = Dataset(data).describe()
+    batch = described["bytes"] / workload.clips * workload.batch
+    rates = disk_rates(data, steps * batch)  # as much as the run reads: a disk may allow bursts
     with _uncached(data) as seen:
         result = train(workload, data, {"data.placement": "stream", "train.steps": steps})
-    rates, batch = [before, disk_rate(data)], described["bytes"] / workload.clips * workload.batch
     return {
         **result,
         **seen,
         "dataset_mib": described["bytes"] / 2**20,
         "batches_mib": steps * batch / 2**20,
-        "disk_mib_per_second": [rate / 2**20 for rate in rates],  # before and after the run
-        "disk_ms": 1e3 * batch / max(rates),
+        "disk_mib_per_second": [rate / 2**20 for rate in rates],
+        "disk_ms": 1e3 * batch / statistics.harmonic_mean(rates),
     }

@@ -1,5 +1,7 @@
 # What each part of MSGRM adds on UT-Interaction. The first four rows are the paper's ablation.
 base: msgrm/ut_interaction
+model: {lstm: true, lstm_in_head: true, query: frame, gates: one}
+data: {objects: 1}
 sweep:
   grid:
     seed: [0, 1, 2]
@@ -11,5 +13,5 @@ sweep:
     # As many weights as `full`, but no shorter windows: do scales help, or only their weights?
     three full windows: {model.scales: [1, 1, 1], model.attention: true}
     no graph: {model.scales: [1, 2, 4], model.attention: true, model.graph: false}
-    LSTM alone: {model.inputs: none, model.lstm: true}
+    LSTM alone: {model.inputs: none}
   baseline: full

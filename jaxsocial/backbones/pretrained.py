@@ -12,6 +12,7 @@ from jaxsocial.backbones.detr import DETR, read_detr
 from jaxsocial.backbones.resnet import ResNet, read_resnet
 from jaxsocial.backbones.vgg import VGG, read_vgg
 from jaxsocial.backbones.weights import Params, Weights, load_weights
+from jaxsocial.errors import UserError
 
 Network = TypeVar("Network", bound=ResNet | VGG | DETR)
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -38,12 +39,16 @@ class Pretrained(Generic[Network]):
 Backbone = Pretrained[ResNet | VGG]
 
 
-def load_backbone(source: str, dtype: Any = jnp.float32) -> Backbone:
-    """A ResNet or a VGG, whichever the weights at `source` hold."""
+def load_backbone(source: str, dtype: Any = jnp.float32, stage: int | None = None) -> Backbone:
+    """A ResNet or a VGG, whichever the weights at `source` hold. A ResNet may end at `stage`."""
     weights = load_weights(source)
     is_vgg = "features.0.weight" in weights.tensors
     module, params = read_vgg(weights) if is_vgg else read_resnet(weights)
     weights.finish("fc.", "head.fc.", "classifier.6.")
+    if stage and not isinstance(module, ResNet):
+        raise UserError(f"'stage' needs a ResNet, and {source} is a VGG. Set stage=null.")
+    if stage and isinstance(module, ResNet):
+        module = module.clone(stages=module.stages[:stage])
     return _pretrained(weights, module, params, dtype)
 
 

@@ -12,7 +12,7 @@ from jaxsocial.errors import UserError, unknown
 from jaxsocial.progress import log
 
 # Extraction settings that change what a feature means, and not only how many there are.
-_FEATURE_SETTINGS = ("backbone", "box_backbone", "backbone_size", "crop_size")
+_FEATURE_SETTINGS = ("backbone", "box_backbone", "backbone_size", "crop_size", "stage", "bands")
 
 
 @dataclass(frozen=True)

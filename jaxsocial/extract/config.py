@@ -13,7 +13,7 @@ from jaxsocial.settings import apply, setting
 class ExtractionConfig:
     """Networks are hub names or local safetensors. Make one with `extraction_config`."""
 
-    recipe: Literal["fast", "paper"] = "fast"  # the defaults of the other fields
+    recipe: Literal["fast", "pose", "paper"] = "fast"  # the defaults of the other fields
     frames: int = setting(32, low=1, high=4096)
     people: int = setting(3, low=1, high=100)
     objects: int = setting(5, low=0, high=100)
@@ -22,6 +22,8 @@ class ExtractionConfig:
     detector: str = "facebook/detr-resnet-50"
     backbone: str = "timm/resnet50.a1_in1k"
     box_backbone: str | None = None  # None: pool boxes from the one pass of `backbone`
+    stage: int | None = setting(None, low=1, high=4)  # of a ResNet `backbone`; None: its last
+    bands: int = setting(1, low=1, high=8)  # a box is pooled in this many, from top to bottom
     # A frame is scaled to the area of a square with this side.
     detector_size: int = setting(480, low=32, high=1536)
     backbone_size: int = setting(256, low=32, high=1536)
@@ -35,6 +37,8 @@ class ExtractionConfig:
 
 RECIPES = {
     "fast": ExtractionConfig(),
+    # Limbs show in the middle of a ResNet, and an arm and a leg fall in different bands.
+    "pose": ExtractionConfig(recipe="pose", stage=3, bands=2, backbone_size=352),
     "paper": ExtractionConfig(
         recipe="paper",
         frames=128,
@@ -54,4 +58,6 @@ def extraction_config(values: Mapping[str, Any]) -> ExtractionConfig:
             raise UserError(f"'{key}' is empty. Give a hub name or a path to safetensors.")
         if name and (path := Path(name).expanduser()).exists():
             config = apply(config, {key: path.absolute()})
+    if config.box_backbone and config.bands > 1:
+        raise UserError("'bands' divide boxes pooled from 'backbone'. With 'box_backbone', set bands=1.")
     return config

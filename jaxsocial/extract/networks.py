@@ -35,8 +35,8 @@ class Seen(NamedTuple):
 
 def load_networks(config: ExtractionConfig, dtype: Any) -> Networks:
     backbones = (
-        load_backbone(name, dtype) if name and config.pixels else None
-        for name in (config.backbone, config.box_backbone)
+        load_backbone(name, dtype, stage) if name and config.pixels else None
+        for name, stage in ((config.backbone, config.stage), (config.box_backbone, None))
     )
     return Networks(load_detector(config.detector, dtype), *backbones)
 
@@ -62,8 +62,8 @@ def look(
     maps, frame_features = backbone(_shrink(images, config.backbone_size, config))
     if box_backbone is None:
         # One bin of 14 x 14 samples is the mean of the usual 7 x 7 bins of 2 x 2.
-        pool = functools.partial(_pool, size=(1, 1), samples=14)
-        box_features = jax.vmap(pool)(maps, found.boxes)[:, :, 0, 0]
+        pool = functools.partial(_pool, size=(config.bands, 1), samples=14)
+        box_features = jax.vmap(pool)(maps, found.boxes).reshape(*found.filled.shape, -1)
     else:
         box_features = _embed_crops(box_backbone, images, found.boxes, found.filled, config)
     return Seen(found, colours, *(x.astype(jnp.bfloat16) for x in (box_features, frame_features)))

@@ -35,7 +35,7 @@ class Extractor:
         self.batch_size = 1 if on_cpu else min(_BATCH_PIXELS // config.frame_size**2, 128)
         _, backbone, box_backbone = self.networks
         self.frame_width = backbone.module.width if backbone else 0
-        self.box_width = backbone.module.map_width if backbone else 0
+        self.box_width = backbone.module.map_width * config.bands if backbone else 0
         if box_backbone:
             self.box_width = box_backbone.module.width
 

@@ -24,7 +24,7 @@ class UTInteractionOptions:
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
-    options, config = divide_options(UTInteractionOptions(), values)
+    options, config = divide_options(UTInteractionOptions(), {"recipe": "pose", **values})
     items, clips = list_clips(source, options)
     return extract(items, clips, {DEFAULT_GROUP: LabelGroup(CLASSES, multi=False)}, config)
 
