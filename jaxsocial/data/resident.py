@@ -23,6 +23,7 @@ from jaxsocial.progress import progress
 PIECE_BYTES = 128 << 20  # of features on the host at a time
 CHUNK_BYTES, CHUNK_CLIPS = 16 << 20, 512  # read and laid out together
 READERS = 4
+PLANS_SENT = 16  # to the device at a time
 INVARIANT_CLIPS = 16  # computed at a time
 
 
@@ -57,7 +58,11 @@ class ResidentLoader(Loader):
         return plan
 
     def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Inputs:
-        return (plans[i] for i in range(len(plans)))
+        # Sent in groups: two small copies a step would be a quarter of the host's work.
+        for start in range(0, len(plans), PLANS_SENT):
+            group = [plans[min(start + i, len(plans) - 1)] for i in range(PLANS_SENT)]
+            stacked = Plan(*map(np.stack, zip(*group, strict=True)))
+            yield from _unstacked(stacked, sharding)[: len(plans) - start]
 
     def resident_shapes(self) -> Tables:
         index, schema, slots = self.scenes.index, self.layout.schema, self.layout.slots
@@ -187,6 +192,13 @@ class ResidentLoader(Loader):
             seed=inputs.seed,
             invariants=jax.tree.map(rows, resident.invariants),
         )
+
+
+@partial(jax.jit, static_argnums=1)
+def _unstacked(plans: Plan, sharding: jax.sharding.Sharding) -> list[Plan]:
+    return lax.with_sharding_constraint(
+        [Plan(*plan) for plan in zip(*plans, strict=True)], sharding
+    )
 
 
 class _Upload:

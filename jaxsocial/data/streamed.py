@@ -104,9 +104,13 @@ class StreamedLoader(Loader):
         return _read(grain.MapDataset.source(plans).map(deliver).to_iter_dataset(options))
 
     def _gather(self, resident: None, inputs: SceneBatch) -> SceneBatch:
+        if inputs.frame_features is not None:
+            inputs = inputs._replace(
+                frame_features=inputs.frame_features.astype(self.compute_dtype)
+            )
         if inputs.box_features is None:
             return inputs
-        tables, at = inputs.box_features
+        tables, at = inputs.box_features.table.astype(self.compute_dtype), inputs.box_features.at
         first = jnp.arange(len(at))[:, None, None] * tables.shape[1]
         rows = Rows(tables.reshape(-1, tables.shape[-1]), jnp.where(inputs.mask, first + at, -1))
         return inputs._replace(box_features=rows)

@@ -59,5 +59,7 @@ def extraction_config(values: Mapping[str, Any]) -> ExtractionConfig:
         if name and (path := Path(name).expanduser()).exists():
             config = apply(config, {key: path.absolute()})
     if config.box_backbone and config.bands > 1:
-        raise UserError("'bands' divide boxes pooled from 'backbone'. With 'box_backbone', set bands=1.")
+        raise UserError(
+            "'bands' divide boxes pooled from 'backbone'. With 'box_backbone', set bands=1."
+        )
     return config

@@ -101,10 +101,7 @@ def test_both_loaders_give_the_batches_of_a_plain_loop(
 ):
     monkeypatch.setattr(resident, "PIECE_BYTES", 1200)
     monkeypatch.setattr(resident, "CHUNK_CLIPS", 8)
-    dataset, dtype = (
-        stores[stored],
-        jnp.dtype("bfloat16" if "bfloat16" in (stored, compute) else "f4"),
-    )
+    dataset = stores[stored]
     plans = [Plan(*row) for row in zip(*training_plan(ROWS, 1, np.arange(4), 8), strict=True)]
     plans.append(Plan(np.array([6, 3, 29, 0, 5, -1, -1, -1], np.int32), np.zeros(8, np.uint32)))
     mirrored = []
@@ -115,7 +112,7 @@ def test_both_loaders_give_the_batches_of_a_plain_loop(
             for place, row in enumerate(plan.example):
                 got = jax.tree.map(lambda x, place=place: x[place], batch)
                 if row >= 0:
-                    flips.append(check_example(got, dataset[row], loader, dtype))
+                    flips.append(check_example(got, dataset[row], loader, jnp.dtype(compute)))
                 else:
                     assert not (
                         got.mask.any() or got.frame_mask.any() or any(got.labelled.values())
