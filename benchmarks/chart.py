@@ -14,6 +14,7 @@ TITLES = {
     "fill30": "30 % filled",
     "width256": "Width 256",
     "batch7": "Batch 7",
+    "pairs": "Grid in pairs",
 }
 OURS, THEIRS = "#1f6fb5", "#b4b9c0"
 

@@ -62,7 +62,8 @@ UNTUNED = {
     "width256": Workload(width=256),
     "batch7": Workload(batch=7),
 }
-WORKLOADS = MAIN | UNTUNED
+# On a CPU, `sweep` trains a grid two runs at a time.
+WORKLOADS = MAIN | UNTUNED | {"pairs": replace(MAIN["grid"], members=2)}
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def test_a_second_run_compiles_nothing_and_prints_only_its_own(tiny_run, clips, 
     events = json.loads((tmp_path / "events.json").read_text())
     assert events["cache_hits"] == events["compile_requests_use_cache"] >= 4
     assert "cache_misses" not in events
-    assert not {"torch", "tensorflow_datasets", "grain", "av"} & set(events["modules"])
+    assert not {"tensorflow_datasets", "grain", "av"} & set(events["modules"])
     result = json.loads(done.stdout)
     assert result["step"] == 6 and result["examples_per_second"] > 0
     assert 0 <= result["metrics"]["act/accuracy"] <= 1

@@ -49,11 +49,6 @@ class ResidentLoader(Loader):
 
     scenes: Dataset
 
-    @property
-    def feature_dtype(self) -> np.dtype:
-        """The computed type: a CPU would widen all of a bfloat16 table at each gather from it."""
-        return np.dtype(self.compute_dtype)
-
     def input_shapes(self, plan: Plan) -> Plan:
         return plan
 
@@ -80,8 +75,9 @@ class ResidentLoader(Loader):
             rows=array(np.int32, frames, slots),
             boxes=array(np.float32, frames, slots, 4),
             track=array(np.int32, frames, slots),
-            box_features=array(self.feature_dtype, max(boxes, 1), schema.box_width),
-            frame_features=array(self.feature_dtype, frames, schema.frame_width),
+            # In the computed type: a CPU would widen all of a bfloat16 table at each gather.
+            box_features=array(self.compute_dtype, max(boxes, 1), schema.box_width),
+            frame_features=array(self.compute_dtype, frames, schema.frame_width),
         )
         if not self._frames_are_fixed:
             return tables
@@ -123,7 +119,9 @@ class ResidentLoader(Loader):
         index, schema = self.scenes.index, self.scenes.schema
         values = index.boxes.astype(np.int64) * schema.box_width
         values += index.frames.astype(np.int64) * schema.frame_width
-        sizes = np.maximum(values * self.feature_dtype.itemsize, CHUNK_BYTES // CHUNK_CLIPS)
+        sizes = np.maximum(
+            values * np.dtype(self.compute_dtype).itemsize, CHUNK_BYTES // CHUNK_CLIPS
+        )
         starts = np.flatnonzero(np.diff(np.cumsum(sizes) // CHUNK_BYTES)) + 1
 
         def read(rows: np.ndarray) -> list[Scene]:

@@ -102,21 +102,25 @@ def _backward(*refs: Ref, formula: Formula) -> None:
     d_kernel[clip, part, :], d_bias[clip, part] = kernel.sum(0), bias.sum()
 
 
+def _partial_sums(x: Array, *shape: int) -> jax.ShapeDtypeStruct:
+    """A result for each program, to be added up."""
+    batch, frames, slots, _ = x.shape
+    return jax.ShapeDtypeStruct((batch, pl.cdiv(frames, _frames_each(slots)), *shape), jnp.float32)
+
+
 def _launch(
     kernel: Callable[..., None],
     arrays: tuple[Array, ...],
-    outputs: Callable,
+    outputs: list[jax.ShapeDtypeStruct],
     formula: Formula,
     target: Target,
 ) -> list[Array]:
-    batch, frames, slots, width = arrays[0].shape
-    parts = pl.cdiv(frames, _frames_each(slots))
     return target.launch(
         partial(kernel, formula=formula),
         name=f"gate{kernel.__name__}",
-        grid=(parts, batch),
-        out_shape=outputs(lambda *shape: jax.ShapeDtypeStruct((batch, parts, *shape), jnp.float32)),
-        warps=max(width // 256, 1),
+        grid=_partial_sums(arrays[0]).shape[::-1],
+        out_shape=outputs,
+        warps=max(arrays[0].shape[-1] // 256, 1),
         stages=1,
     )(*arrays)
 
@@ -142,19 +146,15 @@ def _sums(
     inputs: tuple[Array, ...], formula: Formula, target: Target
 ) -> tuple[Array, Array, Array]:
     *slots, width = inputs[0].shape
-    gates = jax.ShapeDtypeStruct(slots, jnp.float32)
-    gates, own, gated = _launch(
-        _forward, inputs, lambda part: [gates, part(width), part(width)], formula, target
-    )
+    outputs = [jax.ShapeDtypeStruct(slots, jnp.float32), *[_partial_sums(inputs[0], width)] * 2]
+    gates, own, gated = _launch(_forward, inputs, outputs, formula, target)
     return gates, own.sum(1), gated.sum(1)
 
 
 def _sums_backward(formula: Formula, target: Target, inputs: tuple[Array, ...], d_out: Any) -> Any:
-    whole = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in inputs[:3]]
-    width = inputs[0].shape[-1]
-    *d_whole, d_kernel, d_bias = _launch(
-        _backward, (*inputs, *d_out), lambda part: [*whole, part(width), part()], formula, target
-    )
+    outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in inputs[:3]]
+    outputs += [_partial_sums(inputs[0], inputs[0].shape[-1]), _partial_sums(inputs[0])]
+    *d_whole, d_kernel, d_bias = _launch(_backward, (*inputs, *d_out), outputs, formula, target)
     return ((*d_whole, d_kernel.sum((0, 1)), d_bias.sum()[None], None),)
 
 

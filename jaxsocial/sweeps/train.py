@@ -80,7 +80,7 @@ def _hand_over_data(old: Program | None, new: Program) -> None:
     tables = vars(old).pop("resident", None) if old else None
     if old and tables and isinstance(new.loader, ResidentLoader):
         same = old.task.layout == new.task.layout
-        if same and old.loader.feature_dtype == new.loader.feature_dtype:
+        if same and old.loader.compute_dtype == new.loader.compute_dtype:
             everywhere = jax.NamedSharding(new.mesh, EVERYWHERE)
             tables = jax.device_put(tables._replace(invariants=None), everywhere)
             new.resident = new.loader.with_invariants(tables, everywhere)

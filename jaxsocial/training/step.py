@@ -88,7 +88,9 @@ class Task:
                 )
             return total
 
-        loss, gradients = lax.psum(jax.value_and_grad(share_of_loss)(state.params), DATA)
+        loss, gradients = jax.value_and_grad(share_of_loss)(state.params)
+        if lax.axis_size(DATA) > 1:  # a CPU would copy all gradients even for one device
+            loss, gradients = lax.psum((loss, gradients), DATA)
         train = self.configured(constants).train
         rate = learning_rate(train, state.step, constants.examples, constants.steps)
         updates, moments = optimizer(train, rate).update(gradients, state.optimizer, state.params)

@@ -12,6 +12,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.config import extraction_config
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.pipeline import Extractor
+from jaxsocial.layers.roi_align import roi_align
 from tests.extract.tiny_weights import RESNET_WIDTH, VGG_WIDTH, tiny_options, write_vgg
 from tests.extract.videos import moving_pattern, write_video
 
@@ -135,3 +136,32 @@ def test_two_people_are_tracked_through_a_real_push(real_data):
     first, second = (scene.boxes[scene.track == track] for track in (0, 1))
     assert scene.track.max() == 1 and len(first) == len(second) == 6
     assert len(set(np.sign(first[:, 0] - second[:, 0]))) == 1  # they never change sides
+
+
+def test_the_pose_recipe_pools_the_third_stage_in_an_upper_and_a_lower_band(options, tmp_path):
+    pixels = moving_pattern(1, 96, 96, 0)[0]
+    Image.fromarray(pixels).save(tmp_path / "0.png")
+    config = extraction_config(
+        options | {"recipe": "pose", "detector_size": 96, "backbone_size": 96}
+    )
+    extractor = Extractor(config)
+    scene = next(extractor.scenes([Clip(tmp_path)]))
+    whole = load_backbone(config.backbone)
+    normalized = (pixels[None] / np.float32(255) - np.float32(whole.mean)) / np.float32(whole.std)
+    _, seen = whole.module.apply({"params": whole.params}, normalized, capture_intermediates=True)
+    third = seen["intermediates"]["layer3_0"]["__call__"][0][0]
+    upper, lower = scene.boxes / 16, scene.boxes / 16
+    upper[:, 3] = lower[:, 1] = (upper[:, 1] + upper[:, 3]) / 2
+    want = np.concatenate(
+        [roi_align(third, b, (1, 1), samples=14)[:, 0, 0] for b in (upper, lower)], 1
+    )
+    assert (extractor.box_width, extractor.frame_width) == (want.shape[1], third.shape[-1])
+    np.testing.assert_allclose(scene.box_features.astype("f4"), want, rtol=0.01, atol=1e-3)
+    np.testing.assert_allclose(scene.frame_features[0].astype("f4"), third.mean((0, 1)), rtol=0.01)
+
+
+def test_stages_and_bands_are_refused_where_they_would_be_ignored(options, tmp_path):
+    with pytest.raises(UserError, match="'stage' needs a ResNet"):
+        Extractor(extraction_config(options | {"backbone": write_vgg(tmp_path), "stage": 3}))
+    with pytest.raises(UserError, match="set bands=1"):
+        extraction_config({"recipe": "paper", "bands": 2})
