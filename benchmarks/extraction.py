@@ -28,7 +28,7 @@ from safetensors.torch import save_file
 from benchmarks.twins.extraction import Detr, TorchExtractor, pool, resnet50
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import Clip
-from jaxsocial.extract.networks import Seen, look
+from jaxsocial.extract.networks import Seen
 from jaxsocial.extract.pipeline import Extractor, decode_ahead
 from jaxsocial.settings import parse_pairs
 
@@ -144,7 +144,7 @@ def measure(args: argparse.Namespace, folder: Path) -> dict:
         frames = next(decode_ahead(clips(), config)).pixels
         pixels = np.stack([frames[i % len(frames)] for i in range(ours.batch_size)])
         on_device, start = jax.device_put(pixels), time.perf_counter()
-        seen = jax.device_get(look(ours.networks, on_device, config))
+        seen = jax.device_get(ours.look(on_device))
         first_batch = time.perf_counter() - start
         twin = TorchExtractor(config, ours.batch_size, args.compile)
         on_twin = torch.tensor(pixels, device=twin.device)
@@ -169,9 +169,7 @@ def measure(args: argparse.Namespace, folder: Path) -> dict:
         },
     }
     device_only = {
-        "jaxsocial": lambda: jax.block_until_ready(
-            [look(ours.networks, on_device, config) for _ in range(batches)]
-        ),
+        "jaxsocial": lambda: jax.block_until_ready([ours.look(on_device) for _ in range(batches)]),
         "pytorch": lambda: [twin.look(on_twin) for _ in range(batches)][-1].frame_features.cpu(),
     }
     total = args.clips * config.frames

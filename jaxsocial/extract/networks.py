@@ -41,7 +41,6 @@ def load_networks(config: ExtractionConfig, dtype: Any) -> Networks:
     return Networks(load_detector(config.detector, dtype), *backbones)
 
 
-@functools.partial(jax.jit, static_argnames="config")
 def look(
     networks: Networks, pixels: UInt8[Array, "batch height width 3"], config: ExtractionConfig
 ) -> Seen:

@@ -18,6 +18,7 @@ from jaxsocial.extract.decode import Clip, Frames, read_frames
 from jaxsocial.extract.networks import Seen, load_networks, look
 from jaxsocial.extract.sampling import canvas
 from jaxsocial.extract.tracks import link_tracks
+from jaxsocial.graph.target import CPU_OPTIONS
 
 _BATCH_PIXELS = 64 * 480**2  # on an accelerator
 _BATCHES_IN_FLIGHT = 6
@@ -33,6 +34,9 @@ class Extractor:
         self.networks = load_networks(config, jnp.float32 if on_cpu else jnp.bfloat16)
         # The batch follows from the config alone, so a frame meets the same program in any company.
         self.batch_size = 1 if on_cpu else min(_BATCH_PIXELS // config.frame_size**2, 128)
+        options = CPU_OPTIONS if on_cpu else None
+        program = jax.jit(look, static_argnames="config", compiler_options=options)
+        self.look = functools.partial(program, self.networks, config=config)
         _, backbone, box_backbone = self.networks
         self.frame_width = backbone.module.width if backbone else 0
         self.box_width = backbone.module.map_width * config.bands if backbone else 0
@@ -41,7 +45,7 @@ class Extractor:
 
     def scenes(self, clips: Iterable[Clip]) -> Iterator[Scene]:
         """A scene for each clip, in order and without labels. Reads a bounded way ahead."""
-        batcher = Batcher(lambda pixels: look(self.networks, pixels, self.config), self.batch_size)
+        batcher = Batcher(self.look, self.batch_size)
         waiting: deque[tuple[Frames, Ticket]] = deque()
 
         def oldest() -> Scene:

@@ -8,6 +8,9 @@ import jax.numpy as jnp
 
 Ref = Any  # a kernel's view of an array in memory; Pallas exports no type for it
 
+# For `jax.jit`. The library behind XLA's fast products on a CPU is far slower than XLA at sums.
+CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
 
 @dataclass(frozen=True)
 class Target:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import AxisType, Mesh
 
 from jaxsocial.config import TrainConfig
-from jaxsocial.graph.target import Target
+from jaxsocial.graph.target import CPU_OPTIONS, Target
 
 RUNS, DATA = "runs", "data"
 KERNEL_CAPABILITY = "9.0"  # H100 and H200: where the kernels were measured
@@ -25,8 +25,7 @@ def local_target(config: TrainConfig) -> Target:
 
 def compiler_options(target: Target, mesh: Mesh) -> dict[str, Any]:
     if target.platform == "cpu":
-        # The library behind XLA's fast products is up to 100 times slower than XLA at sums.
-        return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+        return CPU_OPTIONS
     if target.kernels and mesh.size == 1:
         return {
             # Independent kernels run side by side: the LSTM leaves half of the GPU idle.
