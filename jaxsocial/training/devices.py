@@ -1,6 +1,7 @@
 """The devices at hand: precision, kernels, the mesh, memory and the compilation cache."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from jaxsocial.config import TrainConfig
 from jaxsocial.graph.target import CPU_OPTIONS, Target
 
 RUNS, DATA = "runs", "data"
-KERNEL_CAPABILITY = "9.0"  # H100 and H200: where the kernels were measured
+# Whole cards with the chip on which the kernels were measured. The LSTM's needs many processors.
+KERNEL_DEVICES = re.compile(r"NVIDIA G?H[12]00\b(?!.*MIG)")
 
 
 def local_target(config: TrainConfig) -> Target:
     device = jax.local_devices()[0]
     automatic = "float32" if device.platform == "cpu" else "bfloat16"
     dtype = jnp.dtype(automatic if config.precision == "auto" else config.precision)
-    measured = getattr(device, "compute_capability", None) == KERNEL_CAPABILITY
+    measured = bool(KERNEL_DEVICES.match(device.device_kind))
     return Target(device.platform, dtype, config.kernels and measured and dtype == jnp.bfloat16)
 
 
