@@ -223,7 +223,7 @@ def _counts(scene: Scene) -> tuple[int, int, int, int]:
     """Frames, boxes, and the most people and objects in one frame."""
     is_person = np.asarray(scene.is_person, bool)
     people, objects = (np.bincount(scene.frame[m]).max(initial=0) for m in (is_person, ~is_person))
-    return scene.num_frames, len(scene.frame), people, objects
+    return scene.num_frames, len(scene.frame), int(people), int(objects)
 
 
 def _write_tfds_metadata(folder: Path, schema: Schema, index: Index) -> None:

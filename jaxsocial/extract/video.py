@@ -162,7 +162,7 @@ class _Painter:
     def _orient(self, frame: av.VideoFrame) -> None:
         # The display matrix shows (x, y) at (a x + c y, b x + d y): turns and mirrors alike.
         tag = frame.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5] if tag else (1, 0, 0, 0, 1)
+        a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5].tolist() if tag else (1, 0, 0, 0, 1)
         self._turned = abs(b) > abs(a)
         self._right, self._down = (-1 if x < 0 else 1 for x in ((c, b) if self._turned else (a, d)))
         width, height = max(round(frame.width * self._pixel_aspect), 1), frame.height

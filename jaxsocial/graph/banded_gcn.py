@@ -62,7 +62,7 @@ def normalized_variants(band: Band, contexts: Contexts) -> Variants:
 
     def scale_at(offset: int) -> Array:
         degree = sum(shift(edges[..., o + reach], offset, -2) * inside(offset + o) for o in offsets)
-        return inverse_sqrt(degree * inside(offset))
+        return inverse_sqrt(jnp.multiply(degree, inside(offset)))
 
     scales = jnp.stack([scale_at(offset) for offset in offsets], axis=-2)
     own = scales[..., reach, :] * contexts.share[None, ..., None]

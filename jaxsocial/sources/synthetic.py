@@ -110,7 +110,8 @@ class Synthetic:
         classes = self._classes(rng, clip, most=len(moments))
         meetings = [self._pairs[c] for c in classes]
         met = {member for pair in meetings for member in pair}
-        decoys = [(member,) for member in rng.permutation(len(self._slots)) if member not in met]
+        order = rng.permutation(len(self._slots)).tolist()
+        decoys = [(member,) for member in order if member not in met]
 
         kinds = np.full((options.frames, options.people + options.objects), _PROP, np.int32)
         kinds[:, : options.people] = _BYSTANDER
@@ -158,7 +159,7 @@ class Synthetic:
         classes = [clip // max(self.options.groups, 1) % self.options.labels]
         if self.options.multi_label:
             wanted = min(int(rng.integers(1, self._actors + 1)), most)
-            for other in rng.permutation(self.options.labels):
+            for other in rng.permutation(self.options.labels).tolist():
                 busy = {member for c in classes for member in self._pairs[c]}
                 if len(classes) < wanted and busy.isdisjoint(self._pairs[other]):
                     classes.append(other)
