@@ -15,3 +15,11 @@ def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> U
     listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
     mend = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {listed}."
     return UserError(f"{where + ': ' if where else ''}Unknown {kind} '{name}'. {mend}")
+
+
+def refuse_newer_format(path: object, stored: int, supported: int) -> None:
+    if stored > supported:
+        raise UserError(
+            f"{path} has format version {stored}, and this jaxsocial reads up to version "
+            f"{supported}. Upgrade jaxsocial."
+        )

@@ -17,7 +17,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 
 from jaxsocial.data import codec
 from jaxsocial.data.records import SPLITS, Index, Scene, Schema
-from jaxsocial.errors import UserError, unknown
+from jaxsocial.errors import UserError, refuse_newer_format, unknown
 from jaxsocial.progress import progress
 
 FORMAT_VERSION = 1
@@ -55,11 +55,7 @@ class Dataset:
 
     def _open(self) -> None:
         manifest = json.loads((self.path / MANIFEST).read_text(encoding="utf-8"))
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{self.path} has format version {manifest['format_version']}, and this jaxsocial "
-                f"reads up to version {FORMAT_VERSION}. Upgrade jaxsocial."
-            )
+        refuse_newer_format(self.path, manifest["format_version"], FORMAT_VERSION)
         self.schema = Schema.from_json(manifest["schema"])
         self.fingerprint: str = manifest["fingerprint"]
         with (self.path / _INDEX).open("rb") as file, np.load(file, allow_pickle=False) as columns:

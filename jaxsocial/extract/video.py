@@ -27,7 +27,7 @@ def read_video(
     path: Path, start: float | None, end: float | None, frames: int, scaled: Callable[[Size], Size]
 ) -> Sample:
     """The shown size, and the numbers and pixels of at most `frames` frames in [start, end)."""
-    with _opened(path) as container:
+    with opened_video(path) as container:
         line = timeline(path)
         first, stop = _frame_range(path, line, start, end)
         total = (len(line.seconds) if stop is None else stop) - first
@@ -41,7 +41,7 @@ def read_video(
     for _ in range(2):
         numbers = first + spread(total, frames)
         wanted, pixels, decoded = set(numbers.tolist()), [], 0
-        with _opened(path) as container:
+        with opened_video(path) as container:
             painter = _Painter(container, scaled)
             for frame in _in_order(container, line, first, stop):
                 if first + decoded in wanted:
@@ -56,12 +56,12 @@ def read_video(
 
 
 def count_frames(path: Path) -> int:
-    with _opened(path) as container:
+    with opened_video(path) as container:
         return sum(1 for _ in _in_order(container, timeline(path), 0, None))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[InputContainer]:
+def opened_video(path: Path) -> Iterator[InputContainer]:
     try:
         with open_video(path) as container:
             # Clips are decoded side by side, which costs less than threads within a clip.

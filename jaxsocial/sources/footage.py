@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-import av
-
 from jaxsocial.data.records import LabelGroup, Schema
-from jaxsocial.errors import UserError, unknown
+from jaxsocial.errors import unknown
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, Clip
-from jaxsocial.extract.timeline import open_video, video_stream
+from jaxsocial.extract.video import opened_video
 from jaxsocial.settings import apply, flatten, leaves
 from jaxsocial.sources.labels import entries
 from jaxsocial.sources.listing import Contents, Item
@@ -38,12 +36,8 @@ def _check_headers(clips: Sequence[Clip]) -> None:
     """Finds a file that is no video now, and not after hours of extraction."""
     for path in dict.fromkeys(clip.path for clip in clips):
         if not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES:
-            try:
-                with open_video(path) as container:
-                    video_stream(container)
-            except av.FFmpegError as error:
-                message = f"{path}: Cannot decode this video ({error.strerror}). Replace it."
-                raise UserError(message) from None
+            with opened_video(path):
+                pass
 
 
 def extract(

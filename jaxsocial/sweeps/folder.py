@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxsocial.errors import UserError
+from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.training.run import RESULT, write_whole
 
 FORMAT_VERSION = 1
@@ -65,15 +65,13 @@ def read_sweep(path: str | Path) -> Sweep:
     file = path / MANIFEST
     try:
         stored = json.loads(file.read_bytes())
-        if stored["format_version"] <= FORMAT_VERSION:
-            rows = [
-                Row(row["settings"], row["overrides"], [Repeat(**r) for r in row["repeats"]])
-                for row in stored["rows"]
-            ]
-            return Sweep(path, rows, stored["baseline"], stored["best_by"])
+        refuse_newer_format(path, stored["format_version"], FORMAT_VERSION)
+        rows = [
+            Row(row["settings"], row["overrides"], [Repeat(**r) for r in row["repeats"]])
+            for row in stored["rows"]
+        ]
+        return Sweep(path, rows, stored["baseline"], stored["best_by"])
+    except UserError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is damaged ({error!r}). Run the sweep again.") from error
-    raise UserError(
-        f"{path} has format version {stored['format_version']}, and this jaxsocial reads up to "
-        f"version {FORMAT_VERSION}. Upgrade jaxsocial."
-    )

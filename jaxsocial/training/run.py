@@ -13,7 +13,7 @@ from jaxsocial import settings
 from jaxsocial.config import Config, load_config, to_yaml
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.store import Dataset
-from jaxsocial.errors import UserError
+from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.plugins.source import Sources, is_plugin
 from jaxsocial.training import code
 
@@ -44,11 +44,7 @@ class Run:
                 self.digests = {key: entry["digest"] for key, entry in self._code.items()}
         except (KeyError, TypeError) as error:
             raise damaged(self.path / MANIFEST, repr(error)) from error
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format version {manifest['format_version']}, and this jaxsocial "
-                f"reads up to version {FORMAT_VERSION}. Upgrade jaxsocial."
-            )
+        refuse_newer_format(path, manifest["format_version"], FORMAT_VERSION)
         if not (self.path / CONFIG).is_file():
             raise UserError(f"{self.path / CONFIG} is missing. Copy the whole run.")
         self.config = load_config(self.path / CONFIG)
