@@ -17,7 +17,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
-from jax.sharding import NamedSharding
 from safetensors.numpy import save_file
 
 import jaxsocial
@@ -27,11 +26,11 @@ from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.models.msgrm import sliding_scales
 from jaxsocial.sources.synthetic import GROUP
+from jaxsocial.training.constants import constants_of
 from jaxsocial.training.devices import make_mesh
 from jaxsocial.training.evaluation import paced
 from jaxsocial.training.loop import measure_moments
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.program import EVERYWHERE, constants_of
 from jaxsocial.training.single import task_for
 
 PRESET = "msgrm/benchmark"
@@ -65,7 +64,7 @@ class Product:
         self.rows = [split_rows(dataset.index, config.data)["train"]] * members
 
         start = time.perf_counter()
-        _ = program.step
+        _ = program.steps
         self.compile_seconds = time.perf_counter() - start
 
         own = [
@@ -81,7 +80,9 @@ class Product:
 
     def run(self, count: int) -> None:
         def step(inputs: Any) -> Any:
-            self.state, report = program.step(self.state, self.constants, program.resident, inputs)
+            self.state, report = program.steps[0](
+                self.state, self.constants, program.resident, inputs
+            )
             return report
 
         program = self.program
@@ -106,16 +107,14 @@ class Product:
     def memory(self) -> dict[str, float]:
         """The dataset, and the state and activations that the compiled step says it needs."""
         data = sum(table.nbytes for table in jax.tree.leaves(self.program.resident))
-        use = self.program.step.memory_analysis()
+        use = self.program.steps[0].memory_analysis()
         step = use.output_size_in_bytes + use.temp_size_in_bytes
         return {"data_mib": data / 2**20, "step_mib": step / 2**20}
 
     def load_seconds(self) -> float:
         """From the page cache to the device."""
         start = time.perf_counter()
-        jax.block_until_ready(
-            self.program.loader.load_resident(NamedSharding(self.program.mesh, EVERYWHERE))
-        )
+        jax.block_until_ready(self.program.loader.load_resident())
         return time.perf_counter() - start
 
     def export(self, path: Path, steps: int = 2) -> None:

@@ -22,28 +22,30 @@ _FILE_KEYS = ("base", "sweep")  # of a file, and no part of its config
 LENGTHS = ("train.epochs", "train.steps")
 
 Optimizer = Literal["adam", "sgd"]
-Metric = Literal["map", "subset_accuracy", "f1_micro", "f1_macro", "balanced_accuracy", "loss"]
 
 
 @dataclass(frozen=True)
 class TrainConfig:
     batch_size: int = setting(32, low=1, high=1 << 20)  # over all devices
+    accumulate: int = setting(1, low=1, high=1 << 20)  # parts in which a device takes its batch
     epochs: int | None = setting(10, low=1, traced=True)
     steps: int | None = setting(None, low=1, high=1 << 30, traced=True)  # in place of epochs
 
     optimizer: Optimizer = "adam"
     optimizers: dict[str, Optimizer] = field(default_factory=dict)  # for parameter groups
     learning_rate: float = setting(1e-3, low=0, traced=True)
+    learning_rates: dict[str, float] = field(default_factory=dict)  # for parameter groups
     momentum: float = setting(0.9, low=0, high=1, traced=True)  # of SGD
     weight_decay: float = setting(0.0, low=0, traced=True)  # decoupled, on matrices
     schedule: Literal["constant", "step", "cosine"] = "constant"
     decay: float = setting(0.1, low=0, high=1, traced=True)  # the step schedule's factor
     decay_every: float = setting(20.0, low=1e-6, traced=True)  # epochs
-    warmup: float = setting(0.0, low=0, high=1, traced=True)  # the share of all steps
+    floor: float = setting(0.0, low=0, high=1, traced=True)  # the cosine's last share of the rate
+    warmup: float = setting(0.0, low=0, high=1, traced=True)  # the share of a stage's steps
 
     checkpoint_every: int = setting(1000, low=1)  # steps; validation runs then too
     log_every: int = setting(50, low=1)
-    best_by: Metric = "map"  # on validation data, averaged over label groups
+    best_by: str = "map"  # a metric of validation data
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     kernels: bool = True  # on the GPUs where they were measured to win
 
@@ -89,10 +91,18 @@ def resolve(layers: Sequence[Layer], overrides: Mapping[str, Any]) -> Config:
     config = Config(MODELS[name].config())
     for layer in layers:
         config = override(config, layer.values, layer.source)
-    for group in config.train.optimizers:
-        if group not in MODELS[name].groups:
-            raise unknown("parameter group", group, MODELS[name].groups, "train.optimizers")
-    return config
+    for key in ("optimizers", "learning_rates"):
+        for group in getattr(config.train, key).keys() - MODELS[name].groups:
+            raise unknown("parameter group", group, MODELS[name].groups, f"train.{key}")
+    if min(config.train.learning_rates.values(), default=0) < 0:
+        raise UserError("Each of 'train.learning_rates' must be at least 0.")
+    if config.train.accumulate > 1 and MODELS[name].couples_batch(config.model):
+        raise UserError(
+            "train.accumulate would change the result: this loss compares the examples of a batch "
+            "with each other. Use more devices, or a smaller train.batch_size."
+        )
+    group, slash, metric = config.train.best_by.rpartition("/")
+    return settings.replace(config, {"train.best_by": group + slash + metric.lower()})
 
 
 def read_layers(source: str | Path) -> list[Layer]:

@@ -14,7 +14,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.progress import progress
 from jaxsocial.training.evaluation import named_scores
 from jaxsocial.training.run import Run
-from jaxsocial.training.trained import SceneList, Trained
+from jaxsocial.training.trained import RecordList, Trained
 
 BATCH_SIZE = 4
 
@@ -24,7 +24,7 @@ class Predictor:
 
     def __init__(self, run: str | Path) -> None:
         self.run = Run(run)
-        self._held = SceneList(self.run.layout.schema, [])
+        self._held = RecordList(self.run.layout.schema, [])
         self._trained = Trained(self.run, self._held, BATCH_SIZE)
 
     def predict(self, *inputs: str | Path) -> list[dict[str, Any]]:
@@ -39,7 +39,7 @@ class Predictor:
         scenes, predictions = self._scenes(paths), []
         with progress("Predicting", len(paths)) as advance:
             while chunk := list(itertools.islice(scenes, BATCH_SIZE)):
-                self._held.scenes = [self._as_stored(name, scene) for name, scene, _ in chunk]
+                self._held.records = [self._as_stored(name, scene) for name, scene, _ in chunk]
                 names, _, ends_input = zip(*chunk, strict=True)
                 inferred = self._trained.infer(np.arange(len(chunk)))
                 predictions += named_scores(inferred, self.run.layout.schema.labels, names)

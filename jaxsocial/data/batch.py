@@ -1,19 +1,18 @@
-"""What a scene model is given, and the augmentation that the step applies to it."""
+"""What a model is given. Whatever lies outside the masks means nothing."""
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, Float32, Int32, UInt32
+from jaxtyping import Array, Bool, Float, Float32, Int32, UInt8, UInt32
 
-from jaxsocial.data.order import mix
 from jaxsocial.graph.rows import Rows
-
-_MIRROR_STREAM = np.uint32(0xFFFF_FFFF)  # no frame has this number
 
 
 class SceneBatch(NamedTuple):
-    """Padded scenes. Whatever lies outside the masks means nothing."""
+    """Padded scenes. In each frame people take the first slots, and objects the rest.
+
+    Labels of clips are `[batch, classes]`, of people `[batch, frames, slots, classes]`, and of
+    pairs `[batch, frames, pairs, classes]`. Scores have the same shapes.
+    """
 
     frame_mask: Bool[Array, "batch frames"]
     mask: Bool[Array, "batch frames slots"]
@@ -22,16 +21,25 @@ class SceneBatch(NamedTuple):
     size: Float32[Array, "batch 2"]  # the frames' width and height
     box_features: Rows | None  # [batch, frames, slots, features]
     frame_features: Float[Array, "batch frames features"] | None
+    labels: dict[str, Bool[Array, "batch ... classes"]]
+    labelled: dict[str, Bool[Array, "batch ..."]]  # false for padding too
+    seed: UInt32[Array, " batch"]  # 0 outside training
+    invariants: Any = None  # see `Model`
+    pairs: Int32[Array, "batch frames pairs 2"] | None = None  # two slots; -1: no pair
+    pair_features: Rows | None = None  # [batch, frames, pairs, features]
+    images: UInt8[Array, "batch frames height width 3"] | None = None  # stretched from `size`
+    example: Int32[Array, " batch"] | None = None  # the dataset's row; -1: padding
+
+
+class ViewsBatch(NamedTuple):
+    vectors: dict[str, Float[Array, "batch most width"]]
+    present: dict[str, Bool[Array, "batch most"]]
+    ids: dict[str, Int32[Array, "batch most"]]  # rows of the table of that name; -1: none
     labels: dict[str, Bool[Array, "batch classes"]]
     labelled: dict[str, Bool[Array, " batch"]]  # false for padding too
     seed: UInt32[Array, " batch"]  # 0 outside training
-    invariants: Any = None  # see `Model.invariants`
+    example: Int32[Array, " batch"]  # the dataset's row; -1: padding
+    invariants: Any = None  # see `Model`
 
 
-def mirror_some(batch: SceneBatch) -> SceneBatch:
-    """Mirrors the boxes of about half of the training examples."""
-    chosen = (batch.seed != 0) & (mix(batch.seed, _MIRROR_STREAM) & 1 == 1)
-    left, top, right, bottom = jnp.unstack(batch.boxes, axis=-1)
-    width = batch.size[:, 0, None, None]
-    mirrored = jnp.stack([width - right, top, width - left, bottom], axis=-1)
-    return batch._replace(boxes=jnp.where(chosen[:, None, None, None], mirrored, batch.boxes))
+Batch = SceneBatch | ViewsBatch

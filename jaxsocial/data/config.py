@@ -19,5 +19,5 @@ class DataConfig:
     people: int | None = setting(None, low=1, high=1000)
     objects: int | None = setting(None, low=0, high=1000)
     short_clips: Literal["mask", "resample"] = "mask"
-    mirror: bool = False  # flip the boxes of half of the training clips
-    placement: Literal["auto", "device", "stream"] = "auto"
+    mirror: bool = False  # flip the boxes, frames and sided labels of half of the training clips
+    placement: Literal["auto", "device", "sharded", "stream"] = "auto"

@@ -1,13 +1,14 @@
-"""The fixed shape that a run gives to scenes, and how one scene is laid out in it."""
+"""The fixed shape that a run gives to records, and which datasets fit it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int32
+from jaxtyping import Int32
 
 from jaxsocial.data.config import MOST_FRAMES, DataConfig
-from jaxsocial.data.records import Index, LabelGroup, Scene, Schema
+from jaxsocial.data.records import Index, LabelGroup, Level, Scene, Schema
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.progress import log
 
@@ -21,21 +22,62 @@ class Layout:
     people: int  # slots a frame; people come first
     objects: int
     schema: Schema  # with the run's label groups alone
+    pairs: int = 0  # a frame
 
     @classmethod
-    def of(cls, config: DataConfig, schema: Schema, index: Index) -> "Layout":
-        for name in config.labels or ():
-            if name not in schema.labels:
-                raise unknown("label group", name, schema.labels, "data.labels")
-        labels = {name: schema.labels[name] for name in config.labels or schema.labels}
-        if not labels:
-            raise UserError("The dataset has no labels to learn. Prepare it with labels.")
-        return cls(
+    def of(
+        cls,
+        config: DataConfig,
+        schema: Schema,
+        index: Index,
+        levels: tuple[Level, ...] = ("clip",),
+        pixels: bool = False,
+    ) -> "Layout":
+        """For a model that learns labels of these `levels`, and reads `pixels` or not."""
+        if pixels and not schema.image_size:
+            raise UserError(
+                "Training a backbone needs the frames, which this dataset lacks. Prepare it with "
+                "keep_frames=true."
+            )
+        schema = replace(schema, labels=_learned(config, schema, levels))
+        if schema.is_views:
+            return cls(0, 0, 0, schema)
+        if pixels:  # stored features would go stale under the backbone
+            schema = replace(schema, box_width=0, frame_width=0, pair_width=0)
+        else:
+            schema = replace(schema, image_size=None)
+        if not schema.groups("pair"):
+            schema = replace(schema, pair_width=0)
+        if config.mirror and schema.box_width and any(g.mirrored for g in schema.labels.values()):
+            raise UserError(
+                "data.mirror swaps left and right labels, but cannot mirror stored features. Set "
+                "data.mirror=false, or prepare the dataset with pixels=false."
+            )
+        layout = cls(
             frames=config.frames or min(_usual_most(index.frames), MOST_FRAMES),
-            people=config.people or max(_slots("people", index.people), 1),
+            people=config.people or 1,
             objects=_slots("objects", index.objects) if config.objects is None else config.objects,
-            schema=replace(schema, labels=labels),
+            schema=schema,
         )
+        if layout.labels_people and (config.people or np.inf) < index.people.max():
+            raise UserError(
+                f"data.people={config.people} would drop labelled people: a frame has up to "
+                f"{index.people.max()}. Leave it unset."
+            )
+        if layout.labels_people or config.people:
+            return layout.widened(index.people.max(), index.frame_pairs.max())
+        return replace(layout, people=max(_slots("people", index.people), 1))
+
+    @property
+    def labels_people(self) -> bool:
+        return any(group.level != "clip" for group in self.schema.labels.values())
+
+    def widened(self, people: int, pairs: int) -> "Layout":
+        """With room for so many people and pairs in a frame, if the run gives each an answer."""
+        if not self.labels_people:
+            return self
+        pairs = max(self.pairs, int(pairs), 1) if self.schema.groups("pair") else 0
+        return replace(self, people=max(self.people, int(people)), pairs=pairs)
 
     @property
     def slots(self) -> int:
@@ -45,8 +87,10 @@ class Layout:
         return {**vars(self), "schema": self.schema.to_json()}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Layout":
-        return cls(**{**stored, "schema": Schema.from_json(stored["schema"])})
+    def from_json(
+        cls, stored: dict[str, Any], tables: dict[str, np.ndarray] | None = None
+    ) -> "Layout":
+        return cls(**{**stored, "schema": Schema.from_json(stored["schema"], tables)})
 
     def arrange(self, scene: Scene) -> Int32[np.ndarray, "frames slots"]:
         """The box in each slot of each stored frame, or -1. The most confident boxes get slots."""
@@ -64,20 +108,12 @@ class Layout:
         slots[frame[kept], (rank + ~is_person * self.people)[kept]] = order[kept]
         return slots
 
-    def labels_of(
-        self, scene: Scene, source: Schema
-    ) -> tuple[dict[str, Bool[np.ndarray, " classes"]], dict[str, Bool[np.ndarray, ""]]]:
-        """A scene's labels in the run's order of classes, and which groups it has."""
-        labels = {}
-        for name, group in self.schema.labels.items():
-            if name not in scene.labels:
-                labels[name] = np.zeros(len(group.names), bool)
-            elif source.labels[name].names == group.names:
-                labels[name] = scene.labels[name]
-            else:
-                true = np.asarray(source.labels[name].names)[scene.labels[name]]
-                labels[name] = np.isin(group.names, true)
-        return labels, {name: np.array(name in scene.labels) for name in labels}
+    def class_numbers(self, source: Schema) -> dict[str, Int32[np.ndarray, " classes"]]:
+        """For each label group, the run's number of each of the `source`'s classes."""
+        return {
+            name: renumbered(source.labels[name].names, group.names)
+            for name, group in self.schema.labels.items()
+        }
 
     def check_features(self, where: object, box_width: int, frame_width: int) -> None:
         for kind, own, other in (
@@ -92,13 +128,25 @@ class Layout:
 
     def check_dataset(self, where: object, other: Schema) -> None:
         """Refuses a dataset whose features or labels mean something else than the run's."""
+        if other.is_views != self.schema.is_views:
+            raise UserError(f"{where} does not fit the run: one holds scenes, the other views.")
         self.check_features(where, other.box_width, other.frame_width)
+        for what, needed, given in (
+            ("pair features", self.schema.pair_width, other.pair_width),
+            ("frames of size", self.schema.image_size, other.image_size),
+            *((f"view '{k}' of", v, other.views.get(k, v)) for k, v in self.schema.views.items()),
+        ):
+            if needed and needed != given:
+                raise UserError(
+                    f"{where} does not fit the run, which needs {what} {needed} and not {given}. "
+                    "Prepare it as the run's dataset was prepared."
+                )
         ours, theirs = self.schema.extraction or {}, other.extraction or {}
         for key in _FEATURE_SETTINGS if ours and theirs and self.schema.box_width else ():
-            if ours[key] != theirs[key]:
+            if ours.get(key) != theirs.get(key):
                 raise UserError(
-                    f"{where} does not fit the run: it was prepared with {key}={theirs[key]}. "
-                    f"Prepare it with {key}={ours[key]}."
+                    f"{where} does not fit the run: it was prepared with {key}={theirs.get(key)}. "
+                    f"Prepare it with {key}={ours.get(key)}."
                 )
         for name, group in self.schema.labels.items():
             if name not in other.labels:
@@ -109,10 +157,34 @@ class Layout:
             _check_group(f"{where} does not fit the run", name, group, other.labels[name])
 
 
+def renumbered(names: Collection[str], known: Collection[str]) -> Int32[np.ndarray, " names"]:
+    """The place of each of `names` among those `known`, or -1. A last entry keeps -1 at -1."""
+    places = {name: place for place, name in enumerate(known)}
+    return np.array([*(places.get(name, -1) for name in names), -1], np.int32)
+
+
+def _learned(
+    config: DataConfig, schema: Schema, levels: tuple[Level, ...]
+) -> dict[str, LabelGroup]:
+    learnable = {name: group for name, group in schema.labels.items() if group.level in levels}
+    kinds = f"The model learns labels for each {' or '.join(levels)}"
+    for name in config.labels or ():
+        if name not in schema.labels:
+            raise unknown("label group", name, schema.labels, "data.labels")
+        if name not in learnable:
+            raise UserError(f"{kinds}, and '{name}' labels each {schema.labels[name].level}.")
+    if not schema.labels:
+        raise UserError("The dataset has no labels to learn. Prepare it with labels.")
+    if not learnable:
+        raise UserError(f"{kinds}, and the dataset has none. Choose another model or dataset.")
+    return {name: learnable[name] for name in config.labels or learnable}
+
+
 def _check_group(where: str, name: str, own: LabelGroup, other: LabelGroup) -> None:
-    for label in other.names:
-        if label not in own.names:
-            raise unknown(f"'{name}' label", label, own.names, where)
+    for label in sorted(set(other.names) - set(own.names)):
+        raise unknown(f"'{name}' label", label, own.names, where)
+    if other.level != own.level:
+        raise UserError(f"{where}: '{name}' labels each {other.level}, and not each {own.level}.")
     if other.multi and not own.multi:
         raise UserError(f"{where}: its clips have several '{name}' labels, and the run gives one.")
 

@@ -1,42 +1,53 @@
-"""What both ways of feeding a step share."""
+"""What all ways of feeding a step share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
-import jax
-import numpy as np
+from jax.sharding import Mesh, NamedSharding
 
-from jaxsocial.data.batch import SceneBatch, mirror_some
 from jaxsocial.data.config import DataConfig
+from jaxsocial.data.form import Form
 from jaxsocial.data.layout import Layout
-from jaxsocial.data.order import Plan, choose_frames
-from jaxsocial.data.records import Scene, Schema
+from jaxsocial.data.order import Plan
+from jaxsocial.data.records import Schema
+from jaxsocial.data.scene_form import SceneForm
+from jaxsocial.data.views_form import ViewsForm
 
 Inputs = Generator[Any, None, None]  # closing it stops its reading
 
 
-class Scenes(Protocol):
+class Records(Protocol):
     schema: Schema
 
-    def __getitem__(self, row: int) -> Scene: ...
+    def __getitem__(self, row: int) -> Any: ...
+
+    def __len__(self) -> int: ...
 
 
 @dataclass
 class Loader(ABC):
     """Plans become *inputs* on the host. In the step, those and *resident* arrays make a batch."""
 
-    scenes: Scenes
+    records: Records
     layout: Layout
     config: DataConfig
     compute_dtype: Any
-    invariants: Callable[[SceneBatch], Any]
+    invariants: Callable[[Any], Any]
+    mesh: Mesh
+
+    @cached_property
+    def form(self) -> Form:
+        kind = ViewsForm if self.layout.schema.is_views else SceneForm
+        return kind(self.records.schema, self.layout, self.config, self.compute_dtype)
 
     def resident_shapes(self) -> Any:
+        """With their shardings."""
         return None
 
-    def load_resident(self, sharding: jax.sharding.Sharding) -> Any:
+    def load_resident(self) -> Any:
         return None
 
     @abstractmethod
@@ -44,23 +55,14 @@ class Loader(ABC):
         """The shapes and types of a plan's inputs."""
 
     @abstractmethod
-    def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Inputs: ...
+    def inputs(self, plans: Sequence[Plan], sharding: NamedSharding) -> Inputs: ...
 
     @abstractmethod
-    def _gather(self, resident: Any, inputs: Any) -> SceneBatch: ...
+    def _gather(self, resident: Any, inputs: Any) -> Any: ...
 
-    def batch(self, resident: Any, inputs: Any) -> SceneBatch:
+    def batch(self, resident: Any, inputs: Any) -> Any:
         """Pure: runs inside the step, on one member's share of the inputs."""
         batch = self._gather(resident, inputs)
         if batch.invariants is None:
             batch = batch._replace(invariants=self.invariants(batch))
-        return mirror_some(batch) if self.config.mirror else batch
-
-    def frames(self, stored: Any, seed: Any) -> Any:
-        resample = self.config.short_clips == "resample"
-        return choose_frames(stored, seed, self.layout.frames, resample=resample)
-
-
-def slot_values(values: np.ndarray, slots: np.ndarray, empty: int = 0) -> np.ndarray:
-    """A value of each box, laid out in `slots`."""
-    return np.concatenate([values, np.full((1, *values.shape[1:]), empty, values.dtype)])[slots]
+        return self.form.augmented(batch)

@@ -54,16 +54,23 @@ def training_plans(
     seeds: Sequence[int],
     steps: Int[np.ndarray, "members steps"],
     batch_size: int,
+    cumulative: Sequence[np.ndarray] | None = None,
 ) -> list[Plan]:
     """`[steps, batch_size]` for each member of a grid, which is cheaper than one by one.
 
-    Batches run through one shuffled epoch after another, with no gap.
+    Batches run through one shuffled epoch after another, with no gap. Given each member's
+    `cumulative` weights, which end at 1, an epoch draws each row as often as its weight asks.
     """
     counts = np.array([len(own) for own in rows])[:, None, None]
     position = steps.astype(np.int64)[..., None] * batch_size + np.arange(batch_size)
     epoch, place = (part.astype(np.uint32) for part in np.divmod(position, counts))
     key = mix(np.array(seeds, np.uint32)[:, None, None], np.uint32(0), epoch)
     chosen, seed = shuffled(place, counts, key), mix(key, np.uint32(1), place) | 1
+    if cumulative is not None:
+        points = (chosen + mix(seed, np.uint32(2)) / 2**32) / counts
+        chosen = np.stack(
+            [own.searchsorted(points[m], "right") for m, own in enumerate(cumulative)]
+        )
     return [Plan(own[chosen[m]].astype(np.int32), seed[m]) for m, own in enumerate(rows)]
 
 

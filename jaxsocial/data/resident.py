@@ -1,58 +1,47 @@
-"""A dataset held on the device without padding its features. A step gathers its own batch."""
+"""A dataset held on the devices without padding its features. A step gathers its own batch.
+
+On several hosts, or when sharded, records are dealt to the devices in turn. Each host reads its own
+devices' shares, and a table is those shares end to end.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Float32, Int32
+from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jaxtyping import Array
 
-from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.loader import Inputs, Loader, slot_values
+from jaxsocial.data.form import RECORDS, Tables
+from jaxsocial.data.loader import Inputs, Loader
 from jaxsocial.data.order import Plan
-from jaxsocial.data.records import Scene
 from jaxsocial.data.store import Dataset
+from jaxsocial.data.upload import LargeUpload, SmallUpload
 from jaxsocial.graph.rows import Rows
-from jaxsocial.progress import progress
+from jaxsocial.progress import Advance, progress
 
-PIECE_BYTES = 128 << 20  # of features on the host at a time
 CHUNK_BYTES, CHUNK_CLIPS = 16 << 20, 512  # read and laid out together
 READERS = 4
 PLANS_SENT = 16  # to the device at a time
 INVARIANT_CLIPS = 16  # computed at a time
-
-
-class Tables(NamedTuple):
-    first_frame: Int32[Array, " clips"]
-    num_frames: Int32[Array, " clips"]
-    size: Float32[Array, "clips 2"]
-    labels: dict[str, Bool[Array, "clips classes"]]
-    labelled: dict[str, Bool[Array, " clips"]]
-    rows: Int32[Array, "frames slots"]  # into `box_features`; -1: empty
-    boxes: Float32[Array, "frames slots 4"]
-    track: Int32[Array, "frames slots"]
-    box_features: Float[Array, "boxes features"]
-    frame_features: Float[Array, "frames features"]
-    invariants: Any = None  # of each clip, where no clip's frames are drawn at random
-
-
-_NOT_ON_HOST = ("box_features", "frame_features", "invariants")
+INVARIANTS = "invariants"  # of each record, where its seed changes nothing
 
 
 class ResidentLoader(Loader):
-    """Inputs are the plans themselves."""
+    """Every device holds all of the data. Inputs are the plans themselves."""
 
-    scenes: Dataset
+    records: Dataset
+    is_sharded = False
 
     def input_shapes(self, plan: Plan) -> Plan:
         return plan
 
-    def inputs(self, plans: Sequence[Plan], sharding: jax.sharding.Sharding) -> Inputs:
+    def inputs(self, plans: Sequence[Plan], sharding: NamedSharding) -> Inputs:
         # Sent in groups: two small copies a step would be a quarter of the host's work.
         for start in range(0, len(plans), PLANS_SENT):
             group = [plans[min(start + i, len(plans) - 1)] for i in range(PLANS_SENT)]
@@ -60,181 +49,164 @@ class ResidentLoader(Loader):
             yield from _unstacked(stacked, sharding)[: len(plans) - start]
 
     def resident_shapes(self) -> Tables:
-        index, schema, slots = self.scenes.index, self.layout.schema, self.layout.slots
-        clips, frames, boxes = len(index.frames), int(index.frames.sum()), int(index.boxes.sum())
+        tables = {
+            key: jax.ShapeDtypeStruct(
+                (self._shares * self._room[column.axis], *column.shape),
+                column.dtype,
+                sharding=self._dealt if column.features and self.is_sharded else self._everywhere,
+            )
+            for key, column in self.form.tables().items()
+        }
+        if self._keeps_invariants:
+            tables[INVARIANTS] = self._all_invariants.eval_shape(tables)
+        return tables
 
-        def array(dtype: Any, *shape: int) -> Any:
-            return jax.ShapeDtypeStruct(shape, dtype)
+    def load_resident(self) -> Tables:
+        devices = enumerate(self.mesh.devices.flat)
+        own = {n: SingleDeviceSharding(d) for n, d in devices if d in self.mesh.local_devices}
+        places = own if self._shares > 1 else {0: self._everywhere}
+        total = sum(len(range(share, len(self.records), self._shares)) for share in places)
+        with progress("Loading clips", total) as advance:
+            shares = [self._load(share, place, advance) for share, place in places.items()]
+        if self._shares == 1:
+            return self.with_invariants(shares[0])
+        tables, shapes = {}, self.resident_shapes()
+        for key in self.form.tables():
+            parts = [share.pop(key) for share in shares]
+            dealt = jax.make_array_from_single_device_arrays(shapes[key].shape, self._dealt, parts)
+            tables[key] = jax.device_put(dealt, shapes[key].sharding)
+        return self.with_invariants(tables)
 
-        tables = Tables(
-            first_frame=array(np.int32, clips),
-            num_frames=array(np.int32, clips),
-            size=array(np.float32, clips, 2),
-            labels={name: array(bool, clips, len(g.names)) for name, g in schema.labels.items()},
-            labelled={name: array(bool, clips) for name in schema.labels},
-            rows=array(np.int32, frames, slots),
-            boxes=array(np.float32, frames, slots, 4),
-            track=array(np.int32, frames, slots),
-            # In the computed type: a CPU would widen all of a bfloat16 table at each gather.
-            box_features=array(self.compute_dtype, max(boxes, 1), schema.box_width),
-            frame_features=array(self.compute_dtype, frames, schema.frame_width),
+    def with_invariants(self, tables: Tables) -> Tables:
+        """Tasks of one layout and mesh can share all other tables."""
+        tables = {key: table for key, table in tables.items() if key != INVARIANTS}
+        if self._keeps_invariants:
+            tables[INVARIANTS] = self._all_invariants(tables)
+        return tables
+
+    def _gather(self, resident: Tables, inputs: Plan) -> Any:
+        example = row = jnp.maximum(inputs.example, 0)
+        if self._shares > 1:
+            row = example % self._shares * self._room[RECORDS] + example // self._shares
+        batch = self.form.gather(resident, row, inputs, self._take)
+        kept = jax.tree.map(
+            lambda table: table.at[example].get(mode="promise_in_bounds"), resident.get(INVARIANTS)
         )
-        if not self._frames_are_fixed:
-            return tables
-        return tables._replace(invariants=jax.eval_shape(self._all_invariants, tables))
+        return batch._replace(invariants=kept)
 
-    def load_resident(self, sharding: jax.sharding.Sharding) -> Tables:
-        shapes, index = self.resident_shapes(), self.scenes.index
-        small = {key: v for key, v in shapes._asdict().items() if key not in _NOT_ON_HOST}
-        host = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), small)
-        host["num_frames"][:], host["first_frame"][1:] = index.frames, np.cumsum(index.frames[:-1])
-        boxes, frames = (_Upload(s, sharding) for s in (shapes.box_features, shapes.frame_features))
-        first_clip = first_box = 0
-        with progress("Loading clips", len(self.scenes)) as advance:
-            for scenes in self._chunks():
-                self._lay_out(host, scenes, first_clip, first_box)
-                for scene in scenes:
-                    boxes.append(scene.box_features)
-                    frames.append(scene.frame_features)
-                first_clip += len(scenes)
-                first_box += sum(len(scene.boxes) for scene in scenes)
-                advance(len(scenes))
-        placed = jax.device_put(host, sharding)
-        tables = Tables(**placed, box_features=boxes.finish(), frame_features=frames.finish())
-        return self.with_invariants(tables, sharding)
-
-    def with_invariants(self, tables: Tables, sharding: jax.sharding.Sharding) -> Tables:
-        """Tasks of one layout can share all other tables."""
-        if not self._frames_are_fixed:
-            return tables
-        invariants = jax.jit(self._all_invariants, out_shardings=sharding)(tables)
-        return tables._replace(invariants=invariants)
+    def _take(self, table: Array, at: Array) -> Rows:
+        return Rows(table, at)
 
     @property
-    def _frames_are_fixed(self) -> bool:
-        return bool(self.scenes.index.frames.max() <= self.layout.frames)
+    def _shares(self) -> int:
+        return self.mesh.size if self.is_sharded or self.mesh.is_multi_process else 1
 
-    def _chunks(self) -> Iterator[list[Scene]]:
-        """All scenes in order, read a bounded way ahead."""
-        index, schema = self.scenes.index, self.scenes.schema
-        values = index.boxes.astype(np.int64) * schema.box_width
-        values += index.frames.astype(np.int64) * schema.frame_width
-        sizes = np.maximum(
-            values * np.dtype(self.compute_dtype).itemsize, CHUNK_BYTES // CHUNK_CLIPS
+    @property
+    def _everywhere(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    @property
+    def _dealt(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(self.mesh.axis_names))
+
+    @property
+    def _keeps_invariants(self) -> bool:
+        return not (self.is_sharded or self.form.varies(self.records.index))
+
+    @cached_property
+    def _counts(self) -> dict[str, np.ndarray]:
+        counts = self.form.counts(self.records.index)
+        return {axis: own.astype(np.int64) for axis, own in counts.items()}
+
+    @cached_property
+    def _room(self) -> dict[str, int]:
+        """The rows of each share, along each axis."""
+        return {
+            axis: max(1, *(int(own[n :: self._shares].sum()) for n in range(self._shares)))
+            for axis, own in self._counts.items()
+        }
+
+    def _load(self, share: int, place: jax.sharding.Sharding, advance: Advance) -> Tables:
+        uploads = {
+            key: (LargeUpload if column.features else SmallUpload)(
+                (self._room[column.axis], *column.shape), column.dtype, place
+            )
+            for key, column in self.form.tables().items()
+        }
+        first = {axis: share * room for axis, room in self._room.items()}
+        for rows, records in self._chunks(np.arange(share, len(self.records), self._shares)):
+            for key, pieces in self.form.pack(records, first).items():
+                for piece in pieces:
+                    uploads[key].append(piece)
+            first = {axis: first[axis] + int(own[rows].sum()) for axis, own in self._counts.items()}
+            advance(len(rows))
+        return {key: upload.finish() for key, upload in uploads.items()}
+
+    def _chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, list[Any]]]:
+        """The records of `rows` in order, read a bounded way ahead."""
+        if not len(rows):
+            return
+        sizes = sum(
+            self._counts[c.axis][rows] * int(np.prod(c.shape)) * np.dtype(c.dtype).itemsize
+            for c in self.form.tables().values()
         )
+        sizes = np.maximum(sizes, CHUNK_BYTES // CHUNK_CLIPS)
         starts = np.flatnonzero(np.diff(np.cumsum(sizes) // CHUNK_BYTES)) + 1
 
-        def read(rows: np.ndarray) -> list[Scene]:
-            return [self.scenes[row] for row in rows.tolist()]
+        def read(rows: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+            return rows, [self.records[row] for row in rows.tolist()]
 
         # Small records cost only Python's time, for which threads would merely compete.
         readers = READERS if sizes.mean() > 8 * CHUNK_BYTES // CHUNK_CLIPS else 1
-        pending: deque[Future[list[Scene]]] = deque()
+        pending: deque[Future[tuple[np.ndarray, list[Any]]]] = deque()
         with ThreadPoolExecutor(readers) as pool:
-            for rows in np.split(np.arange(len(sizes)), starts):
-                pending.append(pool.submit(read, rows))
+            for chunk in np.split(rows, starts):
+                pending.append(pool.submit(read, chunk))
                 if len(pending) >= readers:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
 
-    def _lay_out(
-        self, host: dict[str, Any], scenes: list[Scene], first_clip: int, first_box: int
-    ) -> None:
-        """As if the scenes were one long clip: NumPy's cost for each call would exceed the work."""
+    @property
+    def _all_invariants(self) -> Any:
+        def of_all(tables: Tables) -> Any:
+            clips = len(self.records)
+            rows = jnp.arange(clips + -clips % INVARIANT_CLIPS).reshape(-1, INVARIANT_CLIPS) % clips
+            plans = Plan(rows, jnp.zeros(rows.shape, np.uint32))
+            values = lax.map(lambda plan: self.invariants(self._gather(tables, plan)), plans)
+            return jax.tree.map(lambda value: value.reshape(-1, *value.shape[2:]), values)
 
-        def joined(key: str) -> np.ndarray:
-            return np.concatenate([getattr(scene, key) for scene in scenes])
+        return jax.jit(of_all, out_shardings=self._everywhere)
 
-        clips = slice(first_clip, first_clip + len(scenes))
-        starts, count = host["first_frame"][clips], host["num_frames"][clips].sum()
-        frame = joined("frame") + np.repeat(starts - starts[0], self.scenes.index.boxes[clips])
-        slots = self.layout.arrange_boxes(count, frame, joined("is_person"), joined("score"))
-        frames = slice(starts[0], starts[0] + count)
-        host["rows"][frames] = np.where(slots >= 0, first_box + slots, -1)
-        host["boxes"][frames] = slot_values(joined("boxes"), slots)
-        host["track"][frames] = slot_values(joined("track"), slots, empty=-1)
-        host["size"][clips] = [scene.size for scene in scenes]
-        truths = [self.layout.labels_of(scene, self.scenes.schema) for scene in scenes]
-        for name in self.layout.schema.labels:
-            host["labels"][name][clips] = [labels[name] for labels, _ in truths]
-            host["labelled"][name][clips] = [labelled[name] for _, labelled in truths]
 
-    def _all_invariants(self, tables: Tables) -> Any:
-        clips = len(tables.num_frames)
-        example = jnp.arange(clips + -clips % INVARIANT_CLIPS).reshape(-1, INVARIANT_CLIPS) % clips
-        plans = Plan(example, jnp.zeros(example.shape, np.uint32))
-        values = lax.map(lambda plan: self.invariants(self._gather(tables, plan)), plans)
-        return jax.tree.map(lambda value: value.reshape(-1, *value.shape[2:]), values)
+class ShardedLoader(ResidentLoader):
+    """Each device holds a share of the features, and all of the rest."""
 
-    def _gather(self, resident: Tables, inputs: Any) -> SceneBatch:
-        real, clip = inputs.example >= 0, jnp.maximum(inputs.example, 0)
+    is_sharded = True
 
-        def rows(table: Array, at: Array = clip) -> Array:
-            return table.at[at].get(mode="promise_in_bounds")
-
-        chosen = self.frames(jnp.where(real, rows(resident.num_frames), 0), inputs.seed)
-        frame = rows(resident.first_frame)[:, None] + jnp.maximum(chosen, 0)
-        at = jnp.where(chosen[..., None] >= 0, rows(resident.rows, frame), -1)
-        schema = self.layout.schema
-        return SceneBatch(
-            frame_mask=chosen >= 0,
-            mask=at >= 0,
-            boxes=rows(resident.boxes, frame),
-            track=rows(resident.track, frame),
-            size=rows(resident.size),
-            box_features=Rows(resident.box_features, at) if schema.box_width else None,
-            frame_features=rows(resident.frame_features, frame) if schema.frame_width else None,
-            labels=jax.tree.map(rows, resident.labels),
-            labelled=jax.tree.map(lambda known: rows(known) & real, resident.labelled),
-            seed=inputs.seed,
-            invariants=jax.tree.map(rows, resident.invariants),
+    def _take(self, table: Array, at: Array) -> Rows:
+        """The wanted rows travel around a ring of all devices, and each fills in those it holds."""
+        axes, count = self.mesh.axis_names, self.mesh.size
+        if not jax.sharding.get_abstract_mesh().manual_axes:  # only shapes are being worked out
+            return Rows(table, at)
+        first, ring = (
+            lax.axis_index(axes) * len(table),
+            [(n, (n + 1) % count) for n in range(count)],
         )
+
+        def hop(_: Array, travelling: tuple[Array, Array]) -> tuple[Array, Array]:
+            wanted, rows = travelling
+            held = (first <= wanted) & (wanted < first + len(table))
+            own = table.at[jnp.where(held, wanted - first, 0)].get(mode="promise_in_bounds")
+            return lax.ppermute((wanted, jnp.where(held[:, None], own, rows)), axes, ring)
+
+        empty = jnp.zeros((at.size, table.shape[1]), table.dtype)
+        _, rows = lax.fori_loop(0, count, hop, (at.reshape(-1), empty))
+        return Rows(rows, jnp.where(at >= 0, jnp.arange(at.size).reshape(at.shape), -1))
 
 
 @partial(jax.jit, static_argnums=1)
 def _unstacked(plans: Plan, sharding: jax.sharding.Sharding) -> list[Plan]:
     return lax.with_sharding_constraint(
         [Plan(*plan) for plan in zip(*plans, strict=True)], sharding
-    )
-
-
-class _Upload:
-    """Fills a table on the device piece by piece, so that the host never holds all of it."""
-
-    def __init__(self, shape: Any, sharding: jax.sharding.Sharding) -> None:
-        self._rows, width = shape.shape
-        self._table = jax.jit(
-            partial(jnp.zeros, shape.shape, shape.dtype), out_shardings=sharding
-        )()
-        length = min(PIECE_BYTES // max(width * shape.dtype.itemsize, 1), self._rows)
-        self._piece = np.zeros((length, width), shape.dtype)
-        self._sent = self._waiting = 0
-
-    def append(self, features: np.ndarray | None) -> None:
-        while features is not None and len(features) and self._piece.size:
-            count = min(len(features), len(self._piece) - self._waiting)
-            self._piece[self._waiting : self._waiting + count] = features[:count]
-            self._waiting, features = self._waiting + count, features[count:]
-            if self._waiting == len(self._piece):
-                self._send()
-
-    def finish(self) -> Array:
-        if self._waiting:
-            self._send()
-        return self._table
-
-    def _send(self) -> None:
-        # The piece is filled again at once, so the copy must be over.
-        piece, start = self._piece[: self._waiting], np.int32(self._sent)
-        self._table = _write(self._table, piece, start).block_until_ready()
-        self._sent, self._waiting = self._sent + self._waiting, 0
-
-
-@partial(jax.jit, donate_argnums=0)
-def _write(table: Array, piece: Array, start: Array) -> Array:
-    # Moved as integers: the CPU would widen a whole bfloat16 table to update a slice of it.
-    bits = f"uint{8 * table.dtype.itemsize}"
-    return lax.dynamic_update_slice(table.view(bits), piece.view(bits), (start, 0)).view(
-        table.dtype
     )

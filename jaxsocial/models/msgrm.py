@@ -25,7 +25,7 @@ from jaxsocial.layers.plugged import BuiltGraph, MultiScaleOperator
 from jaxsocial.layers.pooling import Pooling, dropout, masked_pool
 from jaxsocial.layers.standardized import Moments, StandardizedDense
 from jaxsocial.models.appearance import as_changes, with_features_dropped
-from jaxsocial.models.contract import Model, Term
+from jaxsocial.models.contract import Context, Model, Term
 from jaxsocial.operators.builder import Builder, choose_builder
 from jaxsocial.operators.facts import node_facts
 from jaxsocial.operators.operator import Operator, choose_operator
@@ -93,7 +93,9 @@ class MSGRM(nn.Module):
     builder: Builder | None = None  # None: the person-object graph
 
     @nn.compact
-    def __call__(self, batch: SceneBatch, moments: dict[str, Moments]) -> dict[str, Any]:
+    def __call__(
+        self, batch: SceneBatch, moments: dict[str, Moments], context: Context | None = None
+    ) -> dict[str, Any]:
         config = self.config
         classes = [len(group.names) for group in self.layout.schema.labels.values()]
         outputs: dict[str, Any] = {}

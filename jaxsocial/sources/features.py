@@ -1,6 +1,7 @@
 """The user's own boxes and features: an .npz file of clips, or a folder of such files."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -9,6 +10,7 @@ import numpy as np
 
 from jaxsocial.data import codec
 from jaxsocial.data.records import LabelGroup, Scene
+from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
 from jaxsocial.settings import apply
 from jaxsocial.sources.labels import DEFAULT_GROUP, entries, label_groups
@@ -30,8 +32,13 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     stored: Stored = {}
     items = with_splits([i for file in files for i in _items(file, options, stored)], options)
     schema = replace(files[0].schema(options.dtype), labels=label_groups(items, options, stored))
-    scenes = (scene for file in files for scene in file.scenes(options.dtype))
-    return schema, entries(items, schema.labels, scenes), len(items)
+
+    def some(places: Sequence[int]) -> Iterator[Entry]:
+        scenes = (scene for file in files for scene in file.scenes(options.dtype))
+        wanted = np.isin(np.arange(len(items)), places)
+        return itertools.compress(entries(items, schema.labels, scenes), wanted)
+
+    return Contents(schema, [item.name for item in items], some)
 
 
 def read_scenes(path: str | Path) -> list[tuple[str, Scene]]:

@@ -1,10 +1,11 @@
 """The path from listed video clips to entries, which every format with pixels shares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
 from jaxsocial.data.records import LabelGroup, Schema
+from jaxsocial.data.store import Entry
 from jaxsocial.errors import unknown
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, Clip
@@ -52,4 +53,9 @@ def extract(
 
     extractor = Extractor(config)
     schema = Schema(groups, extractor.box_width, extractor.frame_width, "bfloat16", asdict(config))
-    return schema, entries(items, groups, extractor.scenes(clips)), len(items)
+
+    def some(places: Sequence[int]) -> Iterator[Entry]:
+        scenes = extractor.scenes([clips[place] for place in places])
+        return entries([items[place] for place in places], groups, scenes)
+
+    return Contents(schema, [item.name for item in items], some)

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxsocial.data.records import Schema
 from jaxsocial.data.store import Entry
@@ -12,7 +13,13 @@ from jaxsocial.settings import setting
 
 HELD_OUT_SHARE = 0.15
 
-Contents = tuple[Schema, Iterable[Entry], int]  # what a reader returns; the count is of entries
+
+class Contents(NamedTuple):
+    """What a reader returns. Costly work waits for `entries`, which may be asked for any part."""
+
+    schema: Schema
+    names: Sequence[str]  # of all entries
+    entries: Callable[[Sequence[int]], Iterable[Entry]]  # for ascending places in `names`
 
 
 @dataclass(frozen=True)

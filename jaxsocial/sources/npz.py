@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from jaxsocial.data.codec import FEATURE_DTYPES
+from jaxsocial.data.arrays import FEATURE_DTYPES
 from jaxsocial.errors import UserError
 
 _SAVED_BFLOAT16 = np.dtype("V2")  # np.savez keeps the bits and forgets the type

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsocial.data import codec
+from jaxsocial.data import scene_codec
+from jaxsocial.data.arrays import FEATURE_DTYPES
 from jaxsocial.data.records import Scene, Schema
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.sources.npz import Npz
@@ -57,7 +58,7 @@ class PaddedClips:
         if not len(self):
             raise UserError(f"{path} holds no clips.")
         frames, slots = self.sizes["frames"], self.sizes.setdefault("slots", 0)
-        codec.check_size(str(path), frames, frames * slots, self.schema("float32"))
+        scene_codec.check_size(str(path), frames, frames * slots, self.schema("float32"))
 
     def __len__(self) -> int:
         return self.sizes.get("clips", 1)
@@ -95,7 +96,7 @@ class PaddedClips:
 
     def _check_array(self, key: str) -> None:
         axes, shape, dtype = self._axes(key), self.npz.shapes[key], self.npz.dtypes[key]
-        if dtype.kind not in "biuf" and dtype != codec.FEATURE_DTYPES["bfloat16"]:
+        if dtype.kind not in "biuf" and dtype != FEATURE_DTYPES["bfloat16"]:
             raise UserError(f"{self.path}: '{key}' must hold numbers, not {dtype}.")
         known = [f"{a}={self.sizes[a]}" if a in self.sizes and not a.isdigit() else a for a in axes]
         sizes = dict(zip(axes, shape, strict=False)) | self.sizes
@@ -136,7 +137,7 @@ def _scene(name: str, arrays: dict[str, np.ndarray], dtype: str) -> Scene:
     }
     with np.errstate(over="ignore"):  # becomes infinity, which the store refuses
         features: dict[str, Any] = {
-            key: arrays[key][rows].astype(codec.FEATURE_DTYPES[dtype], copy=False)
+            key: arrays[key][rows].astype(FEATURE_DTYPES[dtype], copy=False)
             for key, rows in (("box_features", at), ("frame_features", kept))
             if key in arrays and arrays[key].shape[-1]
         }

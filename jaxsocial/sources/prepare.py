@@ -35,8 +35,8 @@ def prepare(
     check_destination(out, overwrite)
     reader = import_module(f"jaxsocial.sources.{format}")
     try:
-        schema, entries, total = reader.read(path, options)
+        schema, names, entries = reader.read(path, options)
     except PermissionError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    write_dataset(out, schema, entries, total=total, overwrite=overwrite)
+    write_dataset(out, schema, entries(range(len(names))), total=len(names), overwrite=overwrite)
     return Dataset(out).describe()

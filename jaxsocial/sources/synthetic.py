@@ -7,13 +7,14 @@ are bystanders, and positions and frame features are noise.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from jaxsocial.data import codec
+from jaxsocial.data import scene_codec
+from jaxsocial.data.arrays import FEATURE_DTYPES
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
@@ -29,7 +30,7 @@ _BYSTANDER, _PROP, _FIRST_ACTOR = 0, 1, 2  # kinds; the partners follow the acto
 @dataclass(frozen=True)
 class SyntheticOptions:
     clips: int = setting(2000, low=1, high=10_000_000)
-    frames: int = setting(16, low=1, high=codec.MAX_FRAMES)
+    frames: int = setting(16, low=1, high=scene_codec.MAX_FRAMES)
     people: int = setting(3, low=1, high=1000)
     objects: int = setting(3, low=0, high=1000)
     box_features: int = setting(32, low=0, high=65_536)
@@ -44,7 +45,7 @@ class SyntheticOptions:
 
 def read(source: None, values: Mapping[str, Any]) -> Contents:
     clips = Synthetic(apply(SyntheticOptions(), values))
-    return clips.schema, clips, len(clips)
+    return Contents(clips.schema, [f"clip{n}" for n in range(len(clips))], clips.entries)
 
 
 class Synthetic:
@@ -77,7 +78,7 @@ class Synthetic:
             feature_dtype=options.dtype,
         )
         most_boxes = options.frames * (options.people + options.objects)
-        codec.check_size("synthetic", options.frames, most_boxes, self.schema)
+        scene_codec.check_size("synthetic", options.frames, most_boxes, self.schema)
         rng = np.random.default_rng([options.seed, 0])
         kinds = rng.standard_normal((_FIRST_ACTOR + len(cast), options.box_features), np.float32)
         self._box_looks = self._looks(rng, kinds, NOISE)
@@ -87,10 +88,13 @@ class Synthetic:
         return self.options.clips
 
     def __iter__(self) -> Iterator[Entry]:
+        return self.entries(range(len(self)))
+
+    def entries(self, clips: Sequence[int]) -> Iterator[Entry]:
         groups = self.options.groups
         units = groups or len(self)
         held_out = max(round(HELD_OUT_SHARE * units), 1) if units >= 3 else 0
-        for clip in range(len(self)):
+        for clip in clips:
             unit = clip % units
             split = "validation" if unit >= units - 2 * held_out else "train"
             split = "test" if unit >= units - held_out else split
@@ -100,7 +104,7 @@ class Synthetic:
         """Noisy copies of each kind, drawn once: fresh noise would be most of a clip's cost."""
         copies = int(np.clip(2**22 // max(kinds.size, 1), 16, 16_384))
         drawn = rng.standard_normal((len(kinds), copies, kinds.shape[1]), np.float32)
-        return (kinds[:, None] + noise * drawn).astype(codec.FEATURE_DTYPES[self.options.dtype])
+        return (kinds[:, None] + noise * drawn).astype(FEATURE_DTYPES[self.options.dtype])
 
     def _scene(self, clip: int) -> Scene:
         options = self.options

@@ -21,7 +21,7 @@ from jaxsocial.sweeps import folder
 from jaxsocial.sweeps.baseline import baselines, text_of
 from jaxsocial.sweeps.folder import RUNS, Repeat, Row, Sweep
 from jaxsocial.sweeps.grid import ALL, FOLD, MOST_RUNS, REPEATS, VARIANT, Grid
-from jaxsocial.training.program import steps_of
+from jaxsocial.training.constants import steps_of
 from jaxsocial.training.run import FREE_KEYS, RESULT
 from jaxsocial.training.single import task_for
 from jaxsocial.training.step import Task

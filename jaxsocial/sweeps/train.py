@@ -12,8 +12,8 @@ from jaxsocial.progress import log, progress
 from jaxsocial.sweeps.plan import Job, Plan
 from jaxsocial.training import devices
 from jaxsocial.training.loop import Member, fit
-from jaxsocial.training.placement import training_program
-from jaxsocial.training.program import EVERYWHERE, Program
+from jaxsocial.training.placement import placements, training_program
+from jaxsocial.training.program import Program
 from jaxsocial.training.run import Run
 from jaxsocial.training.step import Task
 
@@ -44,18 +44,17 @@ def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
     beside the data."""
     limit, asked = devices.memory_limit(), task.config.data.placement
     together = MOST_TOGETHER_ON_CPU if task.target.platform == "cpu" else MOST_TOGETHER
-    for placement in ("device", "stream") if asked == "auto" else (asked,):
+    for placement in placements(task, jax.device_count()):
         placed = replace(task, config=settings.replace(task.config, {"data.placement": placement}))
         most = together * jax.device_count()
         while most:
             size = math.ceil(count / math.ceil(count / most))
             program = training_program(placed, dataset, size)
-            tables = jax.tree.leaves(program.loader.resident_shapes())
-            data = sum(table.size * table.dtype.itemsize for table in tables)
+            data = program.data_bytes
             if data >= limit:
                 break
             if program.step_bytes < limit:
-                if placement == "stream" != asked:
+                if placement == "stream" != asked and not task.layout.schema.image_size:
                     log.info("Streaming: the data does not fit on the device beside one run.")
                 return program
             share = (limit - data) / (program.step_bytes - data)
@@ -79,8 +78,10 @@ def _hand_over_data(old: Program | None, new: Program) -> None:
     """The device never holds two copies, and equal layouts read the dataset only once."""
     tables = vars(old).pop("resident", None) if old else None
     if old and tables and isinstance(new.loader, ResidentLoader):
-        same = old.task.layout == new.task.layout
+        same = old.task.layout == new.task.layout and type(old.loader) is type(new.loader)
         if same and old.loader.compute_dtype == new.loader.compute_dtype:
-            everywhere = jax.NamedSharding(new.mesh, EVERYWHERE)
-            tables = jax.device_put(tables._replace(invariants=None), everywhere)
-            new.resident = new.loader.with_invariants(tables, everywhere)
+            shapes = new.loader.resident_shapes()
+            moved = {
+                k: jax.device_put(tables[k], shapes[k].sharding) for k in new.loader.form.tables()
+            }
+            new.resident = new.loader.with_invariants(moved)

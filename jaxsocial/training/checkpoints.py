@@ -23,6 +23,15 @@ class Snapshot(NamedTuple):
 
     state: State
     moments: dict[str, Moments]
+    fitted: dict[str, np.ndarray]
+
+
+class Weights(NamedTuple):
+    """The part of a snapshot that predicts."""
+
+    params: Any
+    moments: dict[str, Moments]
+    fitted: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,7 @@ class Checkpoints:
             "params": state.params,
             "moments": {name: np.stack(pair) for name, pair in snapshot.moments.items()},
             "resume": _packed(state._replace(params=None)),
+            **({"fitted": snapshot.fitted} if snapshot.fitted else {}),
         }
         self._prune()
         context = orbax.Context()
@@ -79,25 +89,41 @@ class Checkpoints:
 
     def load(self, step: int, state_shapes: State) -> Snapshot:
         """`state_shapes` are a grid's, with their leading axis of members."""
+        tree = self._read(step)
+        params, moments, fitted = _weights(tree)
+        self.check_fit(params, state_shapes)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), state_shapes)
+        state = _unpacked(tree["resume"], shapes._replace(params=None))
+        return Snapshot(state._replace(params=params), moments, fitted)
+
+    def load_weights(self, step: int) -> Weights:
+        return _weights(self._read(step))
+
+    def check_fit(self, params: Any, state_shapes: State) -> None:
+        if jax.tree.map(np.shape, params) != jax.tree.map(
+            lambda x: x.shape[1:], state_shapes.params
+        ):
+            raise UserError(
+                f"The weights in {self._folder} do not fit this jaxsocial's model. Train again."
+            )
+
+    def _read(self, step: int) -> Any:
         folder = self._folder / str(step)
         for name, checksum in self.kept.checksums[str(step)].items() if self.kept else ():
             if not (folder / name).is_file() or _checksum(folder / name) != checksum:
                 raise damaged(folder, f"{name} is missing or has changed")
-        tree: Any = orbax.load(folder)
-        if jax.tree.map(np.shape, tree["params"]) != jax.tree.map(np.shape, shapes.params):
-            raise UserError(
-                f"The weights in {folder} do not fit this jaxsocial's model. Train again."
-            )
-        state = _unpacked(tree["resume"], shapes._replace(params=None))
-        moments = {name: Moments(*pair) for name, pair in tree["moments"].items()}
-        return Snapshot(state._replace(params=tree["params"]), moments)
+        return orbax.load(folder)
 
     def _prune(self) -> None:
         kept = self.kept.checksums if self.kept else {}
         for folder in self._folder.glob("[0-9]*"):
             if folder.name.partition(".")[0].isdigit() and folder.name not in kept:
                 shutil.rmtree(folder)
+
+
+def _weights(tree: Any) -> Weights:
+    moments = {name: Moments(*pair) for name, pair in tree["moments"].items()}
+    return Weights(tree["params"], moments, tree.get("fitted", {}))
 
 
 def _checksum(file: Path) -> int:

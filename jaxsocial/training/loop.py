@@ -15,9 +15,10 @@ from jaxsocial.layers.standardized import Moments
 from jaxsocial.progress import Advance, progress
 from jaxsocial.training import moments
 from jaxsocial.training.checkpoints import Checkpoints
-from jaxsocial.training.evaluation import infer_rows, metrics_of, paced
+from jaxsocial.training.constants import constants_of, fitted_on
+from jaxsocial.training.evaluation import infer_rows, labelled_scores, metrics_of, paced
 from jaxsocial.training.journal import Journal
-from jaxsocial.training.program import Program, constants_of
+from jaxsocial.training.program import Program
 from jaxsocial.training.recorder import Recorder
 from jaxsocial.training.run import Run
 from jaxsocial.training.step import Report
@@ -38,6 +39,8 @@ def fit(program: Program, members: Sequence[Member]) -> list[dict[str, Any]]:
 
 
 def measure_moments(program: Program, rows: Sequence[np.ndarray]) -> list[dict[str, Moments]]:
+    if not program.moment_shapes:
+        return [{} for _ in rows]
     inputs = program.evaluation_inputs([moments.sample_of(own) for own in rows])
     calls = (program.measure(program.resident, batch) for batch in inputs)
     batches = map(program.unstack, paced(calls, program.calls_ahead))
@@ -48,15 +51,22 @@ class _Grid:
     def __init__(self, program: Program, members: Sequence[Member]) -> None:
         self.program, self.members, self.config = program, members, program.task.config.train
         self.checkpoints = [Checkpoints(member.run) for member in members]
-        saved = [c.kept and c.load(c.kept.latest, program.state_shapes) for c in self.checkpoints]
+        saved = [
+            c.load(c.kept.latest, program.state_shapes) if c.kept else None
+            for c in self.checkpoints
+        ]
 
         rows = self._rows("train")
         measured = [] if all(saved) else measure_moments(program, rows)
-        own_moments = [s.moments if s else measured[m] for m, s in enumerate(saved)]
-        own = [
-            constants_of(member.run.config, len(rows[m]), own_moments[m])
-            for m, member in enumerate(members)
-        ]
+        dataset: Any = program.loader.records
+        own = []
+        for m, (member, snapshot) in enumerate(zip(members, saved, strict=True)):
+            config = member.run.config
+            if snapshot:
+                moments, fitted = snapshot.moments, snapshot.fitted
+            else:
+                moments, fitted = measured[m], fitted_on(program.task, config, dataset, rows[m])
+            own.append(constants_of(config, len(rows[m]), moments, fitted))
         self.constants = program.stack(own)
         if any(saved):
             fresh = [] if all(saved) else program.unstack(program.start(self.constants))
@@ -66,36 +76,44 @@ class _Grid:
 
         self.first = np.array([int(s.state.step) if s else 0 for s in saved])
         self.steps, self.ends = self.first.copy(), np.array([int(c.steps) for c in own])
+        self.stage_ends = np.array([[*c.bounds[1:-1], c.steps] for c in own]).T
+        self.until = self.ends  # where the current stage ends for each member
         self.diverged = np.zeros(len(members), bool)
         self.scored: dict[int, Any] = {}  # by member: the split that last gave it metrics
         self.speeds = np.array(
             [c.kept.examples_per_second if c.kept else 0.0 for c in self.checkpoints]
         )
         journals = [Journal(member.run, int(self.first[m])) for m, member in enumerate(members)]
-        self.recorder = Recorder(program, journals, self.checkpoints, own_moments)
+        self.recorder = Recorder(program, journals, self.checkpoints, own)
 
     @property
     def running(self) -> np.ndarray:
-        return (self.steps < self.ends) & ~self.diverged
+        return (self.steps < self.until) & ~self.diverged
 
     def train(self) -> None:
-        program, every = self.program, self.config.checkpoint_every
-        seeds, total = [m.run.config.seed for m in self.members], (self.ends - self.first).max()
-        inputs = program.training_inputs(self._rows("train"), seeds, list(self.first), int(total))
+        program = self.program
         # Compiled and loaded before the clock starts.
-        jax.block_until_ready((program.step, program.infer, program.resident, self.state))
+        jax.block_until_ready((program.steps, program.infer, program.resident, self.state))
         began = time.perf_counter()
-        with closing(inputs), progress("Training", int(total)) as advance:
-            while (running := self.running).any():
-                to_checkpoint = (every - self.steps[running] % every).min()
-                count = min(to_checkpoint, (self.ends - self.steps)[running].max())
-                self._advance(itertools.islice(inputs, int(count)), advance, began)
-                due = running & ((self.steps % every == 0) | (self.steps == self.ends))
-                self._checkpoint(due)
+        with progress("Training", int((self.ends - self.first).max())) as advance:
+            for step, until in zip(program.steps, self.stage_ends, strict=True):
+                self.until = until
+                self._train_stage(step, advance, began)
         self.diverged |= self.recorder.wait()
 
-    def _advance(self, inputs: Iterator[Any], advance: Advance, began: float) -> None:
-        step, constants, resident = self.program.step, self.constants, self.program.resident
+    def _train_stage(self, step: Any, advance: Advance, began: float) -> None:
+        every, seeds = self.config.checkpoint_every, [m.run.config.seed for m in self.members]
+        total = int((self.until - self.steps).max(initial=0))
+        inputs = self.program.training_inputs(self._rows("train"), seeds, list(self.steps), total)
+        with closing(inputs):
+            while (running := self.running).any():
+                to_checkpoint = (every - self.steps[running] % every).min()
+                count = min(to_checkpoint, (self.until - self.steps)[running].max())
+                self._advance(step, itertools.islice(inputs, int(count)), advance, began)
+                self._checkpoint(running & ((self.steps % every == 0) | (self.steps == self.ends)))
+
+    def _advance(self, step: Any, inputs: Iterator[Any], advance: Advance, began: float) -> None:
+        constants, resident = self.constants, self.program.resident
 
         def call(batch: Any) -> Report:
             self.state, report = step(self.state, constants, resident, batch)
@@ -131,13 +149,13 @@ class _Grid:
         if earlier := [m for m in best if best[m] != self.steps[m]]:
             own = program.unstack(params)
             for m in earlier:
-                own[m] = self.checkpoints[m].load(best[m], program.state_shapes).state.params
+                own[m] = self.checkpoints[m].load_weights(best[m]).params
             params = program.stack(own)
         validation, test = (self._evaluate(params, name, sound) for name in ("validation", "test"))
         has_unseen = np.array([bool(a or b) for a, b in zip(validation, test, strict=True)])
         train = self._evaluate(params, "train", sound & ~has_unseen)
 
-        results, steps = [], np.asarray(self.state.step)
+        results, steps = [], program.unstack(self.state.step)
         for m, member in enumerate(self.members):
             result = {
                 "step": int(steps[m]),
@@ -149,7 +167,8 @@ class _Grid:
                 "examples_per_second": float(self.speeds[m]),
             }
             if result["metrics"]:
-                member.run.keep_scores(self.scored[m])
+                groups = program.task.layout.schema.labels
+                member.run.keep_scores([labelled_scores(self.scored[m], name) for name in groups])
             member.run.finish(result)
             results.append(result)
         return results
@@ -157,7 +176,9 @@ class _Grid:
     def _evaluate(self, params: Any, split: str, wanted: np.ndarray) -> list[dict[str, float]]:
         groups = self.program.task.layout.schema.labels
         inferred = self._infer(params, split, wanted)
-        metrics = [metrics_of(own, groups) if own else {} for own in inferred]
+        metrics = [
+            metrics_of(own, groups, self.program.task.model) if own else {} for own in inferred
+        ]
         self.scored |= {m: own for m, own in enumerate(inferred) if metrics[m]}
         return metrics
 

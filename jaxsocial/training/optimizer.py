@@ -1,5 +1,7 @@
 """Optimisers and schedules, built inside the step so that their settings may be traced."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -8,22 +10,34 @@ from jaxtyping import Array, Float, Int
 from jaxsocial.config import TrainConfig
 
 
-def learning_rate(
+def rate_share(
     config: TrainConfig, step: Int[Array, ""], examples: Int[Array, ""], steps: Int[Array, ""]
 ) -> Float[Array, ""]:
-    """The rate of a run of `steps` over `examples` training examples."""
-    rate = config.learning_rate * jnp.minimum((step + 1) / jnp.maximum(config.warmup * steps, 1), 1)
+    """The share of the full learning rate, in a stage of `steps` over `examples` examples."""
+    share = jnp.minimum((step + 1) / jnp.maximum(config.warmup * steps, 1), 1)
     if config.schedule == "step":
         # Half an example keeps rounding from moving a drop that falls exactly on a step.
         epoch = (step * float(config.batch_size) + 0.5) / examples
-        return rate * config.decay ** jnp.floor(epoch / config.decay_every)
+        return share * config.decay ** jnp.floor(epoch / config.decay_every)
     if config.schedule == "cosine":
-        return rate * (1 + jnp.cos(jnp.pi * jnp.minimum(step / steps, 1))) / 2
-    return rate
+        wave = (1 + jnp.cos(jnp.pi * jnp.minimum(step / jnp.maximum(steps, 1), 1))) / 2
+        return share * (config.floor + (1 - config.floor) * wave)
+    return share
 
 
-def optimizer(config: TrainConfig, rate: float | Array) -> optax.GradientTransformation:
-    """Each top-level group of parameters takes its entry of `optimizers`, or else `optimizer`."""
+def full_rate(config: TrainConfig, group: str) -> float:
+    return config.learning_rates.get(group, config.learning_rate)
+
+
+def optimizer(config: TrainConfig, share: float | Array) -> optax.GradientTransformation:
+    """Each top-level group of parameters takes its own optimiser and rate, or else the common."""
+
+    def descend(updates: dict[str, Any], params: Any) -> dict[str, Any]:
+        return {
+            name: optax.tree.scale(-share * full_rate(config, name), own)
+            for name, own in updates.items()
+        }
+
     kinds = {"adam": optax.scale_by_adam(), "sgd": optax.trace(config.momentum)}
     return optax.chain(
         optax.partition(
@@ -33,5 +47,5 @@ def optimizer(config: TrainConfig, rate: float | Array) -> optax.GradientTransfo
         optax.add_decayed_weights(
             config.weight_decay, lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
         ),
-        optax.scale(-rate),
+        optax.stateless(descend),
     )

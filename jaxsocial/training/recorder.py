@@ -1,18 +1,17 @@
 """Keeps a grid's journals and checkpoints in a thread, so that the device never waits for them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsocial.layers.standardized import Moments
 from jaxsocial.training.checkpoints import Checkpoints, Snapshot
 from jaxsocial.training.evaluation import metrics_of
 from jaxsocial.training.journal import Journal
 from jaxsocial.training.program import Program
-from jaxsocial.training.step import State
+from jaxsocial.training.step import Constants, State
 
 
 class Recorder:
@@ -23,10 +22,10 @@ class Recorder:
         program: Program,
         journals: Sequence[Journal],
         checkpoints: Sequence[Checkpoints],
-        moments: Sequence[dict[str, Moments]],
+        constants: Sequence[Constants],
     ) -> None:
         self._program, self._journals = program, journals
-        self._checkpoints, self._moments = checkpoints, moments
+        self._checkpoints, self._constants = checkpoints, constants
         self._unsound = np.zeros(len(journals), bool)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="jaxsocial-recorder")
         self._pending: list[Future[None]] = []
@@ -44,7 +43,7 @@ class Recorder:
         self, due: np.ndarray, state: State, validation: Sequence[Any], speeds: np.ndarray
     ) -> None:
         """`validation` holds each member's inferred rows, or None. Call `wait` first."""
-        copy = jax.device_put(state, may_alias=False)  # the next step takes `state` over
+        copy = self._program.unstack_later(state)  # the next step takes `state` over
         self._pending.append(self._thread.submit(self._save, due, copy, validation, speeds))
 
     def wait(self) -> np.ndarray:
@@ -59,10 +58,14 @@ class Recorder:
             journal.close()
 
     def _save(
-        self, due: np.ndarray, stacked: State, validation: Sequence[Any], speeds: np.ndarray
+        self,
+        due: np.ndarray,
+        copy: Callable[[], list[State]],
+        validation: Sequence[Any],
+        speeds: np.ndarray,
     ) -> None:
-        task, states = self._program.task, self._program.unstack(stacked)
-        best_by = task.config.train.best_by
+        task, states = self._program.task, copy()
+        best_by, groups = task.config.train.best_by, task.layout.schema.labels
         for m in np.flatnonzero(due).tolist():
             state, merit = states[m], None
             if state.diverged or not all(
@@ -70,7 +73,10 @@ class Recorder:
             ):
                 self._unsound[m] = True
                 continue
-            if metrics := validation[m] and metrics_of(validation[m], task.layout.schema.labels):
+            if metrics := validation[m] and metrics_of(validation[m], groups, task.model):
                 self._journals[m].write(int(state.step), "validation", metrics)
-                merit = -metrics["loss"] if best_by == "loss" else metrics[best_by]
-            self._checkpoints[m].save(Snapshot(state, self._moments[m]), merit, float(speeds[m]))
+                merit = -metrics["loss"] if best_by == "loss" else metrics.get(best_by)
+            own: Any = self._constants[m]
+            self._checkpoints[m].save(
+                Snapshot(state, own.moments, own.fitted), merit, float(speeds[m])
+            )

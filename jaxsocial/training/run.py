@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,17 @@ import numpy as np
 from jaxsocial import settings
 from jaxsocial.config import Config, load_config, to_yaml
 from jaxsocial.data.layout import Layout
-from jaxsocial.data.store import Dataset
+from jaxsocial.data.store import Dataset, read_tables, write_tables
 from jaxsocial.errors import UserError, refuse_newer_format
+from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.plugins.source import Sources, is_plugin
 from jaxsocial.training import code
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, CONFIG, RESULT = "jaxsocial_run.json", "config.yaml", "result.json"
 METRICS, EVENTS, CHECKPOINTS = "metrics.jsonl", "tensorboard", "checkpoints"
 KEPT, SCORES = f"{CHECKPOINTS}/kept.json", "scores.npz"
-FREE_KEYS = {"data.placement", "train.kernels"}  # they leave results alone
+FREE_KEYS = {"data.placement", "train.kernels", "train.accumulate"}  # they leave results alone
 
 
 def is_run(path: str | Path) -> bool:
@@ -37,7 +39,7 @@ class Run:
         manifest = read_json(self.path / MANIFEST)
         try:
             if manifest["format_version"] <= FORMAT_VERSION:
-                self.layout = Layout.from_json(manifest["layout"])
+                self.layout = Layout.from_json(manifest["layout"], read_tables(self.path))
                 self.dataset_path = Path(manifest["dataset"])
                 self.fingerprint: str = manifest["fingerprint"]
                 self._code: code.Entries = manifest.get("sources", {})
@@ -90,6 +92,7 @@ class Run:
             "settings": _fixed_settings(config),
             "sources": code.store(path, sources),
         }
+        write_tables(path, layout.schema)
         write_whole(path / MANIFEST, json.dumps(manifest, indent=2))
         write_whole(path / CONFIG, to_yaml(config))
         return cls(path)
@@ -124,13 +127,13 @@ class Run:
             "config": dataclasses.asdict(self.config),
         }
 
-    def keep_scores(self, inferred: dict[str, Any]) -> None:
-        """`scores0`, `truth0`, ... of each label group's labelled clips, in the result's split."""
+    def keep_scores(self, groups: Sequence[tuple[Any, np.ndarray]]) -> None:
+        """`scores0`, `truth0`, ... of all that each label group labels in the result's split."""
         arrays: dict[str, Any] = {}
-        for place, name in enumerate(self.layout.schema.labels):
-            known = inferred["labelled"][name]
-            arrays[f"scores{place}"] = inferred["scores"][name][known].astype(np.float32)
-            arrays[f"truth{place}"] = inferred["labels"][name][known]
+        for place, (scores, truth) in enumerate(groups):
+            if isinstance(scores, Ranked):
+                arrays[f"classes{place}"], scores = scores
+            arrays |= {f"scores{place}": scores.astype(np.float32), f"truth{place}": truth}
         np.savez(self.path / SCORES, **arrays)
 
     def finish(self, result: dict[str, Any]) -> None:

@@ -10,12 +10,13 @@ from jaxsocial.data.layout import Layout
 from jaxsocial.data.splits import split_rows, stored_splits
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.errors import UserError, unknown
+from jaxsocial.models import MODELS
 from jaxsocial.progress import log
 from jaxsocial.training import devices
-from jaxsocial.training.evaluation import metrics_of, named_scores
+from jaxsocial.training.constants import steps_of
+from jaxsocial.training.evaluation import metric_names, metrics_of, named_scores
 from jaxsocial.training.loop import Member, fit
-from jaxsocial.training.placement import training_program
-from jaxsocial.training.program import steps_of
+from jaxsocial.training.placement import placements, training_program
 from jaxsocial.training.run import Run
 from jaxsocial.training.step import Task
 from jaxsocial.training.trained import Trained
@@ -24,9 +25,20 @@ from jaxsocial.training.trained import Trained
 def task_for(config: Config, dataset: Dataset) -> Task:
     """Refuses a config that does not fit the dataset."""
     devices.cache_compilations()
-    layout = Layout.of(config.data, dataset.schema, dataset.index)
+    model = MODELS[config.model.name]
+    if model.reads_views != dataset.schema.is_views:
+        kinds = ("scenes of boxes", "vectors (views)")
+        raise UserError(
+            f"The model '{config.model.name}' reads {kinds[model.reads_views]}, and {dataset.path} "
+            f"holds {kinds[dataset.schema.is_views]}. Choose another config or dataset."
+        )
+    pixels = model.reads_pixels(config.model)
+    layout = Layout.of(config.data, dataset.schema, dataset.index, model.levels, pixels)
+    if config.train.best_by not in (names := metric_names(layout.schema.labels, model)):
+        raise unknown("metric", config.train.best_by, names, "train.best_by")
     task = Task(config, layout, devices.local_target(config.train))
     task.network()
+    placements(task, 1)
     return task
 
 
@@ -63,15 +75,16 @@ def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[s
     if split not in splits:
         raise unknown("split", split, splits, str(dataset.path))
 
+    layout = run.layout.widened(dataset.index.people.max(), dataset.index.frame_pairs.max())
     if not is_own:
-        _warn_of_crowds(dataset, run.layout)
-    trained, groups = Trained(run, dataset), run.layout.schema.labels
+        _warn_of_crowds(dataset, layout)
+    trained, groups = Trained(run, dataset, layout=layout), run.layout.schema.labels
     inferred = trained.infer(splits[split])
     names = dataset.index.name[splits[split]].tolist()
     return {
         "step": trained.step,
         "split": split,
-        "metrics": metrics_of(inferred, groups),
+        "metrics": metrics_of(inferred, groups, MODELS[run.config.model.name]),
         "predictions": named_scores(inferred, groups, names),
     }
 

@@ -1,4 +1,4 @@
-"""A run's best checkpoint, ready to score scenes."""
+"""A run's best checkpoint, ready to score records."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,45 +8,59 @@ import jax
 import numpy as np
 
 from jaxsocial import settings
-from jaxsocial.data.loader import Scenes
-from jaxsocial.data.records import Scene, Schema
+from jaxsocial.data.layout import Layout
+from jaxsocial.data.loader import Records
+from jaxsocial.data.records import Record, Schema
 from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.training import devices
 from jaxsocial.training.checkpoints import Checkpoints
+from jaxsocial.training.constants import constants_of
 from jaxsocial.training.evaluation import infer_rows
-from jaxsocial.training.program import Program, constants_of
+from jaxsocial.training.program import Program
 from jaxsocial.training.run import Run
 from jaxsocial.training.step import Task
 
 
 @dataclass
-class SceneList:
-    """Scenes in memory, in place of a dataset."""
+class RecordList:
+    """Records in memory, in place of a dataset."""
 
     schema: Schema
-    scenes: Sequence[Scene]
+    records: Sequence[Record]
 
-    def __getitem__(self, row: int) -> Scene:
-        return self.scenes[row]
+    def __getitem__(self, row: int) -> Record:
+        return self.records[row]
+
+    def __len__(self) -> int:
+        return len(self.records)
 
 
 class Trained:
-    """Each scene is read once, so they stream, whatever their number."""
+    """Each record is read once, so they stream, whatever their number."""
 
-    def __init__(self, run: Run, scenes: Scenes, batch_size: int | None = None) -> None:
-        """With a `batch_size` of its own it runs on one device, and otherwise as training did."""
+    def __init__(
+        self,
+        run: Run,
+        records: Records,
+        batch_size: int | None = None,
+        layout: Layout | None = None,
+    ) -> None:
+        """With a `batch_size` of its own it runs on one device, and otherwise as training did.
+
+        `layout` is the run's, widened for larger crowds.
+        """
         devices.cache_compilations()
-        config = settings.replace(
-            run.config, {"train.batch_size": batch_size} if batch_size else {}
-        )
-        task = Task(config, run.layout, devices.local_target(config.train), run.sources())
+        alone = {"train.batch_size": batch_size, "train.accumulate": 1} if batch_size else {}
+        config = settings.replace(run.config, alone)
+        task = Task(config, layout or run.layout, devices.local_target(config.train), run.sources())
         mesh = devices.make_mesh(1, jax.local_devices()[:1] if batch_size else None)
-        self._program = program = Program(task, StreamedLoader, scenes, 1, mesh)
         checkpoints = Checkpoints(run)
         self.step = checkpoints.best
-        state, moments = checkpoints.load(self.step, program.state_shapes)
-        self._params = program.stack([state.params])
-        self._constants = program.stack([constants_of(config, 1, moments)])
+        params, moments, fitted = checkpoints.load_weights(self.step)
+        self._program = program = Program(task, StreamedLoader, records, 1, mesh, fitted)
+        checkpoints.check_fit(params, program.state_shapes)
+        self._params = program.stack([params])
+        self._constants = program.stack([constants_of(config, 1, moments, fitted)])
 
-    def infer(self, rows: np.ndarray) -> dict[str, Any]:
-        return infer_rows(self._program, self._params, self._constants, [rows])[0]
+    def infer(self, rows: np.ndarray, explain: bool = False) -> dict[str, Any]:
+        return infer_rows(self._program, self._params, self._constants, [rows], explain)[0]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsocial.data import resident
+from jaxsocial.data import resident, upload
 from jaxsocial.data.config import DataConfig
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.order import Plan, choose_frames
@@ -14,10 +14,12 @@ from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
 from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.errors import UserError
+from jaxsocial.training.devices import make_mesh
 from tests.data import ragged
 from tests.data.ragged import training_plan
 
-DEVICE = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+MESH = make_mesh(1, jax.devices()[:1])
+DEVICE = jax.NamedSharding(MESH, jax.P())
 ROWS = np.arange(30)
 
 
@@ -41,11 +43,11 @@ def invariants(batch):
 def loader_of(kind, dataset, compute="float32", **options):
     config = DataConfig(**options)
     layout = Layout.of(config, dataset.schema, dataset.index)
-    return kind(dataset, layout, config, jnp.dtype(compute), invariants)
+    return kind(dataset, layout, config, jnp.dtype(compute), invariants, MESH)
 
 
 def batches_of(loader, plans):
-    tables = loader.load_resident(DEVICE)
+    tables = loader.load_resident()
     assert jax.tree.map(jax.typeof, tables) == jax.tree.map(jax.typeof, loader.resident_shapes())
 
     @jax.jit
@@ -99,7 +101,7 @@ def check_example(got, scene, loader, dtype):
 def test_both_loaders_give_the_batches_of_a_plain_loop(
     stores, monkeypatch, stored, compute, options
 ):
-    monkeypatch.setattr(resident, "PIECE_BYTES", 1200)
+    monkeypatch.setattr(upload, "PIECE_BYTES", 1200)
     monkeypatch.setattr(resident, "CHUNK_CLIPS", 8)
     dataset = stores[stored]
     plans = [Plan(*row) for row in zip(*training_plan(ROWS, 1, np.arange(4), 8), strict=True)]
@@ -124,7 +126,9 @@ def test_both_loaders_give_the_batches_of_a_plain_loop(
 
 def test_invariants_are_cached_only_where_no_frames_are_drawn(stores):
     cached = [
-        loader_of(ResidentLoader, stores["float32"], frames=frames).resident_shapes().invariants
+        loader_of(ResidentLoader, stores["float32"], frames=frames)
+        .resident_shapes()
+        .get("invariants")
         for frames in (6, 7)
     ]
     assert cached[0] is None and cached[1] is not None
@@ -135,9 +139,9 @@ def test_a_batch_in_spent_memory_is_the_same_within_its_masks(stores):
     first, second = (
         Plan(*row) for row in zip(*training_plan(ROWS, 0, np.arange(2), 9), strict=True)
     )
-    spent = loader.fetch(first)
+    _, spent = loader.fetch(first)
     reused, fresh = loader.fetch(second, spent), loader.fetch(second)
-    assert reused.box_features.table is spent.box_features.table
+    assert reused[1]["box_features"] is spent["box_features"]
 
     def visible(inputs):
         batch = loader.batch(None, jax.device_put(inputs))
@@ -149,7 +153,7 @@ def test_a_batch_in_spent_memory_is_the_same_within_its_masks(stores):
 
 def test_one_huge_clip_does_not_set_the_padding(tmp_path, capfd):
     rows = ragged.entries(30)
-    rows[1] = rows[1]._replace(scene=ragged.scene(1, frames=500, most=(200, 90)))
+    rows[1] = rows[1]._replace(record=ragged.scene(1, frames=500, most=(200, 90)))
     dataset = ragged.write(tmp_path / "data", rows)
     loader = loader_of(StreamedLoader, dataset)
     assert (loader.layout.frames, loader.layout.people, loader.layout.objects) == (7, 2, 2)

@@ -11,8 +11,9 @@ import pytest
 from jaxsocial.config import load_config
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import LabelGroup, Schema
+from jaxsocial.models import MODELS
 from jaxsocial.sweeps.folder import Repeat, Row, Sweep
-from jaxsocial.training.evaluation import metrics_of
+from jaxsocial.training.evaluation import labelled_scores, metrics_of
 from jaxsocial.training.run import Run
 
 CLIPS = 12
@@ -37,8 +38,8 @@ def write_run(path, groups, seed, fold, skill):
         scores = 1 / (1 + np.exp(noise.normal(size=shape) - skill * (truth - 0.5)))
         inferred["scores"][name], inferred["labels"][name] = scores.astype(np.float32), truth
         inferred["labelled"][name] = np.arange(CLIPS) > 0
-    run.keep_scores(inferred)
-    metrics, validation = metrics_of(inferred, groups), {"map": skill / 10}
+    run.keep_scores([labelled_scores(inferred, name) for name in groups])
+    metrics, validation = metrics_of(inferred, groups, MODELS["msgrm"]), {"map": skill / 10}
     lines = [{"step": step, "split": "train", "loss": 1 / (step + skill)} for step in (1, 2, 3)]
     lines.append({"step": 3, "split": "validation", **validation})
     (path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))

@@ -130,14 +130,14 @@ def test_chunks_fit_the_memory_and_change_nothing(five, data, task, tmp_path, mo
         spy(monkeypatch, train, "fit"),
         spy(monkeypatch, ResidentLoader, "load_resident"),
     )
-    lowered = spy(monkeypatch, Program, "lower_step")
+    lowered = spy(monkeypatch, Program, "trace_step")
     chunked = jaxsocial.sweep(folder / "five.yaml", *SMALL, data=data, out=tmp_path)
 
     [program] = {program for program, _ in chunks}
     sizes = [len(chunk) for _, chunk in chunks]
     assert sum(sizes) == 5 > sizes[0] > sizes[-1]
     assert isinstance(program.loader, ResidentLoader) and program.step_bytes < limit
-    assert len(loads) == lowered.count((program,)) == 1
+    assert len(loads) == lowered.count((program, 0)) == 1
     assert [m["state"] for m in members(chunked)] == [m["state"] for m in members(whole)]
     for member in members(whole)[:4]:
         assert distance(folder / "out" / member["run"], tmp_path / member["run"]) < 1e-5

@@ -13,8 +13,9 @@ from jaxsocial.config import load_config
 from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
 from jaxsocial.training import devices
+from jaxsocial.training.constants import constants_of
 from jaxsocial.training.loop import measure_moments
-from jaxsocial.training.program import Program, constants_of
+from jaxsocial.training.program import Program
 from jaxsocial.training.single import task_for
 from tests.kernels import KERNELS
 
@@ -38,7 +39,9 @@ def test_kernels_change_gradients_by_no_more_than_rounding(programs):
     constants = constants_of(programs[0].task.config, 16, measure_moments(programs[1], [rows])[0])
     for program in programs:
         stacked, [inputs] = program.stack([constants]), program.training_inputs([rows], [0], [0], 1)
-        state, _ = program.step(programs[1].start(stacked), stacked, programs[1].resident, inputs)
+        state, _ = program.steps[0](
+            programs[1].start(stacked), stacked, programs[1].resident, inputs
+        )
         # After one step, Adam's average is a tenth of the gradient.
         gradients.append(jax.tree.leaves(optax.tree_utils.tree_get(state.optimizer, "mu")))
     for got, want in zip(*gradients, strict=True):
@@ -47,7 +50,7 @@ def test_kernels_change_gradients_by_no_more_than_rounding(programs):
 
 @pytest.mark.skipif(jax.device_count() == 1, reason="needs several devices")
 def test_devices_exchange_gradients_and_no_activations(programs):
-    text = programs[0].step.as_text()
+    text = programs[0].steps[0].as_text()
     for kernel in ("rows", "band", "lstm", "gate"):
         assert re.search(f"{kernel}_(backward|gradient)", text)
     assert set(re.findall(r" (all-\w+|all-to-all|collective-\w+)[(-]", text)) == {"all-reduce"}

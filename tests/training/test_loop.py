@@ -20,7 +20,7 @@ def train(program, path, changes=None):
 def with_step(program, wrap):
     """The same compiled program, with `wrap(count, state, report)` after each step."""
     other, calls = copy.copy(program), iter(range(1, 10**6))
-    other.step = lambda *arguments: wrap(next(calls), *program.step(*arguments))
+    other.steps = [lambda *arguments: wrap(next(calls), *program.steps[0](*arguments))]
     return other
 
 
@@ -105,7 +105,7 @@ def test_test_clips_and_their_labels_change_no_weight(program, tiny_run, tmp_pat
         return replace(scene, boxes=3 * scene.boxes, labels=labels, **features)
 
     rows = [
-        e._replace(scene=spoiled(e.scene)) if e.split == "test" else e for e in ragged.entries()
+        e._replace(record=spoiled(e.record)) if e.split == "test" else e for e in ragged.entries()
     ]
     other = copy.copy(program)
     other.loader = replace(program.loader, scenes=ragged.write(tmp_path / "data", rows))

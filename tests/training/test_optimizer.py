@@ -4,11 +4,13 @@ import optax
 import pytest
 
 from jaxsocial.config import TrainConfig, load_config
-from jaxsocial.training.optimizer import learning_rate, optimizer
+from jaxsocial.training.optimizer import optimizer, rate_share
 
 
 def rates(config, steps, examples):
-    return np.asarray(learning_rate(config, np.arange(steps), np.int32(examples), np.int32(steps)))
+    return config.learning_rate * np.asarray(
+        rate_share(config, np.arange(steps), np.int32(examples), np.int32(steps))
+    )
 
 
 @pytest.mark.parametrize("examples", [64, 100, 2987])
@@ -27,7 +29,13 @@ def test_warmup_and_cosine():
 
 
 def test_adam_moves_the_graph_and_sgd_the_rest_and_only_matrices_decay():
-    config = TrainConfig(optimizer="sgd", optimizers={"graph": "adam"}, weight_decay=0.1)
+    config = TrainConfig(
+        optimizer="sgd",
+        optimizers={"graph": "adam"},
+        weight_decay=0.1,
+        learning_rate=1.0,
+        learning_rates={"head": 0.5},
+    )
     rng = np.random.default_rng(0)
 
     def draw():
@@ -53,5 +61,9 @@ def test_adam_moves_the_graph_and_sgd_the_rest_and_only_matrices_decay():
                 move = m / (1 - 0.9**step) / (np.sqrt(v / (1 - 0.999**step)) + 1e-8)
             else:
                 move = m[:] = 0.9 * m + g
-            want[group][key] -= rate * (move + 0.1 * (key == "w") * want[group][key])
+            want[group][key] -= (
+                rate
+                * (0.5 if group == "head" else 1)
+                * (move + 0.1 * (key == "w") * want[group][key])
+            )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), params, want)

@@ -3,15 +3,15 @@ import numpy as np
 import pytest
 
 from jaxsocial.data.order import Plan
-from jaxsocial.data.resident import ResidentLoader
+from jaxsocial.data.resident import ResidentLoader, ShardedLoader
 from jaxsocial.data.splits import stored_splits
 from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.errors import UserError
 from jaxsocial.training import devices, moments, placement
 from jaxsocial.training import program as programs
+from jaxsocial.training.constants import constants_of
 from jaxsocial.training.evaluation import infer_rows
 from jaxsocial.training.loop import measure_moments
-from jaxsocial.training.program import constants_of
 from tests.data.ragged import training_plan
 from tests.training.tiny import assert_close, checkpoint, program_of
 
@@ -39,7 +39,7 @@ def on_four_devices(tiny_run, start):
 def twenty_steps(program, start, rows):
     state, constants = (program.stack([part]) for part in start)
     for inputs in program.training_inputs([rows], [0], [0], 20):
-        old, (state, _) = state, program.step(state, constants, program.resident, inputs)
+        old, (state, _) = state, program.steps[0](state, constants, program.resident, inputs)
         assert all(leaf.is_deleted() for leaf in jax.tree.leaves(old.params))
     return program.unstack(state)[0]
 
@@ -50,6 +50,7 @@ def twenty_steps(program, start, rows):
         {},
         {"model.propagation": "dense", "data.placement": "stream"},
         {"model.propagation": "jraph"},
+        {"train.accumulate": 3},
     ],
 )
 def test_one_device_trains_the_weights_of_four(clips, start, rows, on_four_devices, changes):
@@ -58,10 +59,17 @@ def test_one_device_trains_the_weights_of_four(clips, start, rows, on_four_devic
     )
 
 
+def test_sharded_data_trains_the_same_weights(clips, start, rows, on_four_devices, program):
+    sharded = program_of(clips, {"data.placement": "sharded"})
+    whole, part = (own.resident["box_features"].addressable_data(0) for own in (program, sharded))
+    assert part.size < 0.35 * whole.size
+    assert_close(twenty_steps(sharded, start, rows).params, on_four_devices)
+
+
 def test_pmap_of_the_step_trains_the_same_weights(program, clips, start, rows, on_four_devices):
     task = program.task
     loader = StreamedLoader(
-        clips, task.layout, task.config.data, np.float32, task.network().invariants
+        clips, task.layout, task.config.data, np.float32, task.network().invariants, program.mesh
     )
     step = jax.pmap(task.step, axis_name="data")
     batches = jax.jit(jax.vmap(lambda inputs: loader.batch(None, inputs)))
@@ -74,7 +82,7 @@ def test_pmap_of_the_step_trains_the_same_weights(program, clips, start, rows, o
 
 def test_bfloat16_follows_float32_and_keeps_float32_weights(clips, start, rows, tiny_run):
     program = program_of(clips, {"train.precision": "bfloat16"}, count=1)
-    assert program.resident.box_features.dtype == "bfloat16"
+    assert program.resident["box_features"].dtype == "bfloat16"
     params, exact = twenty_steps(program, start, rows).params, checkpoint(tiny_run)["params"]
     assert {leaf.dtype.name for leaf in jax.tree.leaves(params)} == {"float32"}
     got, want, first = (
@@ -122,15 +130,19 @@ def test_constant_or_absent_features_get_a_usable_deviation():
 def test_data_streams_when_it_does_not_fit_beside_the_step(program, clips, monkeypatch):
     assert isinstance(program.loader, ResidentLoader)
     data = sum(table.nbytes for table in jax.tree.leaves(program.resident))
-    assert program.step_bytes > data + program.resident.box_features.nbytes
+    assert program.step_bytes > data + program.resident["box_features"].nbytes
 
     def step_bytes(self):
-        return 2 * data if isinstance(self.loader, ResidentLoader) else data
+        return {ResidentLoader: 4 * data, ShardedLoader: 2 * data}.get(type(self.loader), data)
 
     monkeypatch.setattr(programs.Program, "step_bytes", property(step_bytes))
-    for limit, kind in ((3 * data, ResidentLoader), (data + 1, StreamedLoader)):
+    for limit, kind in (
+        (5 * data, ResidentLoader),
+        (3 * data, ShardedLoader),
+        (data + 1, StreamedLoader),
+    ):
         monkeypatch.setattr(devices, "memory_limit", lambda limit=limit: limit)
-        assert isinstance(placement.training_program(program.task, clips, 1).loader, kind)
+        assert type(placement.training_program(program.task, clips, 1).loader) is kind
     monkeypatch.setattr(devices, "memory_limit", lambda: data // 2)
-    with pytest.raises(UserError, match=r"Lower train\.batch_size"):
+    with pytest.raises(UserError, match=r"Set train\.accumulate=3"):
         placement.training_program(program.task, clips, 1)

@@ -39,7 +39,7 @@ def program_of(dataset, changes=None, members=1, count=4):
 
 def member_of(program, path, changes=None):
     """`changes` are to traced settings, which need no other program."""
-    config, dataset = config_of(changes), program.loader.scenes
+    config, dataset = config_of(changes), program.loader.records
     run = Run.begin(path, config, dataset, program.task.layout, overwrite=False)
     return Member(run, split_rows(dataset.index, config.data))
 
