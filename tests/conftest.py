@@ -13,8 +13,8 @@ os.environ.update(
     TPU_SKIP_MDS_QUERY="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     JAX_NUM_CPU_DEVICES="4",
-    JAX_COMPILATION_CACHE_DIR=_compilation_cache.name,
 )
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _compilation_cache.name)
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 if not os.environ.get("JAXSOCIAL_DATA"):
     os.environ["HF_HUB_OFFLINE"] = "1"

@@ -9,7 +9,20 @@ from jaxsocial.data.store import Dataset, check_destination, write_dataset
 from jaxsocial.errors import UserError, unknown
 
 # Each is a module here with `read(source, options) -> Contents`, imported only when it is used.
-FORMATS = ("videos", "ut_interaction", "features", "synthetic")
+FORMATS = (
+    "videos",
+    "boxes",
+    "features",
+    "ut_interaction",
+    "volleyball",
+    "collective",
+    "pisc",
+    "pair_lists",
+    "films",
+    "multiview",
+    "video_views",
+    "synthetic",
+)
 _WITHOUT_SOURCE = ("synthetic",)
 
 
