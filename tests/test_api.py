@@ -58,9 +58,7 @@ def test_evaluate_gives_the_metrics_of_training_from_each_test_clip_once(
 def test_another_datasets_labels_are_matched_by_name(run, evaluation, tmp_path):
     groups = {name: replace(g, names=g.names[::-1]) for name, g in reversed(ragged.GROUPS.items())}
     rows = [
-        e._replace(
-            record=replace(e.record, labels={k: v[::-1] for k, v in e.record.labels.items()})
-        )
+        e._replace(scene=replace(e.scene, labels={k: v[::-1] for k, v in e.scene.labels.items()}))
         for e in ragged.entries()
     ]
     other = ragged.write(tmp_path / "data", rows, replace(ragged.SCHEMA, labels=groups))
@@ -80,8 +78,8 @@ def test_another_datasets_labels_are_matched_by_name(run, evaluation, tmp_path):
 )
 def test_a_dataset_that_does_not_fit_is_refused(tiny_run, tmp_path, schema, message):
     schema, [entry] = replace(ragged.SCHEMA, **schema), ragged.entries(1)
-    features = entry.record.box_features if schema.box_width else None
-    entry = entry._replace(record=replace(entry.record, labels={}, box_features=features))
+    features = entry.scene.box_features if schema.box_width else None
+    entry = entry._replace(scene=replace(entry.scene, labels={}, box_features=features))
     with pytest.raises(UserError, match=f"does not fit the run.*{message}"):
         jaxsocial.evaluate(tiny_run, data=ragged.write(tmp_path / "data", [entry], schema).path)
 

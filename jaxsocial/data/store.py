@@ -36,7 +36,7 @@ class Entry(NamedTuple):
     name: str
     split: str
     group: str  # empty where the source gives none
-    record: Record
+    scene: Record  # or views
 
 
 def is_dataset(path: str | Path) -> bool:

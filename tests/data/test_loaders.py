@@ -153,7 +153,7 @@ def test_a_batch_in_spent_memory_is_the_same_within_its_masks(stores):
 
 def test_one_huge_clip_does_not_set_the_padding(tmp_path, capfd):
     rows = ragged.entries(30)
-    rows[1] = rows[1]._replace(record=ragged.scene(1, frames=500, most=(200, 90)))
+    rows[1] = rows[1]._replace(scene=ragged.scene(1, frames=500, most=(200, 90)))
     dataset = ragged.write(tmp_path / "data", rows)
     loader = loader_of(StreamedLoader, dataset)
     assert (loader.layout.frames, loader.layout.people, loader.layout.objects) == (7, 2, 2)

@@ -65,7 +65,7 @@ def test_scenes_come_back_exactly_in_any_thread(tmp_path, dtype):
     order = np.random.default_rng(0).integers(len(rows), size=200)
     with ThreadPoolExecutor(8) as pool:
         for row, got in zip(order, pool.map(dataset.__getitem__, order), strict=True):
-            assert_same(got, rows[row].record)
+            assert_same(got, rows[row].scene)
     assert len(list(dataset)) == len(rows)
 
 
@@ -75,7 +75,7 @@ def test_index_and_description(tmp_path):
     for i, (name, split, group, s) in enumerate(rows):
         people = max(sum((s.frame == t) & s.is_person) for t in range(s.num_frames))
         objects = max(sum((s.frame == t) & ~s.is_person) for t in range(s.num_frames))
-        want = [name, split, group, s.num_frames, len(s.frame), people, objects]
+        want = [name, split, group, s.num_frames, len(s.frame), people, objects, 0, 0]
         assert [column[i] for column in vars(dataset.index).values()] == want
     described = json.loads(json.dumps(dataset.describe()))
     assert described["splits"] == {"train": 5, "validation": 4}
@@ -93,9 +93,9 @@ def test_plain_tfds_reads_it(tmp_path):
         for record, row in zip(source, [r for r in rows if r.split == split], strict=True):
             assert (record["name"].decode(), record["group"].decode()) == (row.name, row.group)
             for key in ("box_features", "frame_features", "boxes", "frame", "is_person", "track"):
-                np.testing.assert_array_equal(record[key], getattr(row.record, key), strict=True)
-            assert record["labelled"].tolist() == [key in row.record.labels for key in GROUPS]
-            np.testing.assert_array_equal(record["labels"][3:], row.record.labels["act"])
+                np.testing.assert_array_equal(record[key], getattr(row.scene, key), strict=True)
+            assert record["labelled"].tolist() == [key in row.scene.labels for key in GROUPS]
+            np.testing.assert_array_equal(record["labels"][3:], row.scene.labels["act"])
 
 
 def test_reading_imports_neither_tfds_nor_jax(tmp_path):
@@ -115,8 +115,8 @@ def test_fingerprint_follows_content_and_not_place(tmp_path):
     changed = [
         first._replace(split="test"),
         first._replace(group="other"),
-        first._replace(record=replace(first.record, frame_features=-first.record.frame_features)),
-        first._replace(record=replace(first.record, labels={"act": np.array([False, True])})),
+        first._replace(scene=replace(first.scene, frame_features=-first.scene.frame_features)),
+        first._replace(scene=replace(first.scene, labels={"act": np.array([False, True])})),
     ]
     others = {write(tmp_path / str(i), [row, *rest]).fingerprint for i, row in enumerate(changed)}
     others.add(write(tmp_path / "s", rows, replace(SCHEMA, extraction={"k": 2})).fingerprint)
@@ -190,8 +190,8 @@ def test_what_is_no_dataset_or_a_newer_one_is_refused(tmp_path):
         with pytest.raises(UserError, match=message):
             Dataset(path)
     write(tmp_path / "d", entries(2))
-    (tmp_path / "d" / MANIFEST).write_text('{"format_version": 2}')
-    with pytest.raises(UserError, match="format version 2"):
+    (tmp_path / "d" / MANIFEST).write_text('{"format_version": 99}')
+    with pytest.raises(UserError, match="format version 99"):
         Dataset(tmp_path / "d")
 
 
@@ -208,7 +208,7 @@ def test_a_flipped_bit_or_missing_shard_is_reported(tmp_path):
     rows = entries(3)
     (file,) = write(tmp_path / "d", rows).path.glob("scenes-train*")
     content = bytearray(file.read_bytes())
-    content[content.index(rows[2].record.box_features.tobytes())] ^= 1
+    content[content.index(rows[2].scene.box_features.tobytes())] ^= 1
     file.write_bytes(content)
     with pytest.raises(UserError, match=f"damaged.*{rows[2].name}"):
         Dataset(tmp_path / "d")[2]

@@ -10,7 +10,7 @@ from jaxsocial.sources.synthetic import GROUP, Synthetic, SyntheticOptions
 
 
 def scenes(**options):
-    return [entry.record for entry in Synthetic(SyntheticOptions(**options))]
+    return [entry.scene for entry in Synthetic(SyntheticOptions(**options))]
 
 
 def held_out_accuracy(summarise, clips):

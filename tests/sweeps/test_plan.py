@@ -94,9 +94,9 @@ def test_a_file_changes_the_grid_of_its_base(plan, study):
 
 
 def test_all_folds_are_the_groups_of_the_dataset(plan, tmp_path):
-    schema, entries, total = synthetic.read(None, {"clips": 20, "frames": 4, "groups": 10})
-    entries = (e._replace(group=str(int(e.group) + 11)) for e in entries)
-    write_dataset(tmp_path / "second", schema, entries, total=total)
+    schema, names, read = synthetic.read(None, {"clips": 20, "frames": 4, "groups": 10})
+    entries = (e._replace(group=str(int(e.group) + 11)) for e in read(range(20)))
+    write_dataset(tmp_path / "second", schema, entries, total=len(names))
     [row] = plan("msgrm/demo", "data.fold=all", data=tmp_path / "second").sweep.rows
     assert [repeat.fold for repeat in row.repeats] == [str(n) for n in range(11, 21)]
 

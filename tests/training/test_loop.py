@@ -105,10 +105,10 @@ def test_test_clips_and_their_labels_change_no_weight(program, tiny_run, tmp_pat
         return replace(scene, boxes=3 * scene.boxes, labels=labels, **features)
 
     rows = [
-        e._replace(record=spoiled(e.record)) if e.split == "test" else e for e in ragged.entries()
+        e._replace(scene=spoiled(e.scene)) if e.split == "test" else e for e in ragged.entries()
     ]
     other = copy.copy(program)
-    other.loader = replace(program.loader, scenes=ragged.write(tmp_path / "data", rows))
+    other.loader = replace(program.loader, records=ragged.write(tmp_path / "data", rows))
     vars(other).pop("resident", None)
     result = train(other, tmp_path / "run")
     np.testing.assert_equal(checkpoint(tmp_path / "run", "best"), checkpoint(tiny_run, "best"))
