@@ -57,10 +57,10 @@ class Trained:
         checkpoints = Checkpoints(run)
         self.step = checkpoints.best
         params, moments, fitted = checkpoints.load_weights(self.step)
-        self._program = program = Program(task, StreamedLoader, records, 1, mesh, fitted)
+        self.params, self.constants = params, constants_of(config, 1, moments, fitted)
+        self.program = program = Program(task, StreamedLoader, records, 1, mesh, fitted)
         checkpoints.check_fit(params, program.state_shapes)
-        self._params = program.stack([params])
-        self._constants = program.stack([constants_of(config, 1, moments, fitted)])
+        self._placed = program.stack([self.params]), program.stack([self.constants])
 
     def infer(self, rows: np.ndarray, explain: bool = False) -> dict[str, Any]:
-        return infer_rows(self._program, self._params, self._constants, [rows], explain)[0]
+        return infer_rows(self.program, *self._placed, [rows], explain)[0]
