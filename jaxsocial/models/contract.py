@@ -1,6 +1,6 @@
 """What a model gives the trainer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import LabelGroup, Level
 from jaxsocial.graph.target import Target
 from jaxsocial.metrics import classification_metrics
+from jaxsocial.models.shown import Example, Shown
 from jaxsocial.plugins.source import Sources
 
 EXAMPLES = "examples"  # the parameter group of the state that each training example owns
@@ -64,6 +65,7 @@ class Model:
     - `__call__(batch, moments, context)`: named outputs, a row an example.
       `outputs["scores"][group]` holds probabilities in the shape of that group's labels or, for
       very many classes, the `Ranked` best. `outputs["measured"]`, if any, goes to `measures`.
+      `outputs["groups"]` may name sets of people, each `[batch, frames, groups, slots]` of truth.
       All weights are made in one call outside training, and none may depend on the number of slots.
     - `loss(outputs, batch)`: named `Term`s, which the trainer adds.
     - `standardized(batch)`: named `(values [..., features], mask [...])`. The trainer measures
@@ -99,3 +101,5 @@ class Model:
     metrics: Callable[[Any, np.ndarray, LabelGroup], dict[str, float]] = _classification
     # Further figures, from a split's `measured`, `labels` and `labelled`.
     measures: Callable[[dict[str, Any]], dict[str, float]] = lambda inferred: {}
+    # Why one example got its answer, for `predict --render`.
+    explain: Callable[[Any, Layout, Example], Sequence[Shown]] = lambda config, layout, example: ()
