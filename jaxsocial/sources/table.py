@@ -1,18 +1,23 @@
-"""Reads a delimited table as text, below any title rows, with each row's line number."""
+"""Reads users' tables and JSON. Every row keeps its line number, for messages."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from jaxsocial.errors import UserError
+import numpy as np
+
+from jaxsocial.errors import UserError, unknown
 
 MAX_BYTES = 256 * 2**20
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30  # rows
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 @dataclass(frozen=True)
@@ -21,25 +26,118 @@ class Table:
     header: list[str]
     rows: dict[int, list[str]]  # by line; as long as the header
 
+    def where(self, row: int) -> str:
+        """The file and line of a row, which is counted from 0."""
+        return f"{self.path}, line {next(islice(self.rows, row, None))}"
+
+    def place(self, name: str) -> int:
+        places = [i for i, cell in enumerate(self.header) if column_key(cell) == column_key(name)]
+        if not places:
+            raise unknown("column", name, filter(None, self.header), str(self.path))
+        if len(places) > 1:
+            raise UserError(f"{self.path} has {len(places)} columns '{name}'. Rename all but one.")
+        return places[0]
+
+    def find(
+        self, field: str, given: str | None, usual: Sequence[str], required: bool = False
+    ) -> int | None:
+        """The column that the user has `given`, or else the one with a `usual` name.
+
+        A column named as the `field` wins over the others. `given` is None for no column.
+        """
+        if given:
+            return self.place(given)
+        wanted = set() if given is None else {column_key(name) for name in (field, *usual)}
+        keys = [key for key in map(column_key, self.header) if key in wanted]
+        if column_key(field) in keys or len(set(keys)) == 1:
+            return self.place(field if column_key(field) in keys else keys[0])
+        if keys or required:
+            raise UserError(f"{self.path}: Say which column is the {field}: columns.{field}=NAME.")
+        return None
+
+    def texts(self, place: int) -> list[str]:
+        return [cells[place] for cells in self.rows.values()]
+
+    def numbers(self, place: int, empty: float | None = None, whole: bool = False) -> np.ndarray:
+        """A column's finite numbers, with a decimal point or comma. Empty cells read as `empty`."""
+        cells = self.texts(place)
+        try:
+            values = np.array(cells, np.float64)
+        except ValueError:
+            values = np.array([_number(cell, empty) for cell in cells], np.float64)
+            commas = [row for row, cell in enumerate(cells) if "," in cell]
+            # One cell such as 0,5 shows that the comma is no thousands mark.
+            if commas and all(_THOUSANDS.fullmatch(cells[row]) for row in commas):
+                cell = cells[commas[0]]
+                raise UserError(
+                    f"{self.where(commas[0])}: '{cell}' is ambiguous. Write "
+                    f"{cell.replace(',', '.')} or {cell.replace(',', '')}."
+                ) from None
+        for row in np.flatnonzero(~np.isfinite(values) | (whole & (values != values.round()))):
+            if cells[row] or empty is None:
+                raise UserError(
+                    f"{self.where(row)}: '{self.header[place]}' must be a {'whole ' * whole}"
+                    f"number, got '{cells[row][:40]}'."
+                )
+        return values
+
 
 def column_key(name: str) -> str:
     """A column's name without letter case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def read_table(path: Path, landmarks: Collection[str]) -> Table:
-    """The header is the first row of several cells that has one of the `landmarks` columns."""
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that a table may be.")
+        raise UserError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that such a file may be.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save the table as 'CSV UTF-8'.") from None
-    found = _find_header(text, {column_key(name) for name in landmarks})
-    if found is None:
         raise UserError(
-            f"{path} has no header row with a column '{next(iter(landmarks))}' beside a label "
-            "column. Add one, or name yours with columns.path=NAME."
+            f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8')."
+        ) from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno}: Not valid JSON. {error.msg}.") from None
+    except RecursionError:
+        raise UserError(f"{path}: The JSON is nested too deeply to be annotations.") from None
+
+
+def read_rows(path: Path) -> dict[int, list[str]]:
+    """By line, the cells of a file of numbers or single words, which has no header."""
+    text = read_text(path)
+    # Commas come last: beside another delimiter they are decimal marks.
+    delimiter = next((mark for mark in ";\t|," if mark in text), None)
+    rows = {}
+    for line, content in enumerate(text.split("\n"), 1):
+        cells = [cell.strip(' "\t') for cell in content.split(delimiter)]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows[line] = cells
+    return rows
+
+
+def read_table(
+    path: Path, landmarks: Collection[str], key: str = "columns.path", *, columns: int = 2
+) -> Table:
+    """The header is the first row of at least so many `columns` that has one of the `landmarks`.
+
+    `key` is the setting by which users name their own landmark, if there is one.
+    """
+    text = read_text(path)
+    found = _find_header(text, {column_key(name) for name in landmarks}, columns)
+    if found is None:
+        others = " beside the others" * (columns > 1)
+        raise UserError(
+            f"{path} has no header row with a column '{next(iter(landmarks))}'{others}. Add one"
+            + (f", or name yours with {key}=NAME." if key else ".")
         )
     header_line, delimiter, header = found
     # Without `strict`, a quote left open would swallow the rows after it.
@@ -65,14 +163,21 @@ def read_table(path: Path, landmarks: Collection[str]) -> Table:
     return Table(path, header, rows)
 
 
-def _find_header(text: str, landmarks: set[str]) -> tuple[int, str, list[str]] | None:
+def _find_header(text: str, landmarks: set[str], columns: int) -> tuple[int, str, list[str]] | None:
     for line, content in enumerate(islice(io.StringIO(text), _HEADER_WITHIN), 1):
         for delimiter in _DELIMITERS:
             start = content[: csv.field_size_limit()]
             raw = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
             cells = [cell.strip() for cell in raw]
-            if sum(map(bool, cells)) > 1 and landmarks & set(map(column_key, cells)):
+            if sum(map(bool, cells)) >= columns and landmarks & set(map(column_key, cells)):
                 while not cells[-1]:
                     cells.pop()
                 return line, delimiter, cells
     return None
+
+
+def _number(cell: str, empty: float | None) -> float | None:
+    try:
+        return float(cell.replace(",", ".")) if cell else empty
+    except ValueError:
+        return None
