@@ -130,6 +130,8 @@ class Layout:
         """Refuses a dataset whose features or labels mean something else than the run's."""
         if other.is_views != self.schema.is_views:
             raise UserError(f"{where} does not fit the run: one holds scenes, the other views.")
+        if self.schema.sized and not other.sized:
+            raise UserError(f"{where} does not fit the run: it lacks the sizes of its pictures.")
         self.check_features(where, other.box_width, other.frame_width)
         for what, needed, given in (
             ("pair features", self.schema.pair_width, other.pair_width),

@@ -78,6 +78,7 @@ class Schema:
     extraction: dict[str, Any] | None = None  # how new input becomes a record; None: it cannot
     pair_width: int = 0
     image_size: tuple[int, int] | None = None  # width and height; None: no encoded frames
+    sized: bool = True  # false: the source gave no sizes, and a scene's is its boxes' extent
     views: dict[str, View] = field(default_factory=dict)
     # The most ids in each list of a record. They are rows of the table of that name.
     ids: dict[str, int] = field(default_factory=dict)
