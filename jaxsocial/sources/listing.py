@@ -14,12 +14,27 @@ from jaxsocial.settings import setting
 HELD_OUT_SHARE = 0.15
 
 
+class Origin(NamedTuple):
+    """All that decides an entry besides its name, the options and the schema.
+
+    An interrupted `prepare` keeps a finished entry for as long as its origin stays the same.
+    """
+
+    split: str
+    files: Sequence[Path]  # files, or folders of frames
+    # Such as group, labels, times and boxes, as JSON's types, dataclasses, arrays and paths.
+    # A line number does not belong here: it changes when another line is deleted.
+    facts: object
+
+
 class Contents(NamedTuple):
     """What a reader returns. Costly work waits for `entries`, which may be asked for any part."""
 
     schema: Schema
     names: Sequence[str]  # of all entries
     entries: Callable[[Sequence[int]], Iterable[Entry]]  # for ascending places in `names`
+    # Of a place. None: every entry depends on all files under the source and the options' paths.
+    origins: Callable[[int], Origin] | None = None
 
 
 @dataclass(frozen=True)
