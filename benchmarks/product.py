@@ -21,12 +21,12 @@ from safetensors.numpy import save_file
 
 import jaxsocial
 from benchmarks.workloads import Workload
-from jaxsocial.config import load_config
+from jaxsocial.config import Config, load_config
 from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.models.msgrm import sliding_scales
 from jaxsocial.sources.synthetic import GROUP
-from jaxsocial.training.constants import constants_of
+from jaxsocial.training.constants import constants_of, fitted_on
 from jaxsocial.training.devices import make_mesh
 from jaxsocial.training.evaluation import paced
 from jaxsocial.training.loop import measure_moments
@@ -52,27 +52,27 @@ def synthetic(workload: Workload, path: Path) -> Dataset:
     return Dataset(path)
 
 
-class Product:
-    """Each member has its own seed, and so its own weights and batches."""
+class Stepper:
+    """A stage's step. Each member has its own seed, and so its own weights and batches."""
 
-    def __init__(self, workload: Workload, data: Path, settings: dict[str, Any]) -> None:
-        dataset, members = synthetic(workload, data), workload.members
-        settings = {"train.steps": ENDLESS, "data.placement": "device"} | settings
-        self.config = config = load_config(PRESET, workload.settings() | settings)
+    def __init__(self, config: Config, dataset: Dataset, members: int = 1, stage: int = 0) -> None:
+        self.config, self.stage, task = config, stage, task_for(config, dataset)
         mesh = make_mesh(members, jax.devices()[:1])  # one device, as for the twins
-        self.program = program = training_program(task_for(config, dataset), dataset, members, mesh)
+        self.program = program = training_program(task, dataset, members, mesh)
         self.rows = [split_rows(dataset.index, config.data)["train"]] * members
 
         start = time.perf_counter()
         _ = program.steps
         self.compile_seconds = time.perf_counter() - start
 
+        fitted, examples = fitted_on(task, config, dataset, self.rows[0]), len(self.rows[0])
         own = [
-            constants_of(dataclasses.replace(config, seed=seed), len(self.rows[0]), moments)
+            constants_of(dataclasses.replace(config, seed=seed), examples, moments, fitted)
             for seed, moments in enumerate(measure_moments(program, self.rows))
         ]
         self.constants = program.stack(own)
-        self.state, self._inputs = program.start(self.constants), self.inputs()
+        begun = program.stack([constants.bounds[stage] for constants in own])
+        self.state, self._inputs = program.start(self.constants)._replace(step=begun), self.inputs()
 
     def inputs(self) -> Any:
         members = len(self.rows)
@@ -80,7 +80,7 @@ class Product:
 
     def run(self, count: int) -> None:
         def step(inputs: Any) -> Any:
-            self.state, report = program.steps[0](
+            self.state, report = program.steps[self.stage](
                 self.state, self.constants, program.resident, inputs
             )
             return report
@@ -107,7 +107,7 @@ class Product:
     def memory(self) -> dict[str, float]:
         """The dataset, and the state and activations that the compiled step says it needs."""
         data = sum(table.nbytes for table in jax.tree.leaves(self.program.resident))
-        use = self.program.steps[0].memory_analysis()
+        use = self.program.steps[self.stage].memory_analysis()
         step = use.output_size_in_bytes + use.temp_size_in_bytes
         return {"data_mib": data / 2**20, "step_mib": step / 2**20}
 
@@ -116,6 +116,34 @@ class Product:
         start = time.perf_counter()
         jax.block_until_ready(self.program.loader.load_resident())
         return time.perf_counter() - start
+
+    def profile(self, steps: int = 5) -> list[dict[str, Any]]:
+        """Each kernel's calls and microseconds in a step, the longest first."""
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level = 0
+        with tempfile.TemporaryDirectory() as folder:
+            with jax.profiler.trace(folder, profiler_options=options):
+                self.run(steps)
+            trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+        on_gpu, times, calls = jax.default_backend() == "gpu", Counter(), Counter()
+        for line in (line for plane in trace.planes for line in plane.lines):
+            for event in line.events:
+                if line.name.startswith("Stream") if on_gpu else "hlo_op" in dict(event.stats):
+                    times[event.name] += event.duration_ns / 1e3
+                    calls[event.name] += 1
+        return [
+            {"kernel": name, "calls": calls[name] / steps, "microseconds": total / steps}
+            for name, total in times.most_common()
+        ]
+
+
+class Product(Stepper):
+    """MSGRM on a workload's synthetic scenes."""
+
+    def __init__(self, workload: Workload, data: Path, settings: dict[str, Any]) -> None:
+        settings = {"train.steps": ENDLESS, "data.placement": "device"} | settings
+        config = load_config(PRESET, workload.settings() | settings)
+        super().__init__(config, synthetic(workload, data), workload.members)
 
     def export(self, path: Path, steps: int = 2) -> None:
         """Takes the first step, and writes all that a twin needs to repeat it and go on."""
@@ -160,25 +188,6 @@ class Product:
         }
         arrays = {name: np.ascontiguousarray(x) for name, x in flatten_dict(tree, sep="/").items()}
         save_file(arrays, path, {"settings": json.dumps(settings)})
-
-    def profile(self, steps: int = 5) -> list[dict[str, Any]]:
-        """Each kernel's calls and microseconds in a step, the longest first."""
-        options = jax.profiler.ProfileOptions()
-        options.python_tracer_level = 0
-        with tempfile.TemporaryDirectory() as folder:
-            with jax.profiler.trace(folder, profiler_options=options):
-                self.run(steps)
-            trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-        on_gpu, times, calls = jax.default_backend() == "gpu", Counter(), Counter()
-        for line in (line for plane in trace.planes for line in plane.lines):
-            for event in line.events:
-                if line.name.startswith("Stream") if on_gpu else "hlo_op" in dict(event.stats):
-                    times[event.name] += event.duration_ns / 1e3
-                    calls[event.name] += 1
-        return [
-            {"kernel": name, "calls": calls[name] / steps, "microseconds": total / steps}
-            for name, total in times.most_common()
-        ]
 
 
 class LargeProduct:

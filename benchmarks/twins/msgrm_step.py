@@ -13,6 +13,7 @@ import torch._inductor.compile_fx  # slow to import, and no part of the compile 
 from safetensors import safe_open
 from torch import Tensor
 
+from benchmarks.twins.harness import captured, relative_error
 from benchmarks.twins.msgrm import MSGRM, Batch, GeometricMSGRM, Weights, cosine_distances
 from benchmarks.workloads import FORMS
 
@@ -24,11 +25,6 @@ LOSS_SCALE = 256.0
 def _transposed(x: Tensor) -> Tensor:
     """Between Flax's [members, in, out] and PyTorch's [members, out, in]."""
     return x.mT.contiguous() if x.ndim == 3 else x
-
-
-def relative_error(ours: list[Tensor], theirs: list[Tensor]) -> float:
-    a, b = (torch.cat([x.detach().cpu().double().flatten() for x in xs]) for xs in (ours, theirs))
-    return float((a - b).norm() / b.norm())
 
 
 class Twin:
@@ -62,7 +58,7 @@ class Twin:
         start = time.perf_counter()
         steps = [partial(self._step, batch) for batch in self.batches]
         if self.on_gpu and self.form.captured:
-            steps = self._capture(steps)
+            steps = captured(steps, self.optimizer.zero_grad)
         steps[0]()
         self._wait()
         self.compile_seconds = time.perf_counter() - start
@@ -186,28 +182,6 @@ class Twin:
         (loss * LOSS_SCALE).backward()
         self.optimizer.step()
         return logits.detach(), {name: x.grad for name, x in self.params.items()}
-
-    def _capture(self, steps: list[Callable]) -> list[Callable]:
-        """One CUDA graph for each batch, which spares the copy into a graph's own input."""
-
-        def replay(graph: torch.cuda.CUDAGraph, outputs: Any) -> Any:
-            graph.replay()
-            return outputs
-
-        stream, pool, replays = torch.cuda.Stream(), torch.cuda.graph_pool_handle(), []
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
-            for step in steps * 2:
-                step()
-        torch.cuda.synchronize()
-        torch.cuda.reset_peak_memory_stats()
-        for step in steps:
-            graph = torch.cuda.CUDAGraph()
-            self.optimizer.zero_grad()
-            with torch.cuda.graph(graph, pool=pool, stream=stream):
-                outputs = step()
-            replays.append(partial(replay, graph, outputs))
-        return replays
 
     @torch.no_grad()
     def _restart(self) -> None:
