@@ -13,6 +13,7 @@ class DataConfig:
     fold: str | None = naming(traced=True)  # the group to test on
     # The share of training groups to validate on, where the dataset has no validation split.
     validation: float = setting(0.1, low=0, high=0.9, traced=True)
+    train_on_validation: bool = False  # once settings are chosen; the last checkpoint is tested
     labels: tuple[str, ...] | None = naming()  # label groups to learn; None: all
     # Frames a clip, and slots a frame. None: as in the dataset.
     frames: int | None = setting(None, low=1, high=MOST_FRAMES)

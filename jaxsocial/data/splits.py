@@ -33,9 +33,12 @@ def split_rows(index: Index, config: DataConfig) -> Splits:
         held_out = _folds(index) == config.fold
         train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         splits = {"train": train, "validation": train[:0], "test": test}
+    if config.train_on_validation:
+        train = np.union1d(splits["train"], splits["validation"])
+        splits |= {"train": train, "validation": train[:0]}
     if not len(splits["train"]):
         raise UserError("No clips are left to train on. Check the dataset's splits and data.fold.")
-    if not len(splits["validation"]):
+    if not len(splits["validation"]) and not config.train_on_validation:
         train = splits["train"]
         carved = _carve(
             np.where(index.group == "", index.name, index.group)[train], config.validation

@@ -49,3 +49,9 @@ def test_folds_come_in_natural_order_and_may_have_any_name():
 def test_a_fold_that_cannot_be(groups, message):
     with pytest.raises(UserError, match=message):
         split_rows(index_of(groups), DataConfig(fold="c"))
+
+
+def test_validation_clips_may_join_training_and_none_are_carved():
+    index = index_of([""] * 40, ["validation", "test", *["train"] * 38])
+    splits = split_rows(index, DataConfig(train_on_validation=True))
+    assert [rows.tolist() for rows in splits.values()] == [[0, *range(2, 40)], [], [1]]
