@@ -8,17 +8,28 @@ from typing import Any, Literal
 from jaxsocial.errors import UserError
 from jaxsocial.settings import apply, setting
 
+MOST_FRAMES = 4096
+MOST_BOXES = 100  # of each kind, in a frame: DETR has no more candidates
+# Stored only where they are set, so that datasets without them keep their fingerprints.
+_OPTIONAL = ("offsets", "context", "pairs", "keep_frames", "image_size")
+
 
 @dataclasses.dataclass(frozen=True)
 class ExtractionConfig:
     """Networks are hub names or local safetensors. Make one with `extraction_config`."""
 
     recipe: Literal["fast", "pose", "paper"] = "fast"  # the defaults of the other fields
-    frames: int = setting(32, low=1, high=4096)
-    people: int = setting(3, low=1, high=100)
-    objects: int = setting(5, low=0, high=100)
+    frames: int = setting(32, low=1, high=MOST_FRAMES)
+    # Frames this far apart, about the clip's middle. None: `frames`, spread over the clip.
+    offsets: tuple[int, ...] | None = setting(None, low=-(10**6), high=10**6)
+    people: int = setting(3, low=1, high=MOST_BOXES)
+    objects: int = setting(5, low=0, high=MOST_BOXES)
+    context: int = setting(0, low=0, high=MOST_BOXES)  # proposals of any confidence, as objects
+    pairs: bool = False  # list every two people of a frame, and describe the box around them
     threshold: float = setting(0.7, low=0, high=1)
-    pixels: bool = True  # false: boxes and tracks alone
+    pixels: bool = True  # false: no features
+    keep_frames: bool = False  # as JPEG, for training through a backbone
+    image_size: tuple[int, ...] = setting((384, 256), low=32, high=4096)  # their width and height
     detector: str = "facebook/detr-resnet-50"
     backbone: str = "timm/resnet50.a1_in1k"
     box_backbone: str | None = None  # None: pool boxes from the one pass of `backbone`
@@ -33,6 +44,22 @@ class ExtractionConfig:
     def frame_size(self) -> int:
         """The size that frames are decoded to: the largest that a network needs."""
         return max(self.detector_size, self.backbone_size if self.pixels else 0)
+
+    @property
+    def reads_images(self) -> bool:
+        """Whether clips whose boxes are given still need their pixels."""
+        return self.pixels or self.keep_frames
+
+    @property
+    def kept_size(self) -> tuple[int, int] | None:
+        return (self.image_size[0], self.image_size[1]) if self.keep_frames else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in vars(self).items()
+            if key not in _OPTIONAL or value != getattr(ExtractionConfig, key)
+        }
 
 
 RECIPES = {
@@ -62,4 +89,11 @@ def extraction_config(values: Mapping[str, Any]) -> ExtractionConfig:
         raise UserError(
             "'bands' divide boxes pooled from 'backbone'. With 'box_backbone', set bands=1."
         )
+    if len(config.image_size) != 2:
+        raise UserError("'image_size' must be a width and a height, as in image_size=384,256.")
+    if config.offsets:
+        offsets = tuple(sorted(config.offsets))
+        config = apply(config, {"offsets": offsets, "frames": len(offsets)})
+    if not config.keep_frames:
+        config = dataclasses.replace(config, image_size=ExtractionConfig.image_size)
     return config

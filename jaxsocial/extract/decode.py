@@ -1,17 +1,17 @@
 """Clips, and the frames sampled from them: from a video, a folder of frames or one image."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Int32, UInt8
+from jaxtyping import Float64, Int32, UInt8
 from PIL import Image, ImageOps
 
 from jaxsocial.errors import UserError
 from jaxsocial.extract.sampling import Size, spread
-from jaxsocial.extract.video import count_frames, read_video
+from jaxsocial.extract.video import Pixels, count_frames, read_video, video_frames, video_times
 
 VIDEO_SUFFIXES = frozenset(
     {".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"}
@@ -20,6 +20,7 @@ VIDEO_SUFFIXES = frozenset(
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
+FOLDER_RATE = 25  # frames a second, which a folder of frames does not state
 
 
 @dataclass(frozen=True)
@@ -43,17 +44,39 @@ class Frames:
 def read_frames(clip: Clip, frames: int, scaled: Callable[[Size], Size]) -> Frames:
     """At most `frames` frames, evenly spread. `scaled` maps the shown size to that of `pixels`."""
     path = Path(clip.path)
-    images = _image_files(path)
+    images = _images_of(clip)
     if not images:
         return Frames(*read_video(path, clip.start, clip.end, frames, scaled))
-    if clip.start or clip.end is not None:
-        raise UserError(f"{path}: Images have no times. Leave start and end empty.")
     numbers = spread(len(images), frames)
-    pictures = (_read_image(images[number]) for number in numbers)
-    first = next(pictures)
-    size = scaled(first.size)
-    pixels = [_scale(first, size), *(_scale(picture, size) for picture in pictures)]
-    return Frames(first.size, numbers, pixels)
+    _, sizes, pixels = zip(*image_frames(images, numbers, scaled), strict=True)
+    return Frames(sizes[0], numbers, list(pixels))
+
+
+def frame_times(clip: Clip) -> tuple[int, Float64[np.ndarray, " frames"]]:
+    """The number of the clip's first frame, and each frame's seconds. Decodes none."""
+    if images := _images_of(clip):
+        return 0, np.arange(len(images)) / FOLDER_RATE
+    return video_times(Path(clip.path), clip.start, clip.end)
+
+
+def each_frame(
+    path: Path, numbers: Int32[np.ndarray, " frames"] | None, scaled: Callable[[Size], Size]
+) -> Iterator[tuple[int, Size, Pixels]]:
+    """The number, shown size and pixels of those ascending `numbers` that exist. None: all."""
+    if images := _image_files(Path(path)):
+        return image_frames(images, numbers, scaled)
+    return video_frames(Path(path), numbers, scaled)
+
+
+def image_frames(
+    files: Sequence[Path], numbers: np.ndarray | None, scaled: Callable[[Size], Size]
+) -> Iterator[tuple[int, Size, Pixels]]:
+    """`each_frame` of image files. All are stretched as the first is."""
+    size = None
+    for number in range(len(files)) if numbers is None else numbers[numbers < len(files)].tolist():
+        picture = _read_image(files[number])
+        size = size or picture.size
+        yield number, size, _scale(picture, scaled(size))
 
 
 def probe(path: Path) -> dict[str, int]:
@@ -62,6 +85,13 @@ def probe(path: Path) -> dict[str, int]:
     width, height = read_frames(Clip(path), 1, lambda _: (32, 32)).size
     frames = len(_image_files(path)) or count_frames(path)
     return {"frames": frames, "width": width, "height": height}
+
+
+def _images_of(clip: Clip) -> list[Path]:
+    images = _image_files(Path(clip.path))
+    if images and (clip.start or clip.end is not None):
+        raise UserError(f"{clip.path}: Images have no times. Leave start and end empty.")
+    return images
 
 
 def _image_files(path: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Which frames of a clip are kept, and the few shapes that they are scaled to."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Int32
@@ -16,6 +17,20 @@ def spread(total: int, frames: int) -> Int32[np.ndarray, " frames"]:
     """The middles of `frames` equal parts of `range(total)`, or all of a shorter range."""
     frames = min(frames, total)
     return ((2 * np.arange(frames) + 1) * total // max(2 * frames, 1)).astype(np.int32)
+
+
+def spaced(total: int, offsets: Sequence[int]) -> Int32[np.ndarray, " frames"]:
+    """Ascending `offsets`, centred in `range(total)`. A short range repeats its ends."""
+    steps = np.array(offsets) - offsets[0]
+    return np.clip(steps + (total - steps[-1]) // 2, 0, total - 1).astype(np.int32)
+
+
+def snapped(numbers: np.ndarray, listed: np.ndarray, step: float) -> Int32[np.ndarray, " frames"]:
+    """Each frame moved to the nearest `listed` one, if that is less than `step` away."""
+    if not len(listed):
+        return numbers
+    nearest = listed[np.searchsorted((listed[1:] + listed[:-1]) / 2, numbers)]
+    return np.where(np.abs(nearest - numbers) < step, nearest, numbers).astype(np.int32)
 
 
 def canvas(size: Size, side: int) -> Size:

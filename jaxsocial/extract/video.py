@@ -9,7 +9,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
-from jaxtyping import Int32, UInt8
+from jaxtyping import Float64, Int32, UInt8
 
 from jaxsocial.errors import UserError
 from jaxsocial.extract.sampling import Size, spread
@@ -53,6 +53,39 @@ def read_video(
             break
         total = decoded
     raise UserError(f"{path}: No frame of this video can be decoded. Replace it.")
+
+
+def video_times(
+    path: Path, start: float | None, end: float | None
+) -> tuple[int, Float64[np.ndarray, " frames"]]:
+    """The number of the first frame in [start, end), and the seconds of each, by the packets."""
+    with opened_video(path):
+        line = timeline(path)
+    first, stop = _frame_range(path, line, start, end)
+    return first, line.seconds[first:stop]
+
+
+def video_frames(
+    path: Path, numbers: Int32[np.ndarray, " frames"] | None, scaled: Callable[[Size], Size]
+) -> Iterator[tuple[int, Size, Pixels]]:
+    """The number, shown size and pixels of those ascending `numbers` that decode. None: all."""
+    with opened_video(path) as container:
+        line, painter = timeline(path), _Painter(container, scaled)
+        found: Iterator[tuple[int, av.VideoFrame]]
+        if numbers is None:
+            found = enumerate(_in_order(container, line, 0, None))
+        elif _is_exact(container, line):
+            numbers = numbers[numbers < len(line.seconds)]
+            stamps = line.packets["pts"][line.packet_of[numbers]]
+            number_of = dict(zip(stamps.tolist(), numbers.tolist(), strict=True))
+            found = ((number_of[frame.pts], frame) for frame in _only(container, line, numbers))
+        else:
+            wanted, first = set(numbers.tolist()), int(numbers[0])
+            frames = enumerate(_in_order(container, line, first, int(numbers[-1]) + 1), first)
+            found = ((number, frame) for number, frame in frames if number in wanted)
+        for number, frame in found:
+            pixels = painter(frame)
+            yield number, painter.size, pixels
 
 
 def count_frames(path: Path) -> int:

@@ -1,12 +1,11 @@
 """The path from listed video clips to entries, which every format with pixels shares."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.store import Entry
-from jaxsocial.errors import unknown
+from jaxsocial.errors import UserError, unknown
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, Clip
 from jaxsocial.extract.video import opened_video
@@ -18,19 +17,28 @@ Options = TypeVar("Options")
 
 
 def divide_options(
-    defaults: Options, values: Mapping[str, Any]
+    options: Options,
+    values: Mapping[str, Any],
+    defaults: Mapping[str, Any] | None = None,
+    settled: Collection[str] = (),
 ) -> tuple[Options, ExtractionConfig]:
-    """A format's own options, and the extraction's."""
+    """A format's own options, and the extraction's.
+
+    Of the extraction's keys, the format may have its own `defaults`, and settle some itself.
+    """
     values = flatten(values)
-    ours = [key for key, _, _ in leaves(defaults)]
-    theirs = ["recipe", *(key for key, _, _ in leaves(ExtractionConfig()))]
+    ours = [key for key, _, _ in leaves(options)]
+    theirs = [key for key, _, _ in leaves(ExtractionConfig()) if key not in ("pairs", *settled)]
     sections = {key.partition(".")[0] for key in ours}
     own = {key: value for key, value in values.items() if key.partition(".")[0] in sections}
     rest = {key: value for key, value in values.items() if key not in own}
     for key in rest:
         if key not in theirs:
             raise unknown("key", key, [k for k in ours if k.endswith(f".{key}")] or ours + theirs)
-    return apply(defaults, own), extraction_config(rest)
+    config = extraction_config({**(defaults or {}), **rest})
+    if "image_size" in rest and not config.keep_frames:
+        raise UserError("'image_size' is the size of the kept frames. Add keep_frames=true.")
+    return apply(options, own), config
 
 
 def _check_headers(clips: Sequence[Clip]) -> None:
@@ -52,7 +60,9 @@ def extract(
     from jaxsocial.extract.pipeline import Extractor  # imports JAX, which mistakes need not await
 
     extractor = Extractor(config)
-    schema = Schema(groups, extractor.box_width, extractor.frame_width, "bfloat16", asdict(config))
+    schema = Schema(
+        groups, extractor.box_width, extractor.frame_width, "bfloat16", config.to_json()
+    )
 
     def some(places: Sequence[int]) -> Iterator[Entry]:
         scenes = extractor.scenes([clips[place] for place in places])

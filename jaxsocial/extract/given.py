@@ -1,0 +1,110 @@
+"""Scenes whose boxes come from elsewhere, and what is added to a scene's boxes. Needs no JAX."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float32, Int32
+
+from jaxsocial.data.records import Scene
+from jaxsocial.errors import UserError
+from jaxsocial.extract.config import MOST_BOXES
+from jaxsocial.extract.decode import Clip
+from jaxsocial.extract.sampling import Size
+
+PERSON = 1  # COCO's number, which the default detector gives too
+_PER_BOX = ("frame", "boxes", "is_person", "category", "track", "score")
+_ASPECT_TOLERANCE = 1.05
+
+
+class Boxed(NamedTuple):
+    """A clip with all the boxes of its video, which stand in for the detector's."""
+
+    clip: Clip
+    boxes: Scene  # its `source_frames` are those that have boxes
+
+
+def given_scene(
+    size: Size,
+    source_frames: Any,
+    frame: Any,
+    boxes: Any,
+    *,
+    track: Any = None,
+    is_person: Any = None,
+    category: Any = None,
+    score: Any = None,
+    pairs: Any = None,
+    labels: dict[str, np.ndarray] | None = None,
+) -> Scene:
+    """By default the boxes are untracked people. A `size` of (0, 0) stands for the picture's."""
+
+    def column(values: Any, default: Any, dtype: type) -> np.ndarray:
+        return np.full(len(frame), default, dtype) if values is None else np.asarray(values, dtype)
+
+    is_person = column(is_person, True, bool)
+    return Scene(
+        size=(int(size[0]), int(size[1])),
+        source_frames=np.asarray(source_frames, np.int32),
+        frame=np.asarray(frame, np.int32),
+        boxes=np.asarray(boxes, np.float32).reshape(-1, 4),
+        is_person=is_person,
+        category=column(category, is_person * PERSON, np.int32),
+        track=column(track, -1, np.int32),
+        score=column(score, 1, np.float32),
+        labels=labels or {},
+        pairs=np.asarray(() if pairs is None else pairs, np.int32).reshape(-1, 2),
+    )
+
+
+def at_frames(scene: Scene, numbers: Int32[np.ndarray, " frames"]) -> Scene:
+    """The boxes of these source frames, which may repeat or have none. No labels and no pairs."""
+    places = (np.searchsorted(scene.source_frames, numbers, side) for side in ("left", "right"))
+    starts, stops = (np.searchsorted(scene.frame, place.astype(np.int32)) for place in places)
+    rows = np.concatenate([np.arange(*span) for span in zip(starts, stops, strict=True)])
+    columns = {key: getattr(scene, key)[rows] for key in _PER_BOX}
+    columns["frame"] = np.repeat(np.arange(len(numbers), dtype=np.int32), stops - starts)
+    return Scene(scene.size, numbers, **columns)
+
+
+def check_shape(where: object, stated: Size, shown: Size) -> None:
+    """A picture may have been scaled since its boxes were drawn, but not turned or cut."""
+    ratio = stated[0] * shown[1] / (stated[1] * shown[0]) if min(stated) else 1
+    if max(ratio, 1 / ratio) > _ASPECT_TOLERANCE:
+        raise UserError(
+            f"{where} is shown at {shown[0]}x{shown[1]}, but its boxes were drawn on "
+            f"{stated[0]}x{stated[1]}. Give the picture that they were drawn on."
+        )
+
+
+def shown_at(where: object, scene: Scene, size: Size) -> Scene:
+    """With its boxes in pixels of a picture of `size`."""
+    check_shape(where, scene.size, size)
+    scale = np.divide(size, scene.size) if min(scene.size) else (1, 1)
+    return replace(scene, size=size, boxes=scene.boxes * np.tile(scale, 2).astype(np.float32))
+
+
+def with_objects(scene: Scene, other: Scene, rows: np.ndarray) -> Scene:
+    """With these `rows` of the boxes of `other` as untracked objects, after each frame's own."""
+    added = {key: getattr(other, key)[rows] for key in _PER_BOX}
+    added |= {"is_person": np.zeros(len(rows), bool), "track": np.full(len(rows), -1, np.int32)}
+    order = np.argsort(np.concatenate([scene.frame, added["frame"]]), kind="stable")
+    columns = {key: np.concatenate([getattr(scene, key), added[key]])[order] for key in _PER_BOX}
+    return replace(scene, pairs=np.argsort(order).astype(np.int32)[scene.pairs], **columns)
+
+
+def with_all_pairs(where: object, scene: Scene) -> Scene:
+    """With a pair for every two people of a frame."""
+    people = np.flatnonzero(scene.is_person)
+    frames = np.split(people, np.flatnonzero(np.diff(scene.frame[people])) + 1)
+    if (most := max(map(len, frames))) > MOST_BOXES:
+        raise UserError(
+            f"{where}: {most} people in a frame are too many to pair. Give {MOST_BOXES}."
+        )
+    pairs = [own[np.transpose(np.triu_indices(len(own), 1))] for own in frames]
+    return replace(scene, pairs=np.concatenate(pairs).astype(np.int32))
+
+
+def unions(scene: Scene) -> Float32[np.ndarray, "pairs 4"]:
+    both = scene.boxes[scene.pairs]
+    return np.concatenate([both[..., :2].min(1), both[..., 2:].max(1)], axis=1)

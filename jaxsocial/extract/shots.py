@@ -1,0 +1,175 @@
+"""Chooses and decodes a clip's frames, and sets its given boxes beside them. Needs no JAX."""
+
+import functools
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from jaxsocial.data.records import Scene
+from jaxsocial.errors import UserError
+from jaxsocial.extract.config import ExtractionConfig
+from jaxsocial.extract.decode import (
+    Clip,
+    Frames,
+    each_frame,
+    frame_times,
+    image_frames,
+    read_frames,
+)
+from jaxsocial.extract.given import Boxed, at_frames, given_scene, shown_at
+from jaxsocial.extract.sampling import Size, canvas, snapped, spaced, spread
+from jaxsocial.extract.video import Pixels
+
+JPEG_QUALITY = 90
+
+
+class Pictured(NamedTuple):
+    """A scene whose frames, boxes, tracks and pairs are settled, and where its pixels lie."""
+
+    scene: Scene
+    # An image for each frame, or a video, folder or photo that `scene.source_frames` count in.
+    pixels: Sequence[str | Path] | Path
+
+
+Source = Clip | Boxed | Pictured
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A clip on its way through the networks."""
+
+    source: Source
+    scene: Scene  # so far
+    pixels: list[Pixels]  # at the networks' size
+
+
+def read_shot(source: Source, config: ExtractionConfig) -> Shot:
+    if isinstance(source, Pictured):
+        return _shot(source, _settled_frames(source, config), config)
+    if isinstance(source, Clip) and not config.offsets:
+        scaled = functools.partial(_decoded_size, config)
+        return _shot(source, read_frames(source, config.frames, scaled), config)
+    first, seconds = frame_times(clip_of(source))
+    return next(read_spans(source, [range(first, first + len(seconds))], config))
+
+
+def read_spans(
+    source: Clip | Boxed, spans: Sequence[range], config: ExtractionConfig
+) -> Iterator[Shot]:
+    """A shot for each span of a video's frames, in one pass. Their starts and ends ascend.
+
+    Where a frame cannot be decoded, the one before it stands in.
+    """
+    path = clip_of(source).path
+    choices = _choose(spans, _listed_frames(source), config)
+    # The earliest frame that this span or a later one needs.
+    needed = np.minimum.accumulate([numbers[0] for numbers in reversed(choices)])[::-1]
+    scaled = functools.partial(_decoded_size, config)
+    stream = each_frame(path, np.unique(np.concatenate(choices)), scaled)
+    held: dict[int, Pixels] = {}
+    latest, size = -1, (0, 0)
+    for numbers, earliest in zip(choices, needed, strict=True):
+        held = {n: pixels for n, pixels in held.items() if n >= min(earliest, latest)}
+        while latest < numbers[-1] and (frame := next(stream, None)):
+            latest, size, held[frame[0]] = frame
+        if not held:
+            raise UserError(f"{path}: No frame of this video can be decoded. Replace it.")
+        known = np.array(list(held), np.int32)
+        taken = known[np.maximum(np.searchsorted(known, numbers, "right") - 1, 0)]
+        yield _shot(source, Frames(size, taken, [held[n] for n in taken.tolist()]), config)
+
+
+def clip_of(source: Clip | Boxed) -> Clip:
+    return source.clip if isinstance(source, Boxed) else source
+
+
+def name_of(source: Source) -> object:
+    if isinstance(source, Pictured):
+        return source.pixels if isinstance(source.pixels, Path) else source.pixels[0]
+    return clip_of(source).path
+
+
+def check_frames(path: Path, numbers: np.ndarray) -> None:
+    """Refuses boxes in frames that the video lacks."""
+    count = len(frame_times(Clip(path))[1])
+    if len(numbers) and not 0 <= numbers.min() <= numbers.max() < count:
+        raise UserError(
+            f"{path} has frames 0 to {count - 1}, but its boxes lie in {numbers.min()} to "
+            f"{numbers.max()}. Check that they are this file's, and how they count frames."
+        )
+
+
+def _listed_frames(source: Clip | Boxed) -> np.ndarray:
+    if isinstance(source, Clip):
+        return np.zeros(0, np.int32)
+    check_frames(source.clip.path, source.boxes.source_frames)
+    return source.boxes.source_frames
+
+
+def _choose(
+    spans: Sequence[range], listed: np.ndarray, config: ExtractionConfig
+) -> list[np.ndarray]:
+    """Boxes may be `listed` for every few frames only. In a longer gap, nobody is in view."""
+    step = float(np.median(np.diff(listed))) if len(listed) > 1 else np.inf
+    choices = []
+    for span in spans:
+        inside = listed[slice(*np.searchsorted(listed, np.array([span.start, span.stop], "i4")))]
+        if config.offsets:
+            numbers = snapped(span.start + spaced(len(span), config.offsets), inside, step)
+        else:
+            numbers = np.unique(
+                snapped(span.start + spread(len(span), config.frames), inside, step)
+            )
+        choices.append(numbers)
+    return choices
+
+
+def _settled_frames(source: Pictured, config: ExtractionConfig) -> Frames:
+    numbers, scaled = source.scene.source_frames, functools.partial(_decoded_size, config)
+    if isinstance(source.pixels, Path):
+        wanted, found = numbers.tolist(), each_frame(source.pixels, np.unique(numbers), scaled)
+    else:
+        files = list(map(Path, source.pixels))
+        wanted, found = range(len(numbers)), image_frames(files, None, scaled)
+    decoded = {number: (size, pixels) for number, size, pixels in found}
+    for number in set(wanted) - decoded.keys():
+        raise UserError(f"{name_of(source)}: Frame {number} cannot be decoded. Replace the file.")
+    return Frames(decoded[wanted[0]][0], numbers, [decoded[number][1] for number in wanted])
+
+
+def _decoded_size(config: ExtractionConfig, shown: Size) -> Size:
+    """Large enough for the networks and for the kept frames."""
+    width, height = np.maximum(canvas(shown, config.frame_size), config.kept_size or 0).tolist()
+    return width, height
+
+
+def _shot(source: Source, frames: Frames, config: ExtractionConfig) -> Shot:
+    if isinstance(source, Pictured):
+        scene = source.scene
+    elif isinstance(source, Boxed):
+        scene = at_frames(source.boxes, frames.source_frames)
+    else:
+        scene = given_scene(frames.size, frames.source_frames, (), ())
+    scene = shown_at(name_of(source), scene, frames.size)
+    if not config.kept_size:
+        return Shot(source, scene, frames.pixels)
+    pictures = [Image.fromarray(pixels) for pixels in frames.pixels]
+    images = tuple(_jpeg(_stretched(picture, config.kept_size)) for picture in pictures)
+    size = canvas(frames.size, config.frame_size)
+    pixels = [np.asarray(_stretched(picture, size)) for picture in pictures]
+    return Shot(source, replace(scene, images=images), pixels)
+
+
+def _stretched(picture: Image.Image, size: Size) -> Image.Image:
+    return picture.resize(size, Image.Resampling.BILINEAR)
+
+
+def _jpeg(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=JPEG_QUALITY)
+    return file.getvalue()

@@ -1,0 +1,132 @@
+"""The path from clips with given boxes and labels to entries, with or without their pixels."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from jaxsocial.data.records import LabelGroup, Scene, Schema
+from jaxsocial.data.store import Entry
+from jaxsocial.errors import UserError
+from jaxsocial.extract.config import MOST_BOXES, MOST_FRAMES, ExtractionConfig
+from jaxsocial.extract.given import check_shape, given_scene
+from jaxsocial.extract.shots import Pictured, check_frames
+from jaxsocial.sources import footage
+from jaxsocial.sources.listing import Contents
+
+__all__ = ["Annotated", "annotated_contents", "divide_options", "given_scene"]
+
+_BOXES_ALONE = "add pixels=false to learn from boxes alone"
+_SIDEWAYS = (5, 6, 7, 8)  # of EXIF's orientations
+
+
+class Annotated(NamedTuple):
+    name: str
+    split: str
+    group: str
+    scene: Scene
+    # An image for each frame, or a video, folder or photo that `scene.source_frames` count in.
+    pixels: Sequence[str | Path] | Path | None = None
+
+
+def divide_options(
+    options: footage.Options, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> tuple[footage.Options, ExtractionConfig]:
+    """A format's own options, and those of the extraction that its annotations leave open."""
+    defaults = {"people": MOST_BOXES, **(defaults or {})}
+    return footage.divide_options(options, values, defaults, ("frames", "offsets", "objects"))
+
+
+def annotated_contents(
+    clips: Sequence[Annotated], groups: dict[str, LabelGroup], config: ExtractionConfig
+) -> Contents:
+    """Checks that all pixels are there, and then loads the networks, if `config` needs either."""
+    if not clips:
+        raise UserError("There are no clips to write.")
+    names = [clip.name for clip in clips]
+    config = _matching([clip.scene for clip in clips], groups, config)
+    if not config.reads_images:
+        schema = Schema(groups, 0, 0, "bfloat16", config.to_json())
+        return Contents(schema, names, lambda places: (Entry(*clips[i][:4]) for i in places))
+    sources = _checked_sources(clips)
+    from jaxsocial.extract.pipeline import Extractor  # imports JAX, which boxes alone do without
+
+    extractor = Extractor(config)
+
+    def some(places: Sequence[int]) -> Iterator[Entry]:
+        scenes = extractor.scenes(sources[place] for place in places)
+        for place, scene in zip(places, scenes, strict=True):
+            name, split, group, given, _ = clips[place]
+            yield Entry(name, split, group, replace(scene, labels=_labels(given, scene, groups)))
+
+    return Contents(extractor.schema(groups), names, some)
+
+
+def _matching(
+    scenes: Sequence[Scene], groups: dict[str, LabelGroup], config: ExtractionConfig
+) -> ExtractionConfig:
+    """The settings with which a new video or photo gives a scene like these."""
+    patterns = Counter(tuple((s.source_frames - s.source_frames[:1]).tolist()) for s in scenes)
+    usual, count = patterns.most_common(1)[0]
+    is_regular = 2 * count > len(scenes) and 1 < len(usual) <= MOST_FRAMES
+    objects = (np.bincount(s.frame[~s.is_person]).max() for s in scenes if not s.is_person.all())
+    return replace(
+        config,
+        frames=len(usual) if is_regular else min(max(map(len, patterns)), MOST_FRAMES),
+        offsets=usual if is_regular else None,
+        objects=min(int(max(objects, default=0)), MOST_BOXES),
+        context=config.context if config.reads_images else 0,
+        pairs=any(group.level == "pair" for group in groups.values()),
+    )
+
+
+def _checked_sources(clips: Sequence[Annotated]) -> list[Pictured]:
+    """Finds missing and unfitting pictures now, and not after hours of extraction."""
+    sources = []
+    for clip in clips:
+        if not clip.pixels:
+            raise UserError(f"{clip.name} has no image or video. Name one, or {_BOXES_ALONE}.")
+        sources.append(Pictured(clip.scene, clip.pixels))
+    listed = ([s.pixels] if isinstance(s.pixels, Path) else s.pixels for s in sources)
+    files = dict.fromkeys(os.fspath(file) for own in listed for file in own)
+    if missing := [file for file in files if not os.path.exists(file)]:
+        others = f", nor do {len(missing) - 1:,} more" if len(missing) > 1 else ""
+        raise UserError(
+            f"{missing[0]} does not exist{others} of the {len(files):,} images and videos that "
+            f"have boxes. Put them in place, or {_BOXES_ALONE}."
+        )
+    used: dict[Path, list[np.ndarray]] = {}
+    for scene, pixels in sources:
+        if isinstance(pixels, Path):
+            used.setdefault(pixels, []).append(scene.source_frames)
+        else:
+            check_shape(pixels[0], scene.size, _shown_size(pixels[0]))
+    for path, numbers in used.items():
+        check_frames(path, np.concatenate(numbers))
+    return sources
+
+
+def _shown_size(path: str | Path) -> tuple[int, int]:
+    """From the image's header."""
+    try:
+        with Image.open(path) as image:
+            sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
+            return (image.height, image.width) if sideways else image.size
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(f"{path}: Cannot decode this image ({error}). Replace it.") from None
+
+
+def _labels(given: Scene, scene: Scene, groups: dict[str, LabelGroup]) -> dict[str, np.ndarray]:
+    """The given labels, with none for the proposals that follow each frame's own boxes."""
+    rank = np.arange(len(given.frame)) - np.searchsorted(given.frame, given.frame)
+    labels = dict(given.labels)
+    for name in labels:
+        if groups[name].level == "person":
+            labels[name] = np.full(len(scene.frame), -1, np.int32)
+            labels[name][np.searchsorted(scene.frame, given.frame) + rank] = given.labels[name]
+    return labels
