@@ -1,0 +1,14 @@
+"""Boxes that users bring: tables, COCO JSON and MOT text."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxsocial.sources.listing import Contents
+
+
+def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    # The formats that it builds on import this package for `given`.
+    from jaxsocial.sources.boxes.labelled import read_labelled
+
+    return read_labelled(source, values)
