@@ -1,7 +1,12 @@
-"""The one exception for mistakes that a user can mend."""
+"""The one exception for mistakes that a user can mend, and the ways in which a process ends."""
 
 import difflib
+import os
 from collections.abc import Iterable
+from typing import NoReturn
+
+# Exit statuses. One that a signal stopped ends with 128 and the signal's number.
+CRASHED, MISTAKE, LOST = 1, 2, 75  # the last is sysexits' "temporary failure": try again
 
 
 class UserError(ValueError):
@@ -23,3 +28,14 @@ def refuse_newer_format(path: object, stored: int, supported: int) -> None:
             f"{path} has format version {stored}, and this jaxsocial reads up to version "
             f"{supported}. Upgrade jaxsocial."
         )
+
+
+def abandon(message: str, status: int) -> NoReturn:
+    """Ends the process from any thread, for when its main thread cannot be reached.
+
+    All files are written so that they survive this, as they survive SIGKILL.
+    """
+    try:
+        os.write(2, f"\n{message}\n".encode(errors="backslashreplace"))
+    finally:
+        os._exit(status)

@@ -1,0 +1,131 @@
+"""Paths of datasets and runs, on a disk or in a bucket, and writing that survives a crash."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+from jaxsocial.errors import UserError
+
+LOCK, PARTIAL = "jaxsocial.lock", ".partial"
+# With one slash too: pathlib makes `gs:/a` of `gs://a`, which must not become a local folder.
+_BUCKET = re.compile(r"(gs|s3|az):/+(.*)", re.IGNORECASE | re.DOTALL)
+
+
+def to_path(path: str | os.PathLike[str]) -> Path:
+    """An `etils.epath` path for a bucket, and otherwise pathlib's, with `~` expanded.
+
+    Use only what both have. epath lacks `rglob`, `stat().st_size` and appending, its `glob` reads
+    the folder's own name as a pattern, and its `resolve` spoils a bucket: see `resolved`.
+    """
+    text = os.fspath(path)
+    if bucket := _BUCKET.fullmatch(text):
+        import fsspec
+        from etils import epath
+
+        scheme = bucket[1].lower()
+        # Other hosts write there too, so a listing is stale as soon as it is made.
+        fsspec.config.conf.setdefault(scheme, {}).setdefault("use_listings_cache", False)
+        return cast(Path, epath.Path(f"{scheme}://{bucket[2]}"))
+    if re.match(r"\w+://", text):
+        raise UserError(f"{text} is neither a local path nor a bucket (gs://, s3:// or az://).")
+    return Path(text).expanduser()
+
+
+def is_bucket(path: Path) -> bool:
+    return not isinstance(path, Path)
+
+
+def resolved(path: str | os.PathLike[str]) -> Path:
+    """`to_path`, made absolute."""
+    path = to_path(path)
+    return path if is_bucket(path) else path.resolve()
+
+
+def children(folder: Path) -> list[Path]:
+    """In order of name; none if there is no such folder."""
+    return sorted(folder.iterdir()) if folder.is_dir() else []
+
+
+def files_under(folder: Path) -> list[Path]:
+    nested = (files_under(own) if own.is_dir() else [own] for own in children(folder))
+    return [file for files in nested for file in files]
+
+
+def is_vacant(folder: Path, manifest: str) -> bool:
+    """Whether it holds no more than a process leaves that is killed before `manifest` is whole."""
+    names = {child.name for child in children(folder)}
+    return not folder.is_file() and names <= {LOCK, manifest + PARTIAL}
+
+
+def remove(path: Path) -> None:
+    """A file or a whole folder, if it is there."""
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+    elif is_bucket(path):
+        cast(Any, path).rmtree(missing_ok=True)
+    else:
+        shutil.rmtree(path)
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """A reader sees the old content or the new, also after a kill or a loss of power."""
+    content = content.encode() if isinstance(content, str) else content
+    if is_bucket(path):
+        path.write_bytes(content)  # an object appears only once all of it is there
+        return
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        partial.write_bytes(content)
+        sync(partial)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Returns once a local file's bytes, or a local folder's names, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A local folder to create and fill. Afterwards its files are safe in `folder`."""
+    if not is_bucket(folder):
+        yield folder
+        for path in [*folder.rglob("*"), folder, folder.parent]:
+            sync(path)
+        return
+    with tempfile.TemporaryDirectory(prefix="jaxsocial-") as scratch:
+        yield Path(scratch, folder.name)
+        copy_files(Path(scratch, folder.name), folder)
+
+
+@contextmanager
+def fetched(folder: Path) -> Iterator[Path]:
+    """A local folder to read, with the files of `folder`."""
+    if not is_bucket(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="jaxsocial-") as scratch:
+        copy_files(folder, Path(scratch, folder.name))
+        yield Path(scratch, folder.name)
+
+
+def copy_files(source: Path, target: Path) -> None:
+    """To or from a bucket."""
+    from etils import epath
+
+    for file in files_under(source):
+        copy = target.joinpath(*file.parts[len(source.parts) :])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        epath.Path(file).copy(copy, overwrite=True)

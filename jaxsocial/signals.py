@@ -1,0 +1,26 @@
+"""SIGTERM and Ctrl-C, taken as requests to stop."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+STATUSES = {128 + number: number for number in (signal.SIGINT, signal.SIGTERM)}
+
+
+@contextmanager
+def handled(handler: Callable[[int], None]) -> Iterator[None]:
+    """Only the main thread can take signals. One that the process ignores stays ignored."""
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [n for n in STATUSES.values() if is_main and signal.getsignal(n) != signal.SIG_IGN]
+    before = {n: signal.signal(n, lambda number, _: handler(number)) for n in taken}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous or signal.SIG_DFL)
+
+
+def ending(number: int) -> BaseException:
+    """What a program raises that the signal stopped. Neither is caught by `except Exception`."""
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
