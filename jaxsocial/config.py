@@ -15,6 +15,7 @@ import yaml
 from jaxsocial import settings
 from jaxsocial.data.config import DataConfig
 from jaxsocial.errors import UserError, unknown
+from jaxsocial.paths import to_path
 from jaxsocial.settings import setting
 
 MOST_BASES = 16
@@ -118,7 +119,7 @@ def read_layers(source: str | Path) -> list[Layer]:
         layers.insert(0, Layer(str(source), settings.flatten(tree), sweep or {}))
         if not base:
             return layers
-        beside = Path(source).parent / os.path.expanduser(str(base))
+        beside = to_path(source).parent / os.path.expanduser(str(base))
         if not beside.is_file() and base not in presets():
             raise unknown("base", base, presets(), str(source))
         source = beside if beside.is_file() else base
@@ -136,8 +137,8 @@ def override(config: Config, values: Mapping[str, Any], where: str = "") -> Conf
 
 
 def read_yaml(source: str | Path) -> dict[str, Any]:
-    if Path(source).is_file():
-        text = Path(source).read_bytes()
+    if to_path(source).is_file():
+        text = to_path(source).read_bytes()
     elif str(source) in presets():
         text = resources.files("jaxsocial.configs").joinpath(f"{source}.yaml").read_bytes()
     else:

@@ -3,17 +3,18 @@
 import json
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from etils import epath
 from jaxtyping import Array
 
 from jaxsocial.errors import UserError
 from jaxsocial.graph.rows import Rows
 from jaxsocial.graph.target import Target
 from jaxsocial.metrics.ranked import Ranked
+from jaxsocial.paths import write_whole
 from jaxsocial.training.run import Run
 from jaxsocial.training.trained import RecordList, Trained
 
@@ -23,7 +24,7 @@ MOST_PEOPLE = 1000
 _NOT_INPUTS = ("labels", "labelled", "seed", "example", "invariants")
 
 
-def export_run(run: Run, out: epath.Path, people: int | None, overwrite: bool) -> dict[str, Any]:
+def export_run(run: Run, out: Path, people: int | None, overwrite: bool) -> dict[str, Any]:
     """The best checkpoint, in float32, for any batch size. Gives what `DESCRIPTION` holds."""
     for file in (out / MODEL, out / DESCRIPTION):
         if file.exists() and not overwrite:
@@ -50,8 +51,8 @@ def export_run(run: Run, out: epath.Path, people: int | None, overwrite: bool) -
         "extraction": schema.extraction,
     }
     out.mkdir(parents=True, exist_ok=True)
-    (out / MODEL).write_bytes(bytes(exported.serialize()))
-    (out / DESCRIPTION).write_text(json.dumps(description, indent=2))
+    write_whole(out / MODEL, bytes(exported.serialize()))
+    write_whole(out / DESCRIPTION, json.dumps(description, indent=2))
     return {"path": str(out)} | {key: v for key, v in description.items() if key != "ids"}
 
 
