@@ -1,12 +1,26 @@
 """Graph reasoning about people in video, in JAX."""
 
-from jaxsocial.api import demo, evaluate, inspect, load, predict, prepare, report, sweep, train
+from jaxsocial.api import (
+    demo,
+    evaluate,
+    export,
+    inspect,
+    load,
+    predict,
+    prepare,
+    report,
+    sweep,
+    train,
+)
 from jaxsocial.errors import UserError
+from jaxsocial.prediction import InputsFailed
 
 __all__ = [
+    "InputsFailed",
     "UserError",
     "demo",
     "evaluate",
+    "export",
     "inspect",
     "load",
     "predict",

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxsocial.paths import to_path
+
 if TYPE_CHECKING:
     from jaxsocial.predictor import Predictor
 
@@ -25,7 +27,7 @@ def prepare(
     overwrite: bool = False,
     **keywords: Any,
 ) -> Result:
-    """Makes a dataset from videos, features or nothing (`synthetic`), and describes it."""
+    """Makes a dataset from files in one of `sources.FORMATS`, and describes it."""
     from jaxsocial.sources.prepare import prepare
 
     if isinstance(source, Mapping) or ("=" in str(source) and not Path(str(source)).exists()):
@@ -52,7 +54,7 @@ def inspect(path: str | Path) -> Result:
         return read_sweep(path).describe()
     from jaxsocial.extract.decode import probe
 
-    return probe(Path(path))
+    return probe(to_path(path))
 
 
 def train(
@@ -64,12 +66,14 @@ def train(
     **keywords: Any,
 ) -> Result:
     """Trains a run, or resumes the one in `out`, and tests its best checkpoint."""
+    from jaxsocial import hosts
     from jaxsocial.config import load_config
     from jaxsocial.data.store import Dataset
     from jaxsocial.training.single import train_run
 
-    resolved = load_config(config, _merged(*settings, keywords))
-    return train_run(resolved, Dataset(data), out, overwrite)
+    with hosts.together():
+        resolved = load_config(config, _merged(*settings, keywords))
+        return train_run(resolved, Dataset(data), out, overwrite)
 
 
 def sweep(
@@ -86,6 +90,7 @@ def sweep(
 
     `grid` is `{"seed": [0, 1, 2]}` or `["seed=0,1,2"]`.
     """
+    from jaxsocial import hosts
     from jaxsocial.data.store import Dataset
     from jaxsocial.reports.results import summarize
     from jaxsocial.sweeps.folder import read_sweep
@@ -93,10 +98,11 @@ def sweep(
     from jaxsocial.sweeps.plan import make_plan
     from jaxsocial.sweeps.train import train_sweep
 
-    asked = read_grid(config, _merged(*settings, keywords), grid, baseline)
-    plan = make_plan(asked, Dataset(data), Path(out).expanduser(), overwrite)
-    train_sweep(plan)
-    return summarize(read_sweep(plan.sweep.path))
+    with hosts.together():
+        asked = read_grid(config, _merged(*settings, keywords), grid, baseline)
+        plan = make_plan(asked, Dataset(data), to_path(out), overwrite)
+        train_sweep(plan)
+        return hosts.on_first(lambda: summarize(read_sweep(plan.sweep.path)))
 
 
 def report(path: str | Path, *, baseline: str | None = None) -> Result:
@@ -106,7 +112,7 @@ def report(path: str | Path, *, baseline: str | None = None) -> Result:
     """
     from jaxsocial.reports.files import write_report
 
-    return write_report(Path(path).expanduser(), baseline)
+    return write_report(to_path(path), baseline)
 
 
 def evaluate(
@@ -116,10 +122,12 @@ def evaluate(
 
     By default on the run's own dataset, and on its test split or else its validation split.
     """
+    from jaxsocial import hosts
     from jaxsocial.training.run import Run
     from jaxsocial.training.single import evaluate_run
 
-    return evaluate_run(Run(run), data, split)
+    with hosts.together():
+        return evaluate_run(Run(run), data, split)
 
 
 def load(run: str | Path) -> "Predictor":
@@ -129,9 +137,22 @@ def load(run: str | Path) -> "Predictor":
     return Predictor(run)
 
 
-def predict(run: str | Path, *inputs: str | Path) -> Result:
-    """Scores for videos, folders of frames, photos or .npz files of features."""
-    return {"predictions": load(run).predict(*inputs)}
+def predict(run: str | Path, *inputs: str | Path, **options: Any) -> Result:
+    """Answers for videos, photos, files of features and folders of them.
+
+    The `options` are those of `Predictor.result`, such as `render`, `boxes` and `segment`.
+    """
+    return load(run).result(*inputs, **options)
+
+
+def export(
+    run: str | Path, *, out: str | Path, people: int | None = None, overwrite: bool = False
+) -> Result:
+    """Writes a run's best checkpoint for `jax.export`, to be called without jaxsocial."""
+    from jaxsocial.exporting import export_run
+    from jaxsocial.training.run import Run
+
+    return export_run(Run(run), to_path(out), people, overwrite)
 
 
 def demo(out: str | Path | None = None) -> Result:
@@ -141,13 +162,12 @@ def demo(out: str | Path | None = None) -> Result:
     if out is None:
         with tempfile.TemporaryDirectory(prefix="jaxsocial-demo-") as folder:
             return demo(folder)
-    data, run, baseline = (Path(out) / name for name in ("dataset", "msgrm", "no_graph"))
+    data, run, baseline = (to_path(out) / name for name in ("dataset", "msgrm", "no_graph"))
     if not is_dataset(data):
         prepare("synthetic", out=data)
-    train("msgrm/demo", data=data, out=run)
-    train("msgrm/demo", "model.graph=false", data=data, out=baseline)
-    ours, theirs = evaluate(run), evaluate(baseline)
-    return {"step": ours["step"], "metrics": ours["metrics"], "baseline": theirs["metrics"]}
+    ours = train("msgrm/demo", data=data, out=run)
+    theirs = train("msgrm/demo", "model.graph=false", data=data, out=baseline)
+    return {"step": ours["checkpoint"], "metrics": ours["metrics"], "baseline": theirs["metrics"]}
 
 
 def _merged(*settings: Settings) -> dict[str, Any]:

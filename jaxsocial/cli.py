@@ -9,7 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from jaxsocial import api
-from jaxsocial.errors import UserError
+from jaxsocial.errors import MISTAKE, UserError
+from jaxsocial.prediction import InputsFailed
+from jaxsocial.sources import FORMATS
 
 app = typer.Typer(
     help="Graph reasoning about people in video.",
@@ -23,7 +25,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
 Config = Annotated[str, typer.Argument(help="A YAML file, or a preset such as msgrm/sriv.")]
-Data = Annotated[Path, typer.Option(help="A dataset made by prepare.")]
+Data = Annotated[str, typer.Option(help="A dataset made by prepare.")]
 Baseline = Annotated[
     str | None, typer.Option(help="The row to compare with: a variant's name, or KEY=VALUE.")
 ]
@@ -31,7 +33,7 @@ Baseline = Annotated[
 
 @app.command()
 def demo(
-    out: Annotated[Path | None, typer.Option(help="Keep the dataset and runs here.")] = None,
+    out: Annotated[str | None, typer.Option(help="Keep the dataset and runs here.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train MSGRM and a graph-free baseline on synthetic scenes."""
@@ -40,8 +42,8 @@ def demo(
 
 @app.command()
 def prepare(
-    format: Annotated[str, typer.Argument(help="videos, features, ut_interaction or synthetic.")],
-    out: Annotated[Path, typer.Option(help="The dataset to make.")],
+    format: Annotated[str, typer.Argument(help=f"One of: {', '.join(FORMATS)}.")],
+    out: Annotated[str, typer.Option(help="The dataset to make.")],
     rest: Annotated[list[str] | None, typer.Argument(metavar="[SOURCE] [KEY=VALUE]...")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -51,7 +53,7 @@ def prepare(
 
 
 @app.command()
-def inspect(path: Path, as_json: Json = False) -> None:
+def inspect(path: str, as_json: Json = False) -> None:
     """Describe a dataset, a run, a sweep, a video or an image."""
     _show(api.inspect(path), as_json)
 
@@ -60,7 +62,7 @@ def inspect(path: Path, as_json: Json = False) -> None:
 def train(
     config: Config,
     data: Data,
-    out: Annotated[Path, typer.Option(help="The run to make, or to resume.")],
+    out: Annotated[str, typer.Option(help="The run to make, or to resume.")],
     settings: Settings = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -73,7 +75,7 @@ def train(
 def sweep(
     config: Config,
     data: Data,
-    out: Annotated[Path, typer.Option(help="The sweep to make, resume or extend.")],
+    out: Annotated[str, typer.Option(help="The sweep to make, resume or extend.")],
     settings: Settings = None,
     grid: Annotated[
         list[str] | None, typer.Option(metavar="KEY=A,B,C", help="Add or replace an axis.")
@@ -89,7 +91,7 @@ def sweep(
 
 @app.command()
 def report(
-    path: Annotated[Path, typer.Argument(metavar="RUN_OR_SWEEP")],
+    path: Annotated[str, typer.Argument(metavar="RUN_OR_SWEEP")],
     baseline: Baseline = None,
     as_json: Json = False,
 ) -> None:
@@ -100,8 +102,8 @@ def report(
 
 @app.command()
 def evaluate(
-    run: Path,
-    data: Annotated[Path | None, typer.Option(help="By default, the run's own dataset.")] = None,
+    run: str,
+    data: Annotated[str | None, typer.Option(help="By default, the run's own dataset.")] = None,
     split: Annotated[str | None, typer.Option(help="train, validation, test or all.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -111,9 +113,68 @@ def evaluate(
 
 
 @app.command()
-def predict(run: Path, inputs: list[Path], as_json: Json = False) -> None:
-    """Score videos, folders of frames, photos or .npz files of features."""
-    _show(api.predict(run, *inputs), as_json, _ranked_scores)
+def predict(
+    run: str,
+    inputs: Annotated[
+        list[str], typer.Argument(help="Videos, photos, files of features, or folders of them.")
+    ],
+    render: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Draw the answers, and write a page.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the answers as .json or .csv.")
+    ] = None,
+    boxes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Your own boxes, in place of the detector's: a table, COCO JSON, MOT text or a "
+            "folder of them. KEY=VALUE arguments say how to read them.",
+        ),
+    ] = None,
+    segment: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Score a video in segments of this length, or whole with 0. By default, a long "
+            "video is cut to the length of the training clips.",
+        ),
+    ] = None,
+    stride: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="From one segment to the next. By default, its length."
+        ),
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Run a trained model on your own files. It goes on past a bad one."""
+    pairs = [word for word in inputs if boxes and "=" in word and not Path(word).exists()]
+    options = {"render": render, "out": out, "boxes": boxes, "segment": segment, "stride": stride}
+    paths = [word for word in inputs if word not in pairs]
+    try:
+        result = api.predict(run, *paths, box_settings=pairs, overwrite=overwrite, **options)
+    except InputsFailed as failed:
+        if failed.result["predictions"]:
+            _show(failed.result, as_json, _predictions)
+        raise
+    _show(result, as_json, _predictions)
+
+
+@app.command()
+def export(
+    run: str,
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where to write the model.")],
+    people: Annotated[
+        int | None, typer.Option(help="The most in a frame, for a run that labels people or pairs.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Save a trained model that runs with JAX alone."""
+    result = api.export(run, out=out, people=people, overwrite=overwrite)
+    _show(result, as_json, lambda result: _outline({**result, "labels": None, "extraction": None}))
 
 
 def _outline(tree: dict[str, Any], indent: str = "") -> list[str]:
@@ -128,12 +189,11 @@ def _outline(tree: dict[str, Any], indent: str = "") -> list[str]:
     return lines
 
 
-def _ranked_scores(result: api.Result) -> list[str]:
-    lines = []
-    for prediction in result["predictions"]:
-        ranked = sorted(prediction["scores"].items(), key=lambda item: -item[1])
-        lines += [prediction["input"], *(f"  {score:.3f}  {label}" for label, score in ranked)]
-    return lines
+def _predictions(result: api.Result) -> list[str]:
+    from jaxsocial.prediction.text import lines_of
+
+    lines = [line for prediction in result["predictions"] for line in lines_of(prediction)]
+    return lines + (["", f"Open {result['page']}"] if "page" in result else [])
 
 
 def _comparison(result: api.Result) -> list[str]:
@@ -146,15 +206,23 @@ def _comparison(result: api.Result) -> list[str]:
 
 def _table(result: api.Result) -> list[str]:
     from jaxsocial.reports.formats import terminal
-    from jaxsocial.reports.tables import overview
+    from jaxsocial.reports.tables import group_tables, overview
 
-    return terminal(overview(result))
+    tables = [overview(result), *group_tables(result)]
+    return [line for table in tables for line in ("", *terminal(table))][1:]
 
 
 def _show(
     result: api.Result, as_json: bool, lines: Callable[[api.Result], list[str]] = _outline
 ) -> None:
-    print(json.dumps(result) if as_json else "\n".join(lines(result)))
+    if _is_first_host():
+        print(json.dumps(result) if as_json else "\n".join(lines(result)))
+
+
+def _is_first_host() -> bool:
+    from jaxsocial import hosts
+
+    return hosts.is_first()
 
 
 def main() -> None:
@@ -162,5 +230,7 @@ def main() -> None:
     try:
         app(prog_name="jaxsocial")
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        messages = error.messages if isinstance(error, InputsFailed) else [error]
+        for message in messages if _is_first_host() else ():
+            print(f"Error: {message}", file=sys.stderr)
+        sys.exit(MISTAKE)

@@ -1,22 +1,22 @@
-"""Scores for new input, through the extraction that made a run's dataset."""
+"""Answers for new input, through the extraction that made a run's dataset."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from jaxsocial.data.records import Scene
 from jaxsocial.errors import UserError
+from jaxsocial.prediction import InputsFailed
+from jaxsocial.prediction.files import check_out, write_out
+from jaxsocial.prediction.folders import Failure
+from jaxsocial.prediction.readers import Piece, SceneReader, ViewsReader
+from jaxsocial.prediction.scorer import Answered, Scorer
+from jaxsocial.prediction.segments import Cutting, Timeline
 from jaxsocial.progress import progress
-from jaxsocial.training.evaluation import named_scores
 from jaxsocial.training.run import Run
-from jaxsocial.training.trained import RecordList, Trained
 
-BATCH_SIZE = 4
+Json = dict[str, Any]
 
 
 class Predictor:
@@ -24,65 +24,97 @@ class Predictor:
 
     def __init__(self, run: str | Path) -> None:
         self.run = Run(run)
-        self._held = RecordList(self.run.layout.schema, [])
-        self._trained = Trained(self.run, self._held, BATCH_SIZE)
+        self._scorer = Scorer(self.run)
+        self._reader = (ViewsReader if self.run.layout.schema.is_views else SceneReader)(self.run)
 
-    def predict(self, *inputs: str | Path) -> list[dict[str, Any]]:
-        """`input` and `scores` for each video, folder of frames, photo, or clip in an .npz file.
+    def predict(self, *inputs: str | Path, **options: Any) -> list[Json]:
+        """The `predictions` of `result`."""
+        return self.result(*inputs, **options)["predictions"]
 
-        With several label groups, a score's key is `GROUP/label`.
+    def result(
+        self,
+        *inputs: str | Path,
+        boxes: str | Path | None = None,
+        box_settings: Mapping[str, Any] | Sequence[str] = (),
+        segment: float | None = None,
+        stride: float | None = None,
+        render: str | Path | None = None,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+    ) -> Json:
+        """What `jaxsocial predict --json` prints, whose options these are.
+
+        If some inputs fail, the others are still scored, drawn and written. `InputsFailed` is then
+        raised, and holds the result.
         """
-        paths = [Path(path).expanduser() for path in inputs]
-        for path in paths:
-            if not path.exists():
-                raise UserError(f"{path} does not exist.")
-        scenes, predictions = self._scenes(paths), []
+        if not inputs and boxes:
+            raise UserError("Name the video or photo that --boxes belong to.")
+        cutting, given = Cutting(segment, stride), _read_boxes(boxes, box_settings)
+        paths = [own for path in inputs for own in self._reader.expand(Path(path).expanduser())]
+        if out is not None:
+            check_out(out := Path(out).expanduser(), overwrite)
+        renderer = None
+        if render is not None:
+            from jaxsocial.render.renderer import Renderer
+
+            renderer = Renderer(Path(render).expanduser(), self._scorer, paths)
+        predictions, failures, done = [], [], 0
         with progress("Predicting", len(paths)) as advance:
-            while chunk := list(itertools.islice(scenes, BATCH_SIZE)):
-                self._held.records = [self._as_stored(name, scene) for name, scene, _ in chunk]
-                names, _, ends_input = zip(*chunk, strict=True)
-                inferred = self._trained.infer(np.arange(len(chunk)))
-                predictions += named_scores(inferred, self.run.layout.schema.labels, names)
-                advance(sum(ends_input))
-        return predictions
+            scored = self._scored(self._reader.pieces(paths, cutting, given), advance)
+            for (place, _), pieces in itertools.groupby(scored, lambda own: own[0].input):
+                advance(place - done)
+                done, outcome = place, _prediction(pieces, renderer)
+                if isinstance(outcome, Failure):
+                    failures.append(outcome._asdict())
+                else:
+                    predictions.append(outcome)
+            advance(len(paths) - done if predictions else 0)
+        result: Json = {"predictions": predictions} | ({"failures": failures} if failures else {})
+        if renderer:
+            result["page"] = str(renderer.write_page(failures))
+        if out is not None:
+            write_out(out, result)
+        if failures:
+            raise InputsFailed(result)
+        return result
 
-    def _scenes(self, paths: list[Path]) -> Iterator[tuple[str, Scene, bool]]:
-        for is_arrays, group in itertools.groupby(paths, _holds_arrays):
-            if is_arrays:
-                from jaxsocial.sources.features import read_scenes
-
-                for path in group:
-                    scenes = read_scenes(path)
-                    for count, (name, scene) in enumerate(scenes, start=1):
-                        yield name, scene, count == len(scenes)
-            else:
-                from jaxsocial.extract.decode import Clip
-
-                files = list(group)
-                for path, scene in zip(
-                    files, self._extractor.scenes(map(Clip, files)), strict=True
-                ):
-                    yield str(path), scene, True
-
-    @cached_property
-    def _extractor(self) -> Any:
-        extraction = self.run.layout.schema.extraction
-        if extraction is None:
-            raise UserError(
-                f"{self.run.path} was trained on features that jaxsocial did not extract, so it "
-                "cannot read videos. Give it an .npz file of the same features."
-            )
-        from jaxsocial.extract.config import extraction_config
-        from jaxsocial.extract.pipeline import Extractor
-
-        return Extractor(extraction_config(extraction))
-
-    def _as_stored(self, name: str, scene: Scene) -> Scene:
-        features = (scene.box_features, scene.frame_features)
-        self.run.layout.check_features(name, *(0 if f is None else f.shape[-1] for f in features))
-        return replace(scene, labels={})
+    def _scored(self, pieces: Iterator[Piece], advance: Any) -> Iterator[tuple[Piece, Any]]:
+        while batch := list(itertools.islice(pieces, self._scorer.batch_size)):
+            records = [own.record for own in batch if not isinstance(own.record, Failure)]
+            answers = iter(self._scorer.answers(records))
+            for piece in batch:
+                if piece.span:
+                    advance(0, f"at {piece.span[1]:.0f} s of {Path(piece.name).name}")
+                yield piece, piece.record if isinstance(piece.record, Failure) else next(answers)
 
 
-def _holds_arrays(path: Path) -> bool:
-    files = path.iterdir() if path.is_dir() else [path]
-    return any(file.suffix.lower() == ".npz" for file in files)
+def _prediction(pieces: Iterable[tuple[Piece, Any]], renderer: Any) -> Json | Failure:
+    """Of one input. Each segment is drawn as it comes, and then forgotten."""
+    timeline, drawing = Timeline[Answered](), None
+    with ExitStack() as stack:
+        try:
+            for piece, answered in pieces:
+                if isinstance(answered, Failure):
+                    return answered
+                if renderer:
+                    drawing = drawing or stack.enter_context(renderer.drawing(piece))
+                    drawing.add(answered, piece.span)
+                if piece.span:
+                    timeline.add(*piece.span, answered.answer, answered)
+            answer, key = timeline.joined() if piece.span else (answered.answer, answered)
+            prediction = {"input": piece.name, **answer, **piece.facts}
+            return prediction | ({"files": drawing.finish(prediction, key)} if drawing else {})
+        except UserError as error:
+            return Failure.of(piece.name, error)
+
+
+def _read_boxes(path: str | Path | None, values: Mapping[str, Any] | Sequence[str]) -> Any:
+    if path is None:
+        if values:
+            raise UserError(f"'{next(iter(values))}' says how to read --boxes, which is not given.")
+        return None
+    from jaxsocial.settings import apply, flatten, parse_pairs
+    from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
+
+    values = flatten(values) if isinstance(values, Mapping) else parse_pairs(values)
+    return read_boxes(Path(path).expanduser(), apply(BoxOptions(), values))

@@ -2,20 +2,25 @@
 
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy import sparse
 
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.errors import UserError
 from jaxsocial.metrics.classification import average_precision, predicted_classes
+from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.training.run import SCORES, Run
 
-Scored = tuple[np.ndarray, np.ndarray]  # one run's scores and truth, both [clips, classes]
+Scored = tuple[Any, np.ndarray]  # one run's scores and truth: [examples, classes], or `Ranked`
+MOST_MATRIX_CLASSES, MOST_MISTAKES = 40, 20
+MOST_UNSEEN = 1000  # of more classes, those that are neither true nor predicted are left out
+_COUNTED = {"clip": "Clips", "person": "People", "pair": "Pairs"}
 
 
 @dataclass(frozen=True)
@@ -23,8 +28,12 @@ class Classes:
     """A label group in the runs of one row. Counts add up over folds and average over seeds."""
 
     group: str
+    counted: str  # what the examples are
+    multi: bool
     scores: list[dict[str, Any]]  # of each class; a score that is undefined is None
-    confusion: Float[np.ndarray, "true predicted"] | None  # where a clip has one label
+    # Where an example has one label: all confusions of few classes, or the commonest of many.
+    confusion: Float[np.ndarray, "true predicted"] | None = None
+    mistakes: Sequence[tuple[str, str, float]] = ()
 
 
 def classes_of(sweep: Path, row: dict[str, Any]) -> list[Classes]:
@@ -44,7 +53,7 @@ def classes_of(sweep: Path, row: dict[str, Any]) -> list[Classes]:
 def _read(file: Path, groups: int) -> list[Scored]:
     try:
         with file.open("rb") as stream, np.load(stream, allow_pickle=False) as arrays:
-            return [(arrays[f"scores{n}"], arrays[f"truth{n}"]) for n in range(groups)]
+            return [(_scores(arrays, n), arrays[f"truth{n}"]) for n in range(groups)]
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise UserError(
             f"{file} is missing or damaged. Delete result.json beside it and repeat the command "
@@ -52,20 +61,24 @@ def _read(file: Path, groups: int) -> list[Scored]:
         ) from error
 
 
+def _scores(arrays: Any, group: int) -> Any:
+    scores, classes = arrays[f"scores{group}"], arrays.get(f"classes{group}")
+    return scores if classes is None else Ranked(classes, scores)
+
+
 def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list[float]) -> Classes:
     weight = np.repeat(weights, [len(truth) for _, truth in runs])
-    truth = np.concatenate([truth for _, truth in runs])
-    predicted = predicted_classes(np.concatenate([scores for scores, _ in runs]), group.multi)
-    hits, alarms, misses = (
-        (weight @ which).tolist()
-        for which in (predicted & truth, predicted & ~truth, ~predicted & truth)
-    )
+    parts = zip(*(_decided(*run, group) for run in runs), strict=True)
+    predicted, truth = (sparse.vstack(own, "csr", float) for own in parts)
+    hits, guesses, trues = (weight @ own for own in (predicted * truth, predicted, truth))
+    dense = [run for run in runs if not isinstance(run[0], Ranked)]
     scores = []
-    for c, (label, tp, fp, fn) in enumerate(zip(group.names, hits, alarms, misses, strict=True)):
-        ranked = [average_precision(s[:, c], t[:, c]) for s, t in runs if t[:, c].any()]
+    for c in range(len(hits)) if len(hits) <= MOST_UNSEEN else np.flatnonzero(guesses + trues):
+        tp, fp, fn = float(hits[c]), float(guesses[c] - hits[c]), float(trues[c] - hits[c])
+        ranked = [average_precision(s[:, c], t[:, c]) for s, t in dense if t[:, c].any()]
         scores.append(
             {
-                "class": label,
+                "class": group.names[c],
                 "clips": round(tp + fn),
                 "precision": tp / (tp + fp) if tp + fp else None,
                 "recall": tp / (tp + fn) if tp + fn else None,
@@ -76,4 +89,21 @@ def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list
                 "false_negatives": fn,
             }
         )
-    return Classes(name, scores, None if group.multi else (truth.T * weight) @ predicted)
+    classes = Classes(name, _COUNTED[group.level], group.multi, scores)
+    if group.multi:
+        return classes
+    confusion = (truth * weight[:, None]).T @ predicted
+    if len(hits) <= MOST_MATRIX_CLASSES:
+        return replace(classes, confusion=confusion.toarray())
+    cells = zip(*sparse.find(confusion), strict=True)
+    wrong = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+    named = [(group.names[a], group.names[b], count) for a, b, count in wrong[:MOST_MISTAKES]]
+    return replace(classes, mistakes=named)
+
+
+def _decided(scores: Any, truth: np.ndarray, group: LabelGroup) -> tuple[Any, Any]:
+    """What was predicted and what is true, as sparse `[examples, classes]`."""
+    if not isinstance(scores, Ranked):
+        return sparse.csr_array(predicted_classes(scores, group.multi)), sparse.csr_array(truth)
+    identity = sparse.eye_array(len(group.names) + 1, len(group.names), format="csr")
+    return identity[scores.classes[:, 0]], identity[truth]  # class -1 gets the empty last row

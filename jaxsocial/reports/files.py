@@ -24,7 +24,7 @@ def write_report(path: Path, baseline: str | None) -> Json:
     rows = results["rows"]
     classes = [classes_of(path, row) for row in rows]
     texts = {
-        "index.html": to_html(path, results, classes, sweep.best_by),
+        "index.html": to_html(path, results, classes),
         "results.md": to_markdown(tables(results)),
         "results.tex": to_latex(tables(results)),
         "results.csv": to_csv([_row_record(row, results["best"]) for row in rows]),

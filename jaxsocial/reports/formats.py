@@ -15,7 +15,7 @@ _LATEX = str.maketrans(
     | {char: f"{{{char}}}" for char in "[*-`"}  # or they would join the character before them
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
-    | {"±": r"$\pm$", "†": r"\dag{}"}
+    | {"±": r"$\pm$", "†": r"\dag{}", "↓": r"$\downarrow$"}
 )
 # An underscore inside a word, as in learning_rate, starts no emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 
+from jaxsocial.paths import resolved
 from jaxsocial.reports import plots
 from jaxsocial.reports.classes import Classes
 from jaxsocial.reports.tables import INTERVAL, metric_names, tables
@@ -13,11 +13,10 @@ from jaxsocial.sweeps.baseline import name_of
 
 Json = dict[str, Any]
 MOST_DETAILED_ROWS = 24
-MOST_MATRIX_CLASSES = 40  # with more, only the commonest mistakes are listed
-MOST_MISTAKES = 20
+MOST_CLASSES = 100  # with more, the commonest are listed
 
 
-def to_html(path: Path, results: Json, classes: list[list[Classes]], best_by: str) -> str:
+def to_html(path: Path, results: Json, classes: list[list[Classes]]) -> str:
     """`classes` has an entry for each row."""
     rows, main = results["rows"], metric_names(results)[:1]
     members = [member for row in rows for member in row["members"]]
@@ -32,18 +31,17 @@ def to_html(path: Path, results: Json, classes: list[list[Classes]], best_by: st
     )
     environment.filters |= {"name": name_of, "count": lambda count: f"{round(count, 1):g}"}
     return environment.get_template("page.html").render(
-        title=path.resolve().name,
+        title=resolved(path).name,
         rows=rows,
         members=members,
         interval=INTERVAL,
         tables=tables(results),
         axes=[plot for metric in main for plot in plots.axis_plots(rows, metric)],
-        curves=list(plots.curve_plots(path, curved, best_by)),
+        curves=list(plots.curve_plots(path, curved, results["best_by"])),
         curved=len(curved),
         detailed=[(row, own) for row, own in detailed if own],
         all_detailed=len(detailed) == len(rows),
-        most_matrix_classes=MOST_MATRIX_CLASSES,
-        mistakes=_mistakes,
+        most_classes=MOST_CLASSES,
     )
 
 
@@ -52,9 +50,3 @@ def _foremost(results: Json, count: int) -> list[int]:
     rows, best = results["rows"], results["best"] and results["best"]["settings"]
     ranks = [(row["settings"] != best, row["baseline"] != row["name"]) for row in rows]
     return sorted(range(len(rows)), key=ranks.__getitem__)[:count]
-
-
-def _mistakes(confusion: np.ndarray) -> list[tuple[int, int]]:
-    wrong = confusion - np.diag(np.diag(confusion))
-    worst = np.argsort(-wrong, axis=None, kind="stable")[:MOST_MISTAKES]
-    return [divmod(int(cell), len(wrong)) for cell in worst if wrong.flat[cell]]

@@ -20,7 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxsocial.reports.formats import one_line
 from jaxsocial.reports.results import estimate_of
 from jaxsocial.reports.statistics import Estimate
-from jaxsocial.reports.tables import title_of
+from jaxsocial.reports.units import axis_title, scale_of, title_of
 from jaxsocial.sweeps.baseline import name_of, text_of
 from jaxsocial.sweeps.grid import FOLD, SEED
 from jaxsocial.training.run import METRICS
@@ -70,7 +70,7 @@ def axis_plots(rows: list[Json], metric: str) -> Iterator[Plot]:
                 name: {v: estimate_of(r, metric) for v, r in own.items()}
                 for name, own in runs.items()
             }
-            yield _axis_plot(axis, values, series, title_of(metric))
+            yield _axis_plot(axis, values, series, metric)
 
 
 def _axis_plot(
@@ -80,18 +80,18 @@ def _axis_plot(
     numeric = axis != SEED and all(type(value) in (int, float) for value in values.values())
     upright = numeric or axis in (SEED, FOLD)
     order = sorted(values, key=values.__getitem__) if numeric else list(values)
-    few = len(series) <= len(COLORS)
+    few, unit = len(series) <= len(COLORS), scale_of(metric)
     height = 3.2 if upright else min(max(0.8 + 0.36 * len(order), 3.2), 30)
     with _figure(height) as axes:
         for n, own in enumerate(series.values()):
             shift = 0.5 * ((n + 0.5) / len(series) - 0.5) if few else 0
             points = [(place + shift, own[v]) for place, v in enumerate(order) if v in own]
-            places, means = [place for place, _ in points], [100 * e.mean for _, e in points]
+            places, means = [place for place, _ in points], [unit * e.mean for _, e in points]
             style: Json = {"color": COLORS[n] if few else COLORS[-1], "alpha": 1 if few else 0.35}
             xy = (places, means) if upright else (means, places)
             axes.plot(*xy, "o-" if numeric else "o", markersize=4.5, linewidth=1.3, **style)
             bars = [
-                (place, *(100 * end for end in e.interval)) for place, e in points if e.interval
+                (place, *(unit * end for end in e.interval)) for place, e in points if e.interval
             ]
             if bars and few:
                 (axes.vlines if upright else axes.hlines)(*zip(*bars, strict=True), lw=1.2, **style)
@@ -102,13 +102,13 @@ def _axis_plot(
         tilt: Json = {"rotation": 35, "ha": "right"} if crowded else {}
         names.set_ticks(ticks, labels, **tilt)
         names.grid(False)
-        scores.set_label_text(f"{metric}, %")
+        scores.set_label_text(axis_title(metric))
         if upright:
             axes.set(xlim=(-0.5, len(order) - 0.5), xlabel=one_line(axis))
         else:
             axes.set(ylim=(len(order) - 0.5, -0.5))
         legend = list(zip(COLORS, series, strict=False)) if few and len(series) > 1 else []
-        return Plot(f"{metric} by {axis}", _address(axes), legend)
+        return Plot(f"{title_of(metric)} by {axis}", _address(axes), legend)
 
 
 def curve_plots(sweep: Path, rows: list[Json], metric: str) -> Iterator[Plot]:
@@ -118,7 +118,7 @@ def curve_plots(sweep: Path, rows: list[Json], metric: str) -> Iterator[Plot]:
         for row in rows
     ]
     for split, name, title in (("train", "loss", "Training"), ("validation", metric, "Validation")):
-        unit, label = (1, "loss") if name == "loss" else (100, f"{title_of(name)}, %")
+        unit, label = scale_of(name), axis_title(name)
         with _figure(3.2) as axes:
             legend = []
             for color, row, own in zip(COLORS, rows, journals, strict=False):

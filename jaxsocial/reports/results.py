@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxsocial.errors import UserError
+from jaxsocial.metrics import lower_is_better
 from jaxsocial.reports.statistics import Estimate, estimate
+from jaxsocial.reports.units import is_fraction
 from jaxsocial.sweeps.baseline import baselines, name_of
 from jaxsocial.sweeps.folder import Repeat, Sweep
 from jaxsocial.training.run import RESULT
@@ -39,7 +41,7 @@ def summarize(sweep: Sweep) -> Json:
         compared = place is not None and rows[place] is not own
         own["baseline"] = None if place is None else rows[place]["name"]
         own["difference"] = _difference(own, rows[place or 0]) if compared else None
-    return {"rows": rows, "best": _best(rows, sweep.best_by)}
+    return {"rows": rows, "best": _best(rows, sweep.best_by), "best_by": sweep.best_by}
 
 
 def _member(sweep: Sweep, repeat: Repeat) -> Json:
@@ -68,8 +70,9 @@ def _member(sweep: Sweep, repeat: Repeat) -> Json:
 def estimate_of(members: Sequence[Json], metric: str, key: str = "metrics") -> Estimate:
     """Over the members whose `key` has the metric."""
     values = {(m["seed"], m["fold"]): m[key][metric] for m in members if metric in m[key]}
-    most = math.inf if metric == "loss" else 1.0
-    return estimate(values, -most if key == "difference" else 0.0, most)
+    most = 1.0 if is_fraction(metric) and max(values.values()) <= 1 else math.inf
+    is_signed = key == "difference" or min(values.values()) < 0
+    return estimate(values, -most if is_signed else 0.0, most)
 
 
 def _estimates(members: Sequence[Json], key: str = "metrics") -> dict[str, Estimate]:
@@ -102,7 +105,7 @@ def _best(rows: list[Json], metric: str) -> Json | None:
     rows = [row for row in rows if all(metric in m["validation"] for m in row["members"])]
     if not rows:
         return None
-    sign = -1 if metric == "loss" else 1
+    sign = -1 if lower_is_better(metric) else 1
 
     def merit(members: list[Json]) -> float:
         return sign * estimate_of(members, metric, "validation").mean

@@ -4,21 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jaxsocial.config import TrainConfig
+from jaxsocial.metrics import lower_is_better
 from jaxsocial.reports.statistics import CONFIDENCE
+from jaxsocial.reports.units import TITLES, figure, is_fraction, title_of
 from jaxsocial.sweeps.baseline import text_of
 
 Json = dict[str, Any]
-MISSING, FLAG, BEST = "n/a", "†", "*"
+MISSING, FLAG, BEST, LOWER = "n/a", "†", "*", "↓"
 INTERVAL = f"{CONFIDENCE:.0%} interval"
-TITLES = {
-    "accuracy": "Accuracy",
-    "map": "mAP",
-    "f1_micro": "F1 micro",
-    "f1_macro": "F1 macro",
-    "balanced_accuracy": "Balanced accuracy",
-    "subset_accuracy": "Subset accuracy",
-    "loss": "Loss",
-}
 
 
 @dataclass(frozen=True)
@@ -32,17 +26,24 @@ class Table:
 
 
 def metric_names(results: Json, group: str = "") -> list[str]:
-    """The metrics of a label group, or of all together, with the main one first."""
+    """The metrics of a label group, or of all together, with the main one first.
+
+    That is the config's own choice of `train.best_by`, or else the first of `TITLES`.
+    """
     found = dict.fromkeys(name for row in results["rows"] for name in row["mean"])
     own = {name.rpartition("/")[2]: name for name in found if name.rpartition("/")[0] == group}
     # With one label a clip, these two only repeat the accuracy.
     hidden = ("loss", "f1_micro", "subset_accuracy") if "accuracy" in own else ("loss",)
-    return [own[name] for name in dict.fromkeys([*TITLES, *own]) if name in own.keys() - hidden]
+    chosen = results["best_by"].rpartition("/")[2]
+    order = dict.fromkeys([*([] if chosen == TrainConfig.best_by else [chosen]), *TITLES, *own])
+    return [own[name] for name in order if name in own.keys() - hidden]
 
 
-def title_of(metric: str) -> str:
-    name = metric.rpartition("/")[2]
-    return TITLES.get(name, name)
+def group_tables(results: Json) -> list[Table]:
+    """An overview for each label group, if there are several."""
+    names = (name for row in results["rows"] for name in row["mean"])
+    groups = dict.fromkeys(name.rpartition("/")[0] for name in names if "/" in name)
+    return [overview(results, group) for group in groups]
 
 
 def overview(results: Json, group: str = "") -> Table:
@@ -50,25 +51,23 @@ def overview(results: Json, group: str = "") -> Table:
     metrics, rows = metric_names(results, group), results["rows"]
     columns = {"Runs": [_runs(row) for row in rows]}
     for metric in metrics:
-        columns[title_of(metric)] = [_spread(row, metric) for row in rows]
+        columns[_header(metric)] = [_spread(row, metric) for row in rows]
         if metric == metrics[0] and any(row["interval"].get(metric) for row in rows):
             columns[INTERVAL] = [_interval(row, metric) or MISSING for row in rows]
         if metric == metrics[0] and rows[0]["baseline"]:
             columns["Difference"] = [_difference(row, metric) for row in rows]
     title = f"{_split(results).capitalize()} results{f' for {group}' if group else ''}, in %"
-    return _table(title, results, columns, _notes(results, metrics[:1]))
+    return _table(title, results, columns, _notes(results, metrics[:1]) + _unit_notes(metrics))
 
 
 def tables(results: Json) -> list[Table]:
     """The overview, the differences, the scores that chose the best row, and each label group."""
-    names = (name for row in results["rows"] for name in row["mean"])
-    groups = dict.fromkeys(name.rpartition("/")[0] for name in names if "/" in name)
     found = [overview(results)]
     if any(row["difference"] for row in results["rows"]):
         found.append(_differences(results))
     if _best_row(results) is not None:
         found.append(_validation(results))
-    return found + [overview(results, group) for group in groups]
+    return found + group_tables(results)
 
 
 def _differences(results: Json) -> Table:
@@ -77,8 +76,8 @@ def _differences(results: Json) -> Table:
         "Pairs": [str(row["difference"]["pairs"]) if row["difference"] else "" for row in rows]
     }
     for metric in metric_names(results):
-        columns[title_of(metric)] = [_difference(row, metric) for row in rows]
-    notes = [_PAIRED.format(of=""), *_flag_note(results)]
+        columns[_header(metric)] = [_difference(row, metric) for row in rows]
+    notes = [_PAIRED.format(of=""), *_flag_note(results), *_unit_notes(metric_names(results))]
     return _table("Differences from the baseline, in points", results, columns, notes)
 
 
@@ -87,9 +86,20 @@ def _validation(results: Json) -> Table:
     columns = {"Runs": [_runs(row) for row in results["rows"]]}
     for metric in metric_names(results):
         if any(metric in own for own in scores):
-            cells = [f"{100 * own[metric]:.1f}" if metric in own else MISSING for own in scores]
-            columns[title_of(metric)] = cells
-    return _table("Means on validation data, in %", results, columns, _flag_note(results))
+            cells = [figure(metric, own[metric]) if metric in own else MISSING for own in scores]
+            columns[_header(metric)] = cells
+    notes = _flag_note(results) + _unit_notes(metric_names(results))
+    return _table("Means on validation data, in %", results, columns, notes)
+
+
+def _header(metric: str) -> str:
+    return f"{title_of(metric)} {LOWER}" if lower_is_better(metric) else title_of(metric)
+
+
+def _unit_notes(metrics: list[str]) -> list[str]:
+    plain = ", ".join(title_of(metric) for metric in metrics if not is_fraction(metric))
+    lower = [f"{LOWER} Lower is better."] if any(map(lower_is_better, metrics)) else []
+    return lower + ([f"Not in %: {plain}."] if plain else [])
 
 
 def _table(title: str, results: Json, columns: dict[str, list[str]], notes: list[str]) -> Table:
@@ -118,13 +128,13 @@ def _runs(row: Json) -> str:
 def _spread(row: Json, metric: str) -> str:
     if metric not in row["mean"]:
         return MISSING
-    spread = f" ± {100 * row['std'][metric]:.1f}" if row["interval"][metric] else ""
-    return f"{100 * row['mean'][metric]:.1f}{spread}"
+    spread = f" ± {figure(metric, row['std'][metric])}" if row["interval"][metric] else ""
+    return figure(metric, row["mean"][metric]) + spread
 
 
 def _interval(row: Json, metric: str, sign: str = "") -> str:
     ends = row["interval"].get(metric)
-    return f"[{100 * ends[0]:{sign}z.1f}, {100 * ends[1]:{sign}z.1f}]" if ends else ""
+    return f"[{figure(metric, ends[0], sign)}, {figure(metric, ends[1], sign)}]" if ends else ""
 
 
 def _difference(row: Json, metric: str) -> str:
@@ -132,7 +142,7 @@ def _difference(row: Json, metric: str) -> str:
         return "baseline"
     if metric not in paired["mean"]:
         return MISSING
-    return f"{100 * paired['mean'][metric]:+z.1f} {_interval(paired, metric, '+')}".strip()
+    return f"{figure(metric, paired['mean'][metric], '+')} {_interval(paired, metric, '+')}".strip()
 
 
 def _split(results: Json) -> str:

@@ -1,0 +1,173 @@
+"""Users' files become records, in the way that a run's dataset was made."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxsocial.data.records import Record
+from jaxsocial.errors import UserError, unknown
+from jaxsocial.prediction.folders import Failure, expand
+from jaxsocial.prediction.segments import Cutting
+from jaxsocial.sources import FORMATS
+from jaxsocial.training.run import Run
+
+ARRAYS = ".npz"
+
+
+class Piece(NamedTuple):
+    """A record to score: a whole input, or a segment of one."""
+
+    input: tuple[int, int]  # the place of its file, and its place in that file
+    name: str
+    record: Record | Failure
+    picture: Path | None = None  # the video, folder of frames or photo
+    span: tuple[float, float] | None = None  # of a segment, in seconds
+    facts: Mapping[str, Any] = {}  # that its reader adds to the prediction
+
+
+def _guarded(place: int, path: Path, pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Ends with the failure, if there is one. A video is then lost whole, and a table's rest."""
+    number = 0
+    try:
+        for piece in pieces:
+            number = piece.input[1] + (piece.span is None)
+            yield piece
+    except (UserError, OSError) as error:
+        yield Piece((place, number), str(path), Failure.of(path, error))
+
+
+class SceneReader:
+    def __init__(self, run: Run) -> None:
+        self.run, self.schema = run, run.layout.schema
+
+    def expand(self, path: Path) -> list[Path | Failure]:
+        if self.schema.extraction is None:
+            return expand(path, {ARRAYS}, set())
+        from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+
+        if self.run.layout.frames == 1:
+            return expand(path, {ARRAYS} | VIDEO_SUFFIXES | IMAGE_SUFFIXES, set())
+        return expand(path, {ARRAYS} | VIDEO_SUFFIXES, IMAGE_SUFFIXES)
+
+    def pieces(
+        self, paths: Sequence[Path | Failure], cutting: Cutting, boxes: Any
+    ) -> Iterator[Piece]:
+        """Whole clips in a row go to the extractor together, which decodes ahead."""
+        plans = (
+            (place, path, self._plan(place, path, cutting, boxes, len(paths) == 1))
+            for place, path in enumerate(paths)
+        )
+        for is_read, alike in itertools.groupby(plans, lambda plan: isinstance(plan[2], Iterator)):
+            if is_read:
+                yield from (piece for _, _, pieces in alike for piece in pieces)
+                continue
+            asked, behind = itertools.tee(alike)
+            scenes = self._extractor.attempts(clip for _, _, clip in asked)
+            for scene, (place, path, _) in zip(scenes, behind, strict=True):
+                record = Failure.of(path, scene) if isinstance(scene, UserError) else scene
+                yield Piece((place, 0), str(path), record, path)  # type: ignore[arg-type]
+
+    def _plan(
+        self, place: int, path: Path | Failure, cutting: Cutting, boxes: Any, only: bool
+    ) -> Any:
+        """A clip for the extractor, or an iterator of pieces."""
+        if isinstance(path, Failure):
+            return iter([Piece((place, 0), path.input, path)])
+        if path.suffix.lower() == ARRAYS and not path.is_dir():
+            return _guarded(place, path, self._arrays(place, path, cutting.is_asked or boxes))
+        try:
+            clip = self._clip(path, boxes, only)
+            cut = cutting.of(path, self.run.clip_frames)
+        except (UserError, OSError) as error:
+            return iter([Piece((place, 0), str(path), Failure.of(path, error))])
+        return _guarded(place, path, self._segments(place, path, clip, *cut)) if cut else clip
+
+    def _clip(self, path: Path, boxes: Any, only: bool) -> Any:
+        if self.schema.extraction is None:
+            raise UserError(
+                f"{self.run.path} was trained on features that jaxsocial did not extract, so it "
+                f"cannot read videos or photos such as {path}. Give it an .npz file of the same "
+                "features."
+            )
+        from jaxsocial.extract.decode import Clip
+        from jaxsocial.extract.given import Boxed
+
+        return Clip(path) if boxes is None else Boxed(Clip(path), boxes.of(path, only).scene())
+
+    def _segments(
+        self, place: int, path: Path, clip: Any, length: float, stride: float
+    ) -> Iterator[Piece]:
+        for start, end, scene in self._extractor.segments(clip, length, stride):
+            yield Piece((place, 0), str(path), scene, path, (start, end))
+
+    def _arrays(self, place: int, path: Path, has_video_options: bool) -> Iterator[Piece]:
+        from jaxsocial.sources.features import read_scenes
+
+        if has_video_options:
+            raise UserError(f"{path} holds whole clips. Leave out --boxes, --segment and --stride.")
+        if self.schema.image_size or self.schema.pair_width:
+            raise UserError(f"This run reads pixels, which {path} lacks. Give it a photo or video.")
+        for number, (name, scene) in enumerate(read_scenes(path)):
+            features = (scene.box_features, scene.frame_features)
+            widths = (0 if own is None else own.shape[-1] for own in features)
+            self.run.layout.check_features(name, *widths)
+            if self.schema.groups("pair"):
+                from jaxsocial.extract.given import with_all_pairs
+
+                scene = with_all_pairs(name, scene)
+            yield Piece((place, number), name, replace(scene, labels={}))
+
+    @cached_property
+    def _extractor(self) -> Any:
+        from jaxsocial.extract.pipeline import Extractor
+
+        return Extractor.for_schema(self.schema)
+
+
+class ViewsReader:
+    """Through the format's `read_inputs`, `INPUT_SUFFIXES` and, if any, `describe_inputs`."""
+
+    def __init__(self, run: Run) -> None:
+        self.schema = run.layout.schema
+        name = (self.schema.extraction or {}).get("format")
+        if name is None:
+            raise UserError(f"{run.path} does not record the format of its input. Use evaluate.")
+        if name not in FORMATS:
+            raise unknown("format", name, FORMATS, str(run.path))
+        self._format = import_module(f"jaxsocial.sources.{name}")
+
+    def expand(self, path: Path) -> list[Path | Failure]:
+        return expand(path, self._format.INPUT_SUFFIXES, set())
+
+    def pieces(
+        self, paths: Sequence[Path | Failure], cutting: Cutting, boxes: Any
+    ) -> Iterator[Piece]:
+        if boxes is not None:
+            raise UserError("This run reads no boxes. Leave out --boxes.")
+        for place, path in enumerate(paths):
+            if isinstance(path, Failure):
+                yield Piece((place, 0), path.input, path)
+            else:
+                yield from _guarded(place, path, self._read(place, path, cutting))
+
+    def _read(self, place: int, path: Path, cutting: Cutting) -> Iterator[Piece]:
+        from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+
+        is_video = path.suffix.lower() in VIDEO_SUFFIXES
+        picture = path if is_video or path.suffix.lower() in IMAGE_SUFFIXES else None
+        if is_video and (cut := cutting.of(path, None)):
+            for span in spans(path, *cut):
+                [(name, views)] = self._format.read_inputs(path, self.schema, *span)
+                yield Piece((place, 0), name, views, picture, span)
+            return
+        describe = getattr(self._format, "describe_inputs", None)
+        about = describe(path, self.schema) if describe else itertools.repeat({})
+        read = zip(self._format.read_inputs(path, self.schema), about, strict=False)
+        for number, ((name, views), own) in enumerate(read):
+            facts = {key: value for key, value in own.items() if key != "picture"}
+            record = replace(views, labels={})
+            yield Piece((place, number), name, record, own.get("picture", picture), None, facts)

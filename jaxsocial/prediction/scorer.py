@@ -1,0 +1,112 @@
+"""Records in, answers out, with a program for each of a few sizes of crowd."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsocial.data.layout import Layout
+from jaxsocial.data.order import choose_frames
+from jaxsocial.data.records import Record, Scene
+from jaxsocial.models import MODELS
+from jaxsocial.models.shown import Example, Shown
+from jaxsocial.training.answers import answer_of, rows_of, with_overall_scores
+from jaxsocial.training.run import Run
+from jaxsocial.training.trained import RecordList, Trained
+
+SMALLEST_CROWD = 4
+MOST_PAIRS = 120  # of a frame in one example, which are those of 16 people; more take turns
+
+
+class Answered(NamedTuple):
+    """A record's answer, and all that is needed to draw it."""
+
+    answer: dict[str, Any]
+    record: Record
+    layout: Layout
+    row: dict[str, Any]  # of what was inferred
+    source_frames: np.ndarray | None  # of each of the layout's frames; -1: none
+
+
+class Scorer:
+    def __init__(self, run: Run) -> None:
+        self.run, schema = run, run.layout.schema
+        # Padding a batch costs little, unless a backbone runs on it.
+        self.batch_size = 32 if schema.is_views else 1 if schema.image_size else 4
+        self._held = RecordList(schema, [])
+        self._programs: dict[tuple[int, int], Trained] = {}
+        self._trained(run.layout)
+
+    def answers(self, records: Sequence[Record]) -> list[Answered]:
+        parts = [(n, part) for n, record in enumerate(records) for part in self._parts(record)]
+        layouts, answered = list(map(self._layout, records)), {}
+        for layout, alike in itertools.groupby(parts, lambda part: layouts[part[0]]):
+            while batch := list(itertools.islice(alike, self.batch_size)):
+                self._held.records = [part for _, part in batch]
+                inferred = self._trained(layout).infer(np.arange(len(batch)), explain=True)
+                for (n, _), row in zip(batch, rows_of(inferred), strict=True):
+                    frames = self._source_frames(records[n])
+                    answer = answer_of(row, layout, frames)
+                    if n not in answered:
+                        answered[n] = Answered(answer, records[n], layout, row, frames)
+                    else:
+                        _add_pairs(answered[n], answer["pairs"])
+        return list(answered.values())
+
+    def explain(self, answered: Answered) -> Sequence[Shown]:
+        row, config = answered.row, self.run.config.model
+        example = Example(row["outputs"], answered.record, self._fitted, row["mask"], row["pairs"])
+        return MODELS[config.name].explain(config, answered.layout, example)
+
+    @cached_property
+    def _fitted(self) -> dict[str, np.ndarray]:
+        fitted = jax.device_get(self._trained(self.run.layout).constants.fitted)
+        return {name: stacked[0] for name, stacked in fitted.items()}
+
+    def _trained(self, layout: Layout) -> Trained:
+        if (size := (layout.people, layout.pairs)) not in self._programs:
+            self._programs[size] = Trained(self.run, self._held, self.batch_size, layout)
+        return self._programs[size]
+
+    def _layout(self, record: Record) -> Layout:
+        layout = self.run.layout
+        if not isinstance(record, Scene):
+            return layout
+        people = np.bincount(record.frame[record.is_person], minlength=1).max()
+        pairs = np.bincount(record.frame[record.pairs[:, 0]], minlength=1).max()
+        if layout.widened(people, min(pairs, MOST_PAIRS)) == layout:
+            return layout
+        crowd = max(1 << int(people - 1).bit_length(), SMALLEST_CROWD)
+        return layout.widened(crowd, min(crowd * (crowd - 1) // 2, MOST_PAIRS))
+
+    def _parts(self, record: Record) -> Iterator[Record]:
+        """The record, as often as its pairs need. All frames of a pair stay in one part."""
+        if not isinstance(record, Scene) or len(record.pairs) <= MOST_PAIRS:
+            yield record
+            return
+        track = record.track
+        who = np.where(track >= 0, track, track.max() + 1 + np.arange(len(track)))
+        number = np.unique(np.sort(who[record.pairs]), axis=0, return_inverse=True)[1].ravel()
+        turn = number // MOST_PAIRS
+        for own in turn == np.arange(turn.max() + 1)[:, None]:
+            features = None if record.pair_features is None else record.pair_features[own]
+            yield replace(record, pairs=record.pairs[own], pair_features=features)
+
+    def _source_frames(self, record: Record) -> np.ndarray | None:
+        if not isinstance(record, Scene):
+            return None
+        stored, resample = np.array(record.num_frames), self.run.config.data.short_clips != "mask"
+        chosen = choose_frames(
+            stored, np.zeros((), "u4"), self.run.layout.frames, resample=resample
+        )
+        return np.where(chosen >= 0, record.source_frames[chosen], -1)
+
+
+def _add_pairs(answered: Answered, pairs: list[dict[str, Any]]) -> None:
+    answer = answered.answer
+    answer["pairs"] = sorted([*answer["pairs"], *pairs], key=lambda pair: pair["people"])
+    answer |= with_overall_scores(answer, answered.layout.schema)

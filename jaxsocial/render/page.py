@@ -1,0 +1,126 @@
+"""The page of `predict --render`. It needs no network and runs no script."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+import numpy as np
+
+from jaxsocial.data.records import Level
+from jaxsocial.prediction.text import clock, ranked
+from jaxsocial.render.cards import Card
+from jaxsocial.render.marks import color_of
+from jaxsocial.training.answers import prefixes
+from jaxsocial.training.run import Run
+
+Json = dict[str, Any]
+SIGNATURE = '<meta name="generator" content="jaxsocial predict">'
+MOST_DETAILED, MOST_LABELS, MOST_COLUMNS = 200, 8, 300
+_ANSWERS = {"input", "scores", "people", "pairs", "groups", "timeline", "key_segment"}
+
+
+class Page:
+    def __init__(self, folder: Path, run: Run) -> None:
+        self._folder, self._run = folder, run
+        self._rows: list[Json] = []
+        self._sections: list[str] = []
+        loaders = [jinja2.PackageLoader(f"jaxsocial.{own}", ".") for own in ("render", "reports")]
+        self._templates = jinja2.Environment(
+            loader=jinja2.ChoiceLoader(loaders),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters |= {
+            "address": quote,
+            "clock": clock,
+            "color": color_of,
+            "by_group": self._by_group,
+            "percent": lambda fraction: f"{100 * fraction:.2f}%",
+            "points": lambda points: " ".join(f"{100 * x:.2f},{100 * y:.2f}" for x, y in points),
+        }
+
+    def add(self, prediction: Json, files: list[Path], cards: Callable[[], list[Card]]) -> None:
+        """Only the first inputs get a section. All get a row, which links to their files."""
+        schema, media = self._run.layout.schema, {file.suffix: file.name for file in files}
+        level = next(own for own in ("clip", "pair", "person") if schema.groups(own))  # type: ignore[arg-type]
+        scores = self._by_group(prediction["scores"], level)  # type: ignore[arg-type]
+        is_detailed = len(self._sections) < MOST_DETAILED
+        link = (
+            f"#input{len(self._sections)}" if is_detailed else quote(files[0].name) if files else ""
+        )
+        best = [own[0] for own in scores.values() if own]
+        self._rows.append({"input": prediction["input"], "link": link, "best": best})
+        if is_detailed:
+            section = self._templates.get_template("input.html").render(
+                number=len(self._sections),
+                prediction=prediction,
+                level=level,
+                scores=scores,
+                facts={k: v for k, v in prediction.items() if k not in _ANSWERS and v},
+                video=media.get(".mp4"),
+                picture=media.get(".jpg"),
+                cards=cards(),
+                timeline=_timeline(prediction.get("timeline", [])),
+                most_labels=MOST_LABELS,
+            )
+            self._sections.append(section)
+
+    def write(self, failures: list[dict[str, str]]) -> Path:
+        """As index.html, unless that is someone else's."""
+        names = (f"index{f'-{n}' if n > 1 else ''}.html" for n in itertools.count(1))
+        file = next(own for name in names if _may_replace(own := self._folder / name))
+        text = self._templates.get_template("index.html").render(
+            signature=SIGNATURE,
+            run=self._run.path.name,
+            model=self._run.config.model.name,
+            rows=self._rows,
+            sections=self._sections,
+            failures=failures,
+        )
+        file.write_bytes(text.encode(errors="backslashreplace"))
+        return file
+
+    def _by_group(self, scores: dict[str, float], level: Level) -> dict[str, list[Any]]:
+        """Each label group's labels and scores, the best first."""
+        return {
+            name: [(k.removeprefix(prefix), v) for k, v in ranked(scores) if k.startswith(prefix)]
+            for name, prefix in prefixes(self._run.layout.schema, level).items()
+        }
+
+
+def _may_replace(file: Path) -> bool:
+    if file.is_symlink() or file.is_dir():
+        return False
+    return not file.exists() or SIGNATURE.encode() in file.read_bytes()[:500]
+
+
+def _timeline(segments: list[Json]) -> Json | None:
+    """A row of bars for each of the labels that peak highest. Many segments share a bar."""
+    if not segments:
+        return None
+    peaks: dict[str, float] = {}
+    for label, score in (item for own in segments for item in own["scores"].items()):
+        peaks[label] = max(score, peaks.get(label, 0))
+    labels, end = [label for label, _ in ranked(peaks)[:MOST_LABELS]], segments[-1]["end"] or 1
+    scores = np.array([[own["scores"].get(label, 0) for label in labels] for own in segments])
+    starts, ends = np.array([(own["start"], own["end"]) for own in segments]).T
+    # Where segments overlap, each is drawn over the part that is nearest to it.
+    between = (ends[:-1] + starts[1:]) / 2
+    lefts = np.maximum(starts, np.append(0, between))
+    rights = np.minimum(ends, np.append(between, end))
+    columns = [
+        {
+            "start": starts[part[0]],
+            "end": ends[part[-1]],
+            "left": lefts[part[0]] / end,
+            "width": (rights[part[-1]] - lefts[part[0]]) / end,
+            "scores": scores[part].max(0).tolist(),
+        }
+        for part in np.array_split(np.arange(len(segments)), min(len(segments), MOST_COLUMNS))
+    ]
+    return {"labels": labels, "columns": columns, "ticks": np.linspace(0, end, 5).tolist()}

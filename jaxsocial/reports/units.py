@@ -1,0 +1,35 @@
+"""How each metric is named and printed."""
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "average_precision": "Average precision",
+    "map": "mAP",
+    "f1_micro": "F1 micro",
+    "f1_macro": "F1 macro",
+    "balanced_accuracy": "Balanced accuracy",
+    "subset_accuracy": "Subset accuracy",
+    "loss": "Loss",
+}
+
+
+def title_of(metric: str) -> str:
+    name = metric.rpartition("/")[2]
+    return TITLES.get(name) or name.replace("_", " ").capitalize()
+
+
+def is_fraction(metric: str) -> bool:
+    name = metric.rpartition("/")[2]
+    return name not in ("loss", "coverage") and "distance" not in name
+
+
+def scale_of(metric: str) -> int:
+    return 100 if is_fraction(metric) else 1
+
+
+def figure(metric: str, value: float, sign: str = "") -> str:
+    """A fraction in %, and anything else as it is."""
+    return f"{100 * value:{sign}z.1f}" if is_fraction(metric) else f"{value:{sign}z.3f}"
+
+
+def axis_title(metric: str) -> str:
+    return f"{title_of(metric)}, %" if is_fraction(metric) else title_of(metric).lower()
