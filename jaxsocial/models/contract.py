@@ -1,6 +1,6 @@
 """What a model gives the trainer."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxsocial.data.layout import Layout
-from jaxsocial.data.records import LabelGroup, Level
+from jaxsocial.data.records import LabelGroup, Level, Record
 from jaxsocial.graph.target import Target
 from jaxsocial.metrics import classification_metrics
 from jaxsocial.models.shown import Example, Shown
@@ -86,9 +86,10 @@ class Model:
     reads_views: bool = False  # and not scenes
     levels: tuple[Level, ...] = ("clip",)  # of the labels that it learns
     stages: Callable[[Any], tuple[Stage, ...]] = lambda config: (Stage(),)
-    # Arrays from training labels or the schema's tables. Their shapes follow from the layout and
-    # the settings that are not traced. They return as `context.fitted`, and the run keeps them.
-    fit: Callable[[Any, Layout, LabelCounts], dict[str, np.ndarray]] | None = None
+    # Arrays from the schema's tables, the training labels or a sample of the training records.
+    # Their shapes follow from the layout and the settings that are not traced, even with no
+    # training data. They return as `context.fitted`, and the run keeps them.
+    fit: Callable[[Any, Layout, LabelCounts, Iterable[Record]], dict[str, np.ndarray]] | None = None
     # How often to draw each training example, or None for once an epoch.
     sampler: Callable[[Any, LabelCounts], np.ndarray | None] | None = None
     # The width of `context.state`. It begins at zero and moves by plain SGD on its example's loss.

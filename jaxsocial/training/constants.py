@@ -10,7 +10,10 @@ from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.models import MODELS
 from jaxsocial.models.contract import LabelCounts
+from jaxsocial.training.moments import sample_of
 from jaxsocial.training.step import Constants, Task
+
+RECORDS_FITTED = 4096
 
 
 def steps_of(train: TrainConfig, examples: int) -> int:
@@ -42,7 +45,8 @@ def fitted_on(
     """What the model fits on the training `rows` of the member with this `config`."""
     if task.model.fit is None:
         return {}
-    return task.model.fit(config.model, task.layout, _label_counts(task, dataset, rows))
+    records = (dataset[row] for row in sample_of(rows, RECORDS_FITTED).tolist())  # read if asked
+    return task.model.fit(config.model, task.layout, _label_counts(task, dataset, rows), records)
 
 
 def cumulative_weights(task: Task, dataset: Dataset, rows: np.ndarray) -> np.ndarray | None:

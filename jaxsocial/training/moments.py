@@ -20,9 +20,9 @@ class Part(NamedTuple):
     squares: Float[Array, " features"]  # about `mean`
 
 
-def sample_of(rows: np.ndarray) -> np.ndarray:
+def sample_of(rows: np.ndarray, most: int = MOST_EXAMPLES) -> np.ndarray:
     """Rows spread evenly over the training split."""
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_EXAMPLES)).astype(int)]
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
 
 
 def batch_moments(values: dict[str, tuple[Array, Array]]) -> dict[str, Part]:

@@ -78,7 +78,7 @@ MODEL = Model(
         Stage(1, frozen=("second",), turns=((EXAMPLES,),)),
         Stage(2, frozen=("first", EXAMPLES)),
     ),
-    fit=lambda config, layout, labels: {"prior": np.log1p(labels["kind"].sum(0), dtype="f4")},
+    fit=lambda config, layout, labels, _: {"prior": np.log1p(labels["kind"].sum(0), dtype="f4")},
     sampler=lambda config, labels: labels["kind"] @ (1 / labels["kind"].sum(0)),
     example_width=lambda config: 3,
     couples_batch=lambda config: config.coupled,
