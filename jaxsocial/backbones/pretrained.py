@@ -1,20 +1,25 @@
 """Pretrained networks by name, each with its parameters and the normalisation it was trained on."""
 
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Real
+from jaxtyping import Array, Float, Real
 
 from jaxsocial.backbones.detr import DETR, read_detr
+from jaxsocial.backbones.inception import Inception, read_inception
 from jaxsocial.backbones.resnet import ResNet, read_resnet
 from jaxsocial.backbones.vgg import VGG, read_vgg
 from jaxsocial.backbones.weights import Params, Weights, load_weights
 from jaxsocial.errors import UserError
 
-Network = TypeVar("Network", bound=ResNet | VGG | DETR)
+Convolutional = ResNet | VGG | Inception
+Network = TypeVar("Network", bound=Convolutional | DETR)
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+_CENTRED = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
@@ -30,26 +35,35 @@ class Pretrained(Generic[Network]):
 
     def __call__(self, pixels: Real[Array, "batch height width 3"]) -> tuple[Array, Array]:
         """The module's outputs for RGB values from 0 to 255."""
-        mean, std = (255 * np.array([[[x]]], np.float32) for x in (self.mean, self.std))
-        images = ((pixels.astype(jnp.float32) - mean) / std).astype(self.dtype)
+        images = normalised(pixels, (self.mean, self.std), self.dtype)
         outputs: Any = self.module.apply({"params": self.params}, images)
         return outputs
 
 
-Backbone = Pretrained[ResNet | VGG]
+Backbone = Pretrained[Convolutional]
+
+
+def read_backbone(weights: Weights) -> tuple[Convolutional, Params]:
+    """A ResNet, a VGG or an Inception-v3, whichever `weights` hold."""
+    read: Callable[[Weights], tuple[Convolutional, Params]] = read_resnet
+    if "features.0.weight" in weights.tensors:
+        read = read_vgg
+    elif "Conv2d_1a_3x3.conv.weight" in weights.tensors:
+        read = read_inception
+    module, params = read(weights)
+    weights.finish("fc.", "head.fc.", "classifier.6.", "AuxLogits.")
+    return module, params
 
 
 def load_backbone(source: str, dtype: Any = jnp.float32, stage: int | None = None) -> Backbone:
-    """A ResNet or a VGG, whichever the weights at `source` hold. A ResNet may end at `stage`."""
+    """The backbone at `source`. Any but a VGG may end at `stage`."""
     weights = load_weights(source)
-    is_vgg = "features.0.weight" in weights.tensors
-    module, params = read_vgg(weights) if is_vgg else read_resnet(weights)
-    weights.finish("fc.", "head.fc.", "classifier.6.")
-    if stage and not isinstance(module, ResNet):
-        raise UserError(f"'stage' needs a ResNet, and {source} is a VGG. Set stage=null.")
-    if stage and isinstance(module, ResNet):
-        module = module.clone(stages=module.stages[:stage])
-    return _pretrained(weights, module, params, dtype)
+    module, params = read_backbone(weights)
+    if stage and isinstance(module, VGG):
+        raise UserError(
+            f"'stage' needs a ResNet or Inception-v3, and {source} is a VGG. Set stage=null."
+        )
+    return _pretrained(weights, module.up_to(stage) if stage else module, params, dtype)
 
 
 def load_detector(source: str, dtype: Any = jnp.float32) -> Pretrained[DETR]:
@@ -59,9 +73,23 @@ def load_detector(source: str, dtype: Any = jnp.float32) -> Pretrained[DETR]:
     return _pretrained(weights, module, params, dtype)
 
 
+def normalisation(module: object, config: dict[str, Any] | None = None) -> Normalisation:
+    """The mean and deviation in the weights' `config`, or else those usual for the architecture."""
+    usual = _CENTRED if isinstance(module, Inception) else _IMAGENET
+    trained = usual | (config or {}).get("pretrained_cfg", {})
+    return tuple(trained["mean"]), tuple(trained["std"])
+
+
+def normalised(
+    pixels: Real[Array, "batch height width 3"], by: Normalisation, dtype: Any
+) -> Float[Array, "batch height width 3"]:
+    """Of RGB values from 0 to 255."""
+    mean, std = (255 * np.array([[[x]]], np.float32) for x in by)
+    return ((pixels.astype(jnp.float32) - mean) / std).astype(dtype)
+
+
 def _pretrained(
     weights: Weights, module: Network, params: Params, dtype: Any
 ) -> Pretrained[Network]:
-    trained = _IMAGENET | weights.config.get("pretrained_cfg", {})
     params = jax.device_put(jax.tree.map(lambda x: x.astype(dtype, copy=False), params))
-    return Pretrained(params, module, dtype, tuple(trained["mean"]), tuple(trained["std"]))
+    return Pretrained(params, module, dtype, *normalisation(module, weights.config))

@@ -1,6 +1,9 @@
 """ResNet of any depth (He et al., 2016), with frozen batch norm folded into its convolutions."""
 
+import functools
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -9,21 +12,23 @@ from jaxsocial.backbones.weights import Params, Weights
 
 
 class Conv(nn.Module):
-    """A square convolution, padded as PyTorch pads it."""
+    """A convolution, padded as PyTorch pads it."""
 
     features: int
-    size: int
+    size: int | tuple[int, int]
     stride: int = 1
+    padded: bool = True
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch h2 w2 features"]:
-        shape = (self.size, self.size, x.shape[-1], self.features)
+        sides = (self.size, self.size) if isinstance(self.size, int) else self.size
+        shape = (*sides, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         if self.size == 1:  # as a matrix product, XLA fuses it with its neighbours
             y = x[:, :: self.stride, :: self.stride] @ kernel[0, 0]
         else:
-            padding = [(self.size // 2, self.size // 2)] * 2
+            padding = [(side // 2 * self.padded,) * 2 for side in sides]
             layout = ("NHWC", "HWIO", "NHWC")
             y = lax.conv_general_dilated(
                 x, kernel, (self.stride, self.stride), padding, dimension_numbers=layout
@@ -62,17 +67,38 @@ class ResNet(nn.Module):
     def width(self) -> int:
         return self.map_width
 
-    @nn.compact
+    @property
+    def depth(self) -> int:
+        return len(self.stages)
+
+    @nn.nowrap
+    def up_to(self, stage: int) -> "ResNet":
+        return self.clone(stages=self.stages[:stage])
+
     def __call__(
         self, images: Float[Array, "batch height width 3"]
     ) -> tuple[Float[Array, "batch h w map_width"], Float[Array, "batch features"]]:
+        x = self.maps(images)[-1]
+        return x, jnp.mean(x, (1, 2))
+
+    @nn.compact
+    def maps(self, images: Float[Array, "batch height width 3"]) -> list[Array]:
+        """The feature map after each stage."""
+        maps = []
         x = nn.relu(Conv(self.stem, 7, 2, name="stem")(images))
         x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
         for stage, blocks in enumerate(self.stages, 1):
             for block, widths in enumerate(blocks):
                 stride = 2 if stage > 1 and block == 0 else 1
                 x = Block(widths, stride, name=f"layer{stage}_{block}")(x)
-        return x, jnp.mean(x, (1, 2))
+            maps.append(x)
+        return maps
+
+
+@functools.cache
+def parameter_shapes(network: nn.Module) -> Params:
+    images = jax.ShapeDtypeStruct((1, 224, 224, 3), jnp.float32)
+    return jax.eval_shape(lambda x: network.init(jax.random.key(0), x), images)["params"]
 
 
 def read_resnet(weights: Weights, prefix: str = "") -> tuple[ResNet, Params]:

@@ -9,38 +9,58 @@ from jaxtyping import Array, Float
 
 from jaxsocial.backbones.weights import Params, Weights
 
-_GRID = 7  # the side of the map that the first dense layer reads
+GRID = 7  # the side of the map that the first dense layer reads
 
 
 class VGG(nn.Module):
     """Normalised images in; the last feature map and the second dense layer's output out."""
 
     stages: tuple[tuple[int, ...], ...]  # the widths of the convolutions before each pooling
-    width: int
+    width: int  # of the dense layers
 
     @property
     def map_width(self) -> int:
         return self.stages[-1][-1]
 
-    @nn.compact
+    @property
+    def depth(self) -> int:
+        return len(self.stages)
+
+    @nn.nowrap
+    def up_to(self, stage: int) -> "VGG":
+        """Without the dense layers."""
+        return self.clone(stages=self.stages[:stage], width=0)
+
+    def setup(self) -> None:
+        self.fc1, self.fc2 = nn.Dense(self.width), nn.Dense(self.width)
+
     def __call__(
         self, images: Float[Array, "batch height width 3"]
     ) -> tuple[Float[Array, "batch h w map_width"], Float[Array, "batch features"]]:
-        x = images
+        x = self.maps(images)[-1]
+        return x, self.dense(x) if self.width else jnp.mean(x, (1, 2))
+
+    @nn.compact
+    def maps(self, images: Float[Array, "batch height width 3"]) -> list[Array]:
+        """The feature map after each pooling."""
+        x, maps = images, []
         for stage, widths in enumerate(self.stages):
             for i, width in enumerate(widths):
                 x = nn.relu(nn.Conv(width, (3, 3), name=f"conv{stage}_{i}")(x))
             x = nn.max_pool(x, (2, 2), (2, 2))
+            maps.append(x)
+        return maps
+
+    def dense(self, x: Float[Array, "batch h w map_width"]) -> Float[Array, "batch features"]:
         rows, columns = (_adaptive_mean(cells).astype(x.dtype) for cells in x.shape[1:3])
         y = jnp.einsum("rh,bhwd,cw->bdrc", rows, x, columns).reshape(len(x), -1)
-        y = nn.relu(nn.Dense(self.width, name="fc1")(y))
-        return x, nn.relu(nn.Dense(self.width, name="fc2")(y))
+        return nn.relu(self.fc2(nn.relu(self.fc1(y))))
 
 
 def _adaptive_mean(cells: int) -> Float[np.ndarray, "grid cells"]:
     """PyTorch's adaptive average pooling along one axis. The identity at 224 pixels."""
-    bins, cell = np.arange(_GRID)[:, None], np.arange(cells)
-    inside = (cell >= bins * cells // _GRID) & (cell * _GRID < (bins + 1) * cells)
+    bins, cell = np.arange(GRID)[:, None], np.arange(cells)
+    inside = (cell >= bins * cells // GRID) & (cell * GRID < (bins + 1) * cells)
     return inside / inside.sum(1, keepdims=True)
 
 

@@ -23,11 +23,12 @@ class Weights:
     source: str
     tensors: dict[str, np.ndarray]
     config: dict[str, Any]
+    folds: bool = True  # false: a convolution keeps its batch norm's `scale` apart
 
     def unsupported(self, reason: str) -> UserError:
         return UserError(
             f"{self.source}: {reason}. Use a DETR from transformers as the detector, "
-            "and a plain ResNet or VGG from timm or torchvision as a backbone."
+            "and a plain ResNet, VGG or Inception-v3 from timm or torchvision as a backbone."
         )
 
     def count(self, pattern: str, start: int = 0) -> int:
@@ -49,7 +50,7 @@ class Weights:
     def layer_norm(self, name: str) -> Params:
         return {"scale": self.take(f"{name}.weight"), "bias": self.take(f"{name}.bias")}
 
-    def conv(self, name: str, batch_norm: str | None = None) -> Params:
+    def conv(self, name: str, batch_norm: str | None = None, epsilon: float = 1e-5) -> Params:
         """A convolution, with the frozen batch norm that follows it folded in."""
         kernel = self.take(f"{name}.weight").transpose(2, 3, 1, 0)
         if batch_norm is None:
@@ -58,8 +59,9 @@ class Weights:
             self.take(f"{batch_norm}.{part}")
             for part in ("weight", "bias", "running_mean", "running_var")
         )
-        scale = scale / np.sqrt(variance + 1e-5)
-        return {"kernel": kernel * scale, "bias": bias - mean * scale}
+        scale = scale / np.sqrt(variance + epsilon)
+        params = {"kernel": kernel * scale} if self.folds else {"kernel": kernel, "scale": scale}
+        return params | {"bias": bias - mean * scale}
 
     def finish(self, *classifiers: str) -> None:
         """Refuses leftover tensors: they belong to a variant that would run, but wrongly."""
@@ -68,12 +70,10 @@ class Weights:
                 raise self.unsupported(f"The tensor '{name}' belongs to another architecture")
 
 
-def load_weights(source: str) -> Weights:
-    """Reads a .safetensors file, a folder with model.safetensors, or a hub model of that name."""
+def load_weights(source: str, tensors: str = _TENSORS) -> Weights:
+    """Reads a .safetensors file, a folder with `tensors`, or a hub model of that name."""
     path = Path(source).expanduser()
-    if not path.exists():
-        path = _from_hub(source)
-    file = path / _TENSORS if path.is_dir() else path
+    file = path if path.is_file() else find_file(source, tensors)
     config = file.with_name(_CONFIG)
     try:
         settings = json.loads(config.read_bytes()) if config.exists() else {}
@@ -85,16 +85,25 @@ def load_weights(source: str) -> Weights:
         raise UserError(f"{file}: Cannot read weights ({error}). Give safetensors.") from None
 
 
-def _from_hub(name: str) -> Path:
+def find_file(source: str, name: str) -> Path:
+    """The file `name` in a folder, beside a file, or of a hub model."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        return _from_hub(source, name)
+    return path / name if path.is_dir() else path.with_name(name)
+
+
+def _from_hub(name: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
         # Asking the cache first spares a request, and keeps an update from changing features.
-        cached = try_to_load_from_cache(name, _TENSORS)
+        cached = try_to_load_from_cache(name, file)
         if isinstance(cached, str):
             return Path(cached)
-        hf_hub_download(name, _CONFIG)
-        return Path(hf_hub_download(name, _TENSORS))
+        if file == _TENSORS:
+            hf_hub_download(name, _CONFIG)
+        return Path(hf_hub_download(name, file))
     except (OSError, ValueError) as error:
         raise UserError(
             f"{name}: No such file or folder, and no such model could be fetched from the "

@@ -23,6 +23,17 @@ def roi_align(
     return jnp.einsum("nrh,hwd,ncw->nrcd", rows, features, columns)
 
 
+def pool_regions(
+    image: Float[Array, "height width channels"],
+    boxes: Float[Array, "boxes 4"],
+    size: tuple[int, int],
+    samples: int = 2,
+) -> Float[Array, "boxes rows columns channels"]:
+    """`roi_align` of boxes that are given as fractions of the image."""
+    height, width, _ = image.shape
+    return roi_align(image, boxes * jnp.array([[width, height] * 2]), size, samples=samples)
+
+
 def _weights(
     low: Float[Array, " boxes"], high: Float[Array, " boxes"], bins: int, samples: int, cells: int
 ) -> Float[Array, "boxes bins cells"]:

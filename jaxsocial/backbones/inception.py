@@ -1,0 +1,158 @@
+"""Inception-v3 (Szegedy et al., 2016), with frozen batch norm folded into its convolutions."""
+
+from collections.abc import Callable
+from functools import partial
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxsocial.backbones.resnet import Conv, parameter_shapes
+from jaxsocial.backbones.weights import Params, Weights
+from jaxsocial.errors import UserError
+
+SMALLEST = 75  # pixels a side, below which the last map would be empty
+_WIDE, _TALL = (1, 7), (7, 1)
+_STEM = 32
+_STAGE_WIDTHS = ((192,), (64, 64, 96, 64), (192,) * 4, (320, *(384,) * 4, 192))
+
+Layer = Callable[..., Array]  # (name, x, features, size, stride): a convolution and its ReLU
+
+
+class Inception(nn.Module):
+    """Normalised images in; the last feature map and its mean out.
+
+    Its stages end before Mixed_5b, and after Mixed_5d, Mixed_6e and Mixed_7c.
+    """
+
+    depth: int = 4  # stages
+    narrow: int = 1  # divides every width
+
+    @property
+    def map_width(self) -> int:
+        return sum(max(width // self.narrow, 1) for width in _STAGE_WIDTHS[self.depth - 1])
+
+    @property
+    def width(self) -> int:
+        return self.map_width
+
+    @nn.nowrap
+    def up_to(self, stage: int) -> "Inception":
+        return self.clone(depth=stage)
+
+    def __call__(
+        self, images: Float[Array, "batch height width 3"]
+    ) -> tuple[Float[Array, "batch h w map_width"], Float[Array, "batch features"]]:
+        x = self.maps(images)[-1]
+        return x, jnp.mean(x, (1, 2))
+
+    @nn.compact
+    def maps(self, images: Float[Array, "batch height width 3"]) -> list[Array]:
+        if min(images.shape[1:3]) < SMALLEST:
+            raise UserError(
+                f"Inception-v3 needs images of at least {SMALLEST} pixels a side, and got "
+                f"{images.shape[2]}x{images.shape[1]}. Use a larger size."
+            )
+
+        def layer(
+            block: str, name: str, x: Array, features: int, size: int = 1, stride: int = 1
+        ) -> Array:
+            # What halves a map is not padded, and nor are two layers of the stem.
+            padded = stride == 1 and name not in ("2a_3x3", "4a_3x3")
+            features = max(features // self.narrow, 1)
+            return nn.relu(Conv(features, size, stride, padded, name=block + name)(x))
+
+        x, maps = images, []
+        for blocks in _STAGES[: self.depth]:
+            for prefix, block in blocks.items():
+                x = block(partial(layer, prefix), x)
+            maps.append(x)
+        return maps
+
+
+def _halved(x: Array) -> Array:
+    return nn.max_pool(x, (3, 3), (2, 2))
+
+
+def _smoothed(x: Array) -> Array:
+    return nn.avg_pool(x, (3, 3), padding="SAME")
+
+
+def _chain(layer: Layer, name: str, x: Array, *steps: tuple[object, ...]) -> Array:
+    for number, step in enumerate(steps, 1):
+        x = layer(f"{name}_{number}", x, *step)
+    return x
+
+
+def _stem(layer: Layer, x: Array) -> Array:
+    x = layer("2a_3x3", layer("1a_3x3", x, _STEM, 3, 2), 32, 3)
+    x = layer("3b_1x1", _halved(layer("2b_3x3", x, 64, 3)), 80)
+    return _halved(layer("4a_3x3", x, 192, 3))
+
+
+def _squares(pooled: int, layer: Layer, x: Array) -> Array:
+    branches = [
+        layer("1x1", x, 64),
+        _chain(layer, "5x5", x, (48,), (64, 5)),
+        _chain(layer, "3x3dbl", x, (64,), (96, 3), (96, 3)),
+        layer("_pool", _smoothed(x), pooled),
+    ]
+    return jnp.concatenate(branches, axis=-1)
+
+
+def _first_reduction(layer: Layer, x: Array) -> Array:
+    double = _chain(layer, "3x3dbl", x, (64,), (96, 3), (96, 3, 2))
+    return jnp.concatenate([layer("3x3", x, 384, 3, 2), double, _halved(x)], axis=-1)
+
+
+def _crosses(inner: int, layer: Layer, x: Array) -> Array:
+    wide, tall = (inner, _WIDE), (inner, _TALL)
+    branches = [
+        layer("1x1", x, 192),
+        _chain(layer, "7x7", x, (inner,), wide, (192, _TALL)),
+        _chain(layer, "7x7dbl", x, (inner,), tall, wide, tall, (192, _WIDE)),
+        layer("_pool", _smoothed(x), 192),
+    ]
+    return jnp.concatenate(branches, axis=-1)
+
+
+def _second_reduction(layer: Layer, x: Array) -> Array:
+    square = _chain(layer, "3x3", x, (192,), (320, 3, 2))
+    cross = _chain(layer, "7x7x3", x, (192,), (192, _WIDE), (192, _TALL), (192, 3, 2))
+    return jnp.concatenate([square, cross, _halved(x)], axis=-1)
+
+
+def _forks(layer: Layer, x: Array) -> Array:
+    def fork(name: str, y: Array) -> list[Array]:
+        return [layer(f"{name}a", y, 384, (1, 3)), layer(f"{name}b", y, 384, (3, 1))]
+
+    branches = [
+        layer("1x1", x, 320),
+        *fork("3x3_2", layer("3x3_1", x, 384)),
+        *fork("3x3dbl_3", _chain(layer, "3x3dbl", x, (448,), (384, 3))),
+        layer("_pool", _smoothed(x), 192),
+    ]
+    return jnp.concatenate(branches, axis=-1)
+
+
+def _mixed(stage: int, first: str, *blocks: Layer) -> dict[str, Layer]:
+    return {f"Mixed_{stage}{chr(ord(first) + i)}-branch": block for i, block in enumerate(blocks)}
+
+
+# By the start of their layers' names in PyTorch, with a hyphen for the dot.
+_STAGES: tuple[dict[str, Layer], ...] = (
+    {"Conv2d_": _stem},
+    _mixed(5, "b", *(partial(_squares, pooled) for pooled in (32, 64, 64))),
+    _mixed(6, "a", _first_reduction, *(partial(_crosses, n) for n in (128, 160, 160, 192))),
+    _mixed(7, "a", _second_reduction, _forks, _forks),
+)
+
+
+def read_inception(weights: Weights) -> tuple[Inception, Params]:
+    """The module that timm's or torchvision's tensors describe, and its parameters."""
+    module = Inception(narrow=max(_STEM // len(weights.tensors["Conv2d_1a_3x3.conv.weight"]), 1))
+    layers = {name: name.replace("-", ".") for name in parameter_shapes(module)}
+    return module, {
+        name: weights.conv(f"{layer}.conv", f"{layer}.bn", epsilon=1e-3)
+        for name, layer in layers.items()
+    }
