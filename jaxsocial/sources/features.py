@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
 from jaxsocial.settings import apply
 from jaxsocial.sources.labels import DEFAULT_GROUP, entries, label_groups
-from jaxsocial.sources.listing import Contents, Item, ListingOptions, children
+from jaxsocial.sources.listing import Contents, Item, ListingOptions, Origin, children
 from jaxsocial.sources.padded import LABELS, PaddedClips, as_text
 from jaxsocial.sources.splits import with_splits
 
@@ -33,12 +34,20 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     items = with_splits([i for file in files for i in _items(file, options, stored)], options)
     schema = replace(files[0].schema(options.dtype), labels=label_groups(items, options, stored))
 
-    def some(places: Sequence[int]) -> Iterator[Entry]:
-        scenes = (scene for file in files for scene in file.scenes(options.dtype))
-        wanted = np.isin(np.arange(len(items)), places)
-        return itertools.compress(entries(items, schema.labels, scenes), wanted)
+    homes = [(file, row) for file in files for row in range(len(file))]
 
-    return Contents(schema, [item.name for item in items], some)
+    def scenes(places: Sequence[int]) -> Iterator[Scene]:
+        for file, own in itertools.groupby((homes[place] for place in places), itemgetter(0)):
+            yield from file.scenes(options.dtype, {row for _, row in own})
+
+    def some(places: Sequence[int]) -> Iterator[Entry]:
+        return entries([items[place] for place in places], schema.labels, scenes(places))
+
+    def origin(place: int) -> Origin:
+        (file, row), item = homes[place], items[place]
+        return Origin(item.split, [file.path], (row, item.group, item.labels))
+
+    return Contents(schema, [item.name for item in items], some, origin)
 
 
 def read_scenes(path: str | Path) -> list[tuple[str, Scene]]:

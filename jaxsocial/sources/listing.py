@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxsocial.data.draft import SUFFIX, Entry
 from jaxsocial.data.records import Schema
-from jaxsocial.data.store import Entry
 from jaxsocial.settings import setting
 
 HELD_OUT_SHARE = 0.15
@@ -70,6 +70,7 @@ def children(folder: Path) -> list[Path]:
     """A folder's entries in natural order, without those that operating systems hide there."""
     hidden = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith(hidden))
+    paths = [path for path in paths if not path.name.endswith(SUFFIX)]  # the dataset in the making
     return sorted(paths, key=lambda path: natural(path.name))
 
 

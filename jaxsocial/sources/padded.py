@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +82,13 @@ class PaddedClips:
             n or (f"{name}[{i}]" if self.many else name) for i, n in enumerate(self.texts("name"))
         ]
 
-    def scenes(self, dtype: str) -> Iterator[Scene]:
+    def scenes(self, dtype: str, only: Container[int] | None = None) -> Iterator[Scene]:
         """Scenes without labels or padding. Their values are not checked yet."""
         columns = {key: self._each_clip(key) for key in AXES if key in self.npz.shapes}
-        for name in self.names():
-            yield _scene(name, {key: next(rows) for key, rows in columns.items()}, dtype)
+        for clip, name in enumerate(self.names()):
+            arrays = {key: next(rows) for key, rows in columns.items()}
+            if only is None or clip in only:
+                yield _scene(name, arrays, dtype)
 
     def _axes(self, key: str) -> tuple[str, ...]:
         """One row of slots, or one size, may stand for all frames and clips."""

@@ -1,12 +1,22 @@
-"""Turns a user's files into a dataset."""
+"""Turns a user's files into a dataset. The same command continues where an earlier one ended."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from jaxsocial.data.store import Dataset, check_destination, write_dataset
+from jaxsocial import signals
+from jaxsocial.data import codec
+from jaxsocial.data.dataset import Dataset, is_dataset
+from jaxsocial.data.draft import Draft, check_destination, explained
 from jaxsocial.errors import UserError, unknown
+from jaxsocial.paths import children, is_bucket, resolved, to_path
+from jaxsocial.progress import log
+from jaxsocial.sources.job import Job
+from jaxsocial.sources.listing import Contents
+from jaxsocial.sources.shares import KEY, Share, read_share, use_own_devices
+from jaxsocial.sources.stamps import stamp
 
 # Each is a module here with `read(source, options) -> Contents`, imported only when it is used.
 FORMATS = (
@@ -33,23 +43,64 @@ def prepare(
     options: Mapping[str, Any],
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Writes the dataset `out` and describes it. Cheap checks come before any network loads."""
+    """Writes the dataset `out` and describes it. Cheap checks come before any network loads.
+
+    While other shares are unfinished, it gives the numbers of `clips` and of those `finished`.
+    """
+    path = _source(format, source)
+    options = dict(options)
+    share, draft = read_share(options.pop(KEY, None)), Draft(resolved(out))
+    # A share may find the dataset that the others have made; a killed join, the one that it has.
+    if not draft.is_publishing() and not (share.total > 1 and is_dataset(draft.path)):
+        check_destination(draft.path, overwrite)
+    use_own_devices()
+    with signals.handled(_stop), explained(draft.path), _own(draft, share):
+        contents = _read(format, path, options)
+        stamps = stamp(format, path, options, contents, draft.path)
+        finished = Job(draft, share, contents, stamps, overwrite).run()
+    if finished is not None:
+        return {"path": str(draft.path), "clips": len(stamps.each), "finished": finished}
+    if not children(draft.parts.folder):
+        draft.remove()
+    return Dataset(draft.path).describe()
+
+
+def _source(format: str, source: str | Path | None) -> Path | None:
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
-    path = None if source is None else Path(source).expanduser()
+    path = None if source is None else to_path(source)
     if format in _WITHOUT_SOURCE:
         if path is not None:
             raise UserError(f"The format '{format}' takes no source, got '{source}'.")
     elif path is None:
         raise UserError(f"The format '{format}' needs a source: a file or folder to read.")
+    elif is_bucket(path):
+        raise UserError(f"{source}: A source must be on a disk. Copy it, or mount the bucket.")
     elif not path.exists():
         raise UserError(f"{source} does not exist. Check the path of the source.")
-    out = Path(out).expanduser()
-    check_destination(out, overwrite)
-    reader = import_module(f"jaxsocial.sources.{format}")
+    return path
+
+
+def _read(format: str, source: Path | None, options: Mapping[str, Any]) -> Contents:
     try:
-        schema, names, entries = reader.read(path, options)
+        contents = import_module(f"jaxsocial.sources.{format}").read(source, options)
     except PermissionError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    write_dataset(out, schema, entries(range(len(names))), total=len(names), overwrite=overwrite)
-    return Dataset(out).describe()
+    codec.check_schema(contents.schema)
+    return contents
+
+
+def _stop(number: int) -> None:
+    raise signals.ending(number)
+
+
+@contextmanager
+def _own(draft: Draft, share: Share) -> Iterator[None]:
+    """Holds a share. If the work ends early, it says what is kept."""
+    with draft.held(share.name, wait=False):
+        try:
+            yield
+        except BaseException:
+            if children(draft.parts.folder):
+                log.info(f"The finished clips are in {draft.folder}. The same command continues.")
+            raise

@@ -140,7 +140,7 @@ def test_a_large_file_is_streamed(prepared, arrays, tmp_path):
 def test_mistakes(prepared, arrays, tmp_path, change, message):
     with pytest.raises(UserError, match=message):
         prepared({**arrays, **change})
-    assert [path.name for path in tmp_path.iterdir()] == ["f.npz"]
+    assert {path.name for path in tmp_path.iterdir()} <= {"f.npz", "d.partial-jaxsocial"}
 
 
 def test_read_scenes_needs_no_labels_but_checks_values(tmp_path):
