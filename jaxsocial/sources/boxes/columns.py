@@ -1,5 +1,7 @@
 """Finds a table's columns of boxes under their usual names, and reads corners and sizes."""
 
+from dataclasses import replace
+
 import numpy as np
 from jaxtyping import Float
 
@@ -44,19 +46,23 @@ def find_columns(table: Table, columns: BoxColumns, taken: set[int]) -> dict[str
     places = {f: table.place(name) for f in NAMES if (name := getattr(columns, f))}
 
     def free() -> Table:
-        used = taken | set(places.values())
-        return Table(table.path, ["" if i in used else n for i, n in enumerate(table.header)], {})
+        return without(table, {*taken, *places.values()})
 
     for field, usual in NAMES.items():
         if getattr(columns, field) == "" and (place := free().find(field, "", usual)) is not None:
             places[field] = place
-    if "path" not in places and (place := free().find("clip", "", ())) is not None:
+    if "path" not in places and (place := free().find("clip", "", ("clip_id",))) is not None:
         places["path"] = place
     if "category" not in places and columns.category is not None:
         for place, name in enumerate(free().header):
             if column_key(name) in _PERHAPS_CATEGORY and _holds_categories(table, place):
                 places["category"] = place
     return places
+
+
+def without(table: Table, places: set[int]) -> Table:
+    """The table with these columns' names blanked, so that no search finds them."""
+    return replace(table, header=["" if i in places else n for i, n in enumerate(table.header)])
 
 
 def _holds_categories(table: Table, place: int) -> bool:

@@ -75,7 +75,7 @@ class GivenBoxes:
         if len(best) > 1 or owner.resolve() != path.resolve():
             one, other = best[:2] if len(best) > 1 else (owner, path)
             raise UserError(
-                f"{self.path} does not tell {one} from {other}. Name the inputs there by their paths."
+                f"{self.path} does not tell {one} from {other}. Name inputs there by their paths."
             )
         return best[0]
 

@@ -1,0 +1,203 @@
+"""The whole network: what it sees of an image, and which pairs it scores."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Float32, Int32, UInt32
+
+from jaxsocial.data.batch import SceneBatch
+from jaxsocial.data.layout import Layout
+from jaxsocial.graph.rows import pack
+from jaxsocial.graph.target import Target
+from jaxsocial.layers.losses import cross_entropy
+from jaxsocial.layers.standardized import Moments
+from jaxsocial.models.backbone import Backbone
+from jaxsocial.models.contract import Context, Term
+from jaxsocial.models.dual_glance import geometry, inputs
+from jaxsocial.models.dual_glance.config import DualGlanceConfig, backbones, is_staged
+from jaxsocial.models.dual_glance.glances import FirstGlance, Regions, SecondGlance
+from jaxsocial.models.dual_glance.sampling import draw_pairs
+
+LEAST_BLOCK = 32  # pairs that are scored together outside training
+
+
+class Images(NamedTuple):
+    """What all pairs of an image share. Each frame of a batch is an image."""
+
+    boxes: Float32[Array, "images slots 4"]
+    mask: Bool[Array, "images slots"]
+    numbers: Float32[Array, "images slots numbers"]
+    people: Float[Array, "images people features"] | None
+    whole: list[Float[Array, "images features"]]
+    regions: Float[Array, "images slots width"] | None  # None: no second glance
+
+
+class Pairs(NamedTuple):
+    slots: Int32[Array, "images pairs 2"]
+    union: Float[Array, "images pairs features"] | None
+
+
+class DualGlance(nn.Module):
+    config: DualGlanceConfig
+    layout: Layout
+    target: Target
+    parts: tuple[str, ...]  # that the first glance sees
+
+    def setup(self) -> None:
+        config, dtype = self.config, self.target.dtype
+        classes = sum(len(group.names) for group in self.layout.schema.labels.values())
+        self.first = FirstGlance(config, classes, dtype)
+        self.regions = Regions(config, dtype)
+        self.second = SecondGlance(config, classes)
+        for group, backbone in backbones(config).items():
+            setattr(self, group, Backbone(backbone, self.target))
+
+    def __call__(
+        self, batch: SceneBatch, moments: dict[str, Moments], context: Context
+    ) -> dict[str, Any]:
+        config, outputs = self.config, {}
+        assert batch.pairs is not None
+        if context.training:
+            drawn = draw_pairs(batch, dict(context.fitted), config.pairs)
+            batch = inputs.with_pairs(batch, drawn.pairs, drawn.place)
+            outputs = {"drawn": drawn.place, "share": drawn.weight}
+        first_alone = is_staged(config) and context.stage == 0
+        images, pairs = self.look(batch, moments, config.second_glance and not first_alone)
+        if context.training:
+            first_moves = first_alone or not is_staged(config)
+            seed = jnp.repeat(batch.seed, batch.mask.shape[1]) if first_moves else None
+            seen = self.glances(images, pairs, seed)
+        else:
+            seen = self.every_pair(images, pairs)
+
+        seen = {key: x.reshape(*batch.mask.shape[:2], *x.shape[1:]) for key, x in seen.items()}
+        outputs["logits"] = self.by_group(seen.get("first", 0) + seen.get("second", 0))
+        if context.training:
+            return outputs
+        outputs["scores"] = jax.tree.map(nn.softmax, outputs["logits"])
+        if "first" in seen:
+            outputs["first_glance"] = jax.tree.map(nn.softmax, self.by_group(seen["first"]))
+        if "attention" in seen:
+            outputs["attention"] = seen["attention"]
+        return outputs
+
+    def look(
+        self, batch: SceneBatch, moments: dict[str, Moments], at_regions: bool
+    ) -> tuple[Images, Pairs]:
+        parts = [*self.parts, *["regions"] * at_regions]
+        if networks := {group: getattr(self, group) for group in backbones(self.config)}:
+            seen = inputs.from_pixels(batch, parts, networks, self.layout.people)
+        else:
+            seen = inputs.from_features(batch, parts, moments, self.target.dtype)
+        mean, deviation = moments["boxes"]
+        seen["numbers"] = (inputs.box_numbers(batch, self.config, self.layout) - mean) / deviation
+        seen |= {"boxes": inputs.clean_boxes(batch), "mask": batch.mask, "pairs": batch.pairs}
+        seen = {key: x.reshape(-1, *x.shape[2:]) for key, x in seen.items()}
+
+        regions = self.regions(seen.get("regions"), seen["numbers"]) if at_regions else None
+        whole = [seen[part] for part in ("image", "scene") if part in seen]
+        return (
+            Images(
+                seen["boxes"], seen["mask"], seen["numbers"], seen.get("people"), whole, regions
+            ),
+            Pairs(seen["pairs"], seen.get("union")),
+        )
+
+    def glances(
+        self, images: Images, pairs: Pairs, seed: UInt32[Array, " images"] | None = None
+    ) -> dict[str, Array]:
+        """S1, alpha S2 and the attention of ordered pairs."""
+        config, slots, seen = self.config, jnp.maximum(pairs.slots, 0), {}
+
+        def of_both(x: Float[Array, "images slots width"]) -> Float[Array, "images pairs 2 width"]:
+            return x.at[np.arange(len(x))[:, None, None], slots].get(mode="promise_in_bounds")
+
+        def side_by_side(x: Array) -> Array:
+            return of_both(x).reshape(*slots.shape[:2], -1)
+
+        both, top, numbers, relations = of_both(images.boxes), None, None, None
+        one, other = jnp.unstack(both, axis=2)
+        if config.first_glance:
+            appearance = [] if images.people is None else [side_by_side(images.people)]
+            appearance += [] if pairs.union is None else [pairs.union]
+            appearance += [x[:, None].repeat(slots.shape[1], axis=1) for x in images.whole]
+            if "boxes" in self.parts:
+                numbers = side_by_side(images.numbers)
+                if config.relative:
+                    numbers = jnp.concatenate([numbers, 2 * geometry.relation(one, other)], axis=-1)
+            top, seen["first"] = self.first(appearance, numbers, seed)
+        if images.regions is not None:
+            context = geometry.context_of(slots, both, images.boxes, images.mask, config.tau)
+            if config.relative:
+                each = [
+                    geometry.relation(p[:, :, None], images.boxes[:, None]) for p in (one, other)
+                ]
+                relations = 2 * jnp.concatenate(each, axis=-1)
+            seen["second"], seen["attention"] = self.second(images.regions, context, top, relations)
+        return seen
+
+    def every_pair(self, images: Images, pairs: Pairs) -> dict[str, Array]:
+        """The mean of each pair's two orders, and zeros for padding.
+
+        Most places of a padded batch are empty, so the real pairs are packed into blocks.
+        """
+        count, most = pairs.slots.shape[:2]
+        block = max(count, LEAST_BLOCK)
+        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), pairs)
+        packed = pack(jnp.where(flat.slots[:, 0] >= 0, jnp.arange(count * most), -1), block)
+
+        def score(network: "DualGlance", places: Array) -> dict[str, Array]:
+            rows = packed.row[places]
+            own = jax.tree.map(lambda x: x[rows, None].repeat(2, axis=1), flat)
+            low, high = own.slots[:, 0].min(-1), own.slots[:, 0].max(-1)
+            orders = jnp.stack([low, high, high, low], axis=-1).reshape(-1, 2, 2)
+            shared = jax.tree.map(lambda x: x[rows // most], images)
+            seen = network.glances(shared, own._replace(slots=orders))
+            return {key: x.mean(1) for key, x in seen.items()}
+
+        def add_block(network: "DualGlance", state: Any) -> Any:
+            places, seen = state
+            rows = jnp.where(places < packed.filled, packed.row[places], count * most)
+            scored = score(network, places).items()
+            return places + block, {k: seen[k].at[rows].set(x, mode="drop") for k, x in scored}
+
+        # This call makes the weights and gives the shapes. The compiler drops its work.
+        shapes = score(self, jnp.arange(block))
+        empty = {key: jnp.zeros((count * most, x.shape[1])) for key, x in shapes.items()}
+        _, seen = nn.while_loop(
+            lambda _, state: state[0][0] < packed.filled,
+            add_block,
+            self,
+            (jnp.arange(block), empty),
+        )
+        return {key: x.reshape(count, most, -1) for key, x in seen.items()}
+
+    @nn.nowrap
+    def by_group(self, logits: Array) -> dict[str, Array]:
+        groups = self.layout.schema.labels
+        ends = np.cumsum([len(group.names) for group in groups.values()])
+        return dict(zip(groups, jnp.split(logits, ends[:-1], axis=-1), strict=True))
+
+    @nn.nowrap
+    def loss(self, outputs: dict[str, Any], batch: SceneBatch) -> dict[str, Term]:
+        """Cross-entropy of the pairs that were drawn or, outside training, of all."""
+        terms = {}
+        for name, logits in outputs["logits"].items():
+            labels, weights = batch.labels[name], batch.labelled[name].astype(jnp.float32)
+            if (drawn := outputs.get("drawn")) is not None:
+                labels = jnp.take_along_axis(labels, drawn[..., None], axis=2)
+                weights = jnp.take_along_axis(weights, drawn, axis=2) * outputs["share"][..., None]
+            terms[name] = Term(cross_entropy(logits, labels, multi=False), weights)
+        return terms
+
+    @nn.nowrap
+    def standardized(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
+        numbers = inputs.box_numbers(batch, self.config, self.layout)
+        return {"boxes": (numbers, batch.mask), **inputs.stored_features(batch)}
+
+    @nn.nowrap
+    def invariants(self, batch: SceneBatch) -> None:
+        return None
