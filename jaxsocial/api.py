@@ -156,8 +156,12 @@ def export(
 
 
 def demo(out: str | Path | None = None) -> Result:
-    """MSGRM and the same model without its graph, on synthetic scenes. `out` keeps the files."""
-    from jaxsocial.data.store import is_dataset
+    """MSGRM and the same model without its graph, on synthetic scenes.
+
+    `out` keeps the dataset, both runs, and a test clip to predict, as `clip.npz`.
+    """
+    from jaxsocial.data.store import Dataset, is_dataset
+    from jaxsocial.sources.scene_file import write_scene
 
     if out is None:
         with tempfile.TemporaryDirectory(prefix="jaxsocial-demo-") as folder:
@@ -167,6 +171,9 @@ def demo(out: str | Path | None = None) -> Result:
         prepare("synthetic", out=data)
     ours = train("msgrm/demo", data=data, out=run)
     theirs = train("msgrm/demo", "model.graph=false", data=data, out=baseline)
+    if not (clip := to_path(out) / "clip.npz").exists():
+        dataset = Dataset(data)
+        write_scene(clip, dataset[dataset.index.split.tolist().index("test")])  # type: ignore[arg-type]
     return {"step": ours["checkpoint"], "metrics": ours["metrics"], "baseline": theirs["metrics"]}
 
 
