@@ -1,0 +1,58 @@
+"""A pre-norm transformer encoder whose heads may each have their own mask."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+Tokens = Float[Array, "batch tokens width"]
+Heads = Float[Array, "batch tokens heads each"]
+# Whether a token (rows) may attend to another (columns). Either leading axis may have length 1.
+Visible = Bool[Array, "batch heads tokens tokens"]
+
+
+def attend(query: Heads, key: Heads, value: Heads, visible: Visible) -> Heads:
+    """softmax(Q K^T / sqrt(d)) V over the visible tokens. Every token also sees itself."""
+    tokens, each = query.shape[1], query.shape[-1]
+    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+    few = tokens <= 4  # thousands of 2 x 2 matrix products are slower than one fused sum
+    scores = (query[:, :, :, None] * key[:, :, None]).sum(-1) if few else query @ key.mT
+    visible = visible | jnp.eye(tokens, dtype=bool)[None, None]
+    scores = jnp.where(visible, scores.astype(jnp.float32) * each**-0.5, -jnp.inf)
+    shares = jax.nn.softmax(scores).astype(value.dtype)
+    mixed = (shares[..., None] * value[:, :, None]).sum(3) if few else shares @ value
+    return mixed.swapaxes(1, 2)
+
+
+class Encoder(nn.Module):
+    """`layers` of x + attention(norm(x)) and x + MLP(norm(x)), and a last norm.
+
+    Where `heads` does not divide the width, a head's width is rounded up.
+    """
+
+    layers: int
+    heads: int
+    hidden: int
+    dtype: Any = jnp.float32
+    activation: Callable[[Array], Array] = nn.relu
+
+    @nn.compact
+    def __call__(self, x: Tokens, visible: Visible) -> Tokens:
+        batch, tokens, width = x.shape
+        dense = partial(nn.Dense, dtype=self.dtype, kernel_init=nn.initializers.normal(0.02))
+        norm = partial(nn.LayerNorm, 1e-5, dtype=self.dtype)
+        inner = width + -width % self.heads
+        x = x.reshape(batch * tokens, width)
+        for i in range(self.layers):
+            projected = dense(3 * inner, name=f"qkv{i}")(norm(name=f"attention_norm{i}")(x))
+            query, key, value = jnp.unstack(
+                projected.reshape(batch, tokens, 3, self.heads, -1), axis=2
+            )
+            x += dense(width, name=f"out{i}")(attend(query, key, value, visible).reshape(-1, inner))
+            hidden = dense(self.hidden, name=f"up{i}")(norm(name=f"mlp_norm{i}")(x))
+            x += dense(width, name=f"down{i}")(self.activation(hidden))
+        return norm(name="norm")(x).reshape(batch, tokens, width)

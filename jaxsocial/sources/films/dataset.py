@@ -1,0 +1,173 @@
+"""`prepare films`: a table of samples with a catalogue, or either alone."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsocial.data.records import LabelGroup, Schema, View
+from jaxsocial.data.store import Entry
+from jaxsocial.errors import UserError
+from jaxsocial.progress import log
+from jaxsocial.settings import apply
+from jaxsocial.sources.films.catalogue import Catalogue, read_catalogue
+from jaxsocial.sources.films.options import FilmOptions
+from jaxsocial.sources.films.queries import queries
+from jaxsocial.sources.films.records import records_of, views_of
+from jaxsocial.sources.films.rows import find_columns, listed, read_records
+from jaxsocial.sources.films.samples import (
+    CONTENT,
+    USUAL,
+    VIEWS,
+    Sample,
+    recognised,
+    report_unknown,
+    report_unused,
+    samples_of,
+)
+from jaxsocial.sources.labels import label_groups
+from jaxsocial.sources.listing import Contents, Item, Origin
+from jaxsocial.sources.splits import with_splits
+from jaxsocial.sources.table import Table
+
+ROOM_FOR_ACTORS = 16  # at least, since new input may name more than any sample
+LEVELS = ("type", "genre")  # above the title
+# Catalogues have these too, so they do not make a table one of samples.
+_OF_A_TITLE = ("description", "extract", "plot", "poster")
+
+
+def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    options = apply(FilmOptions(), values)
+    if Path(options.clip).expanduser().exists():
+        options = replace(options, clip=str(Path(options.clip).expanduser().absolute()))
+    given = [name for name in asdict(options.columns).values() if name]
+    landmarks = [*given, *USUAL["title"], *(name for own in USUAL.values() for name in own)]
+    table = read_records(source, landmarks, "columns.title", 2)
+    if options.catalogue or _has_content(table, options):
+        return _of_samples(table, options)
+    log.info(f"{source} has no images, videos or texts of samples, and is read as a catalogue.")
+    catalogue = read_catalogue(source, options)
+    schema = _schema(catalogue, {}, {}, [], max(options.seen, default=0), options)
+    return queries(catalogue, schema, options)
+
+
+def _has_content(table: Table, options: FilmOptions) -> bool:
+    usual = {key: [n for n in names if n not in _OF_A_TITLE] for key, names in CONTENT.items()}
+    found = find_columns(table, asdict(options.columns), usual)
+    return bool(found or options.image_embeddings or options.text_embeddings)
+
+
+def _of_samples(table: Table, options: FilmOptions) -> Contents:
+    report_unused(table, options)
+    samples, catalogue = samples_of(table, options), Catalogue()
+    if options.catalogue:
+        catalogue = read_catalogue(Path(options.catalogue).expanduser(), options)
+        samples = recognised(samples, catalogue.actor_numbers)
+        report_unknown(samples)
+    elif any(sample.actors for sample in samples):
+        log.warning("Ignoring the actors seen: they need the titles' casts, from catalogue=FILE.")
+    titles = _titles(samples, catalogue)
+    items = with_splits(_items(samples, titles, options), options)
+    levels = _levels(items, options)
+
+    most = max(len(sample.known) for sample in samples)
+    views = views_of(samples, options)
+    if not (views or most):
+        raise UserError(
+            f"{table.path}: No sample has an image, a video, a text or a known actor. Name your "
+            "columns, as in columns.image=NAME."
+        )
+    embedded = [name for name in VIEWS if any(getattr(sample, name) for sample in samples)]
+    schema = _schema(catalogue, levels, views, embedded, most, options)
+    if catalogue.titles:
+        schema.tables["sampled"] = np.array(sorted({t for t in titles if t is not None}), np.int32)
+    numbers = {key: {n.casefold(): i for i, n in enumerate(g.names)} for key, g in levels.items()}
+
+    def labels(place: int) -> dict[str, list[int]]:
+        named = {key: items[place].labels[key] for key in levels}
+        own = {k: [numbers[k][n.casefold()] for n in names] for k, names in named.items() if names}
+        return own | ({} if (title := titles[place]) is None else {"title": [title]})
+
+    def entries(places: Sequence[int]) -> Iterator[Entry]:
+        records = records_of([samples[place] for place in places], schema)
+        for place, record in zip(places, records, strict=True):
+            classes = {key: np.array(own, np.int32) for key, own in labels(place).items()}
+            item = items[place]
+            yield Entry(item.name, item.split, item.group, replace(record, labels=classes))
+
+    def origin(place: int) -> Origin:
+        sample, item = samples[place], items[place]
+        facts = item.group, labels(place), sample.text, sample.known, sample.own
+        return Origin(item.split, [sample.image.path] if sample.image else [], facts)
+
+    return Contents(schema, [item.name for item in items], entries, origin)
+
+
+def _titles(samples: Sequence[Sample], catalogue: Catalogue) -> list[int | None]:
+    """Each sample's title. One that the catalogue lacks is added, without a cast."""
+    known, titles = len(catalogue.titles), list[int | None]()
+    for sample in samples:
+        name, year, id = (sample.cells[key] for key in ("title", "year", "title_id"))
+        number = catalogue.find(name, year, id, sample.where) if name or id else None
+        if number is None and (name or id):
+            number = catalogue.add(name or id, year, id)
+        titles.append(number)
+    if known and (added := catalogue.labels()[known:]):
+        log.warning(
+            f"{len(added)} titles are not in the catalogue, and have no cast: "
+            f"{', '.join(added[:20])}"
+        )
+    return titles
+
+
+def _items(samples: list[Sample], titles: list[int | None], options: FilmOptions) -> list[Item]:
+    uses = Counter(sample.image for sample in samples)
+    items, names = [], Counter[str]()
+    for sample, title in zip(samples, titles, strict=True):
+        cells = sample.cells
+        labels: dict[str, tuple[str, ...] | None] = {
+            key: tuple(listed(cells[key], options.separators, sample.where)) or None
+            for key in LEVELS
+        }
+        labels["title"] = None if title is None else (str(title),)
+        if not any(labels.values()):
+            raise UserError(
+                f"{sample.where}: The sample has no type, genre or title. Label it, leave it out, "
+                "or name your columns, as in columns.title=NAME."
+            )
+        # A picture that several rows share must not be both trained and tested on.
+        shared = sample.image and uses[sample.image] > 1 and not cells["split"]
+        group = cells["group"] or (cells["image"] or cells["video"] if shared else "")
+        names[sample.name] += 1
+        name = sample.name + f"#{names[sample.name]}" * (names[sample.name] > 1)
+        items.append(Item(name, sample.where, labels, cells["split"], group))
+    return items
+
+
+def _levels(items: Sequence[Item], options: FilmOptions) -> dict[str, LabelGroup]:
+    keys = [key for key in LEVELS if any(item.labels[key] for item in items)]
+    upper = [replace(item, labels={key: item.labels[key] for key in keys}) for item in items]
+    return label_groups([item for item in upper if any(item.labels.values())], options, {})
+
+
+def _schema(
+    catalogue: Catalogue,
+    levels: dict[str, LabelGroup],
+    views: dict[str, View],
+    embedded: list[str],
+    actors: int,
+    options: FilmOptions,
+) -> Schema:
+    titles = {"title": LabelGroup(catalogue.labels(), multi=False)} if catalogue.titles else {}
+    extraction = {
+        "format": "films",
+        "embedded": embedded,  # by CLIP; any other view is the user's own
+        **{key: getattr(options, key) for key in ("clip", "frames", "separators")},
+        "columns": {key: name for key, name in asdict(options.columns).items() if name != ""},
+    }
+    ids = {"actors": max(actors, ROOM_FOR_ACTORS)} if catalogue.actors else {}
+    tables = catalogue.tables() if catalogue.actors else {}
+    return Schema(levels | titles, 0, 0, "float32", extraction, views=views, ids=ids, tables=tables)

@@ -1,0 +1,90 @@
+"""CLIP's embeddings of pictures and texts. None depends on what is embedded along with it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float32, UInt8
+from PIL import Image
+from tokenizers import Tokenizer
+
+from jaxsocial.backbones.clip import read_clip
+from jaxsocial.backbones.weights import find_file, load_weights
+from jaxsocial.extract.decode import Clip, read_frames
+from jaxsocial.graph.target import CPU_OPTIONS
+
+LENGTH_STEP = 32  # a text is padded to a multiple of this, and each length compiles once
+
+
+class Embedder:
+    def __init__(self, source: str) -> None:
+        on_cpu = jax.default_backend() == "cpu"
+        dtype = jnp.float32 if on_cpu else jnp.bfloat16
+        image, text = read_clip(load_weights(source, "open_clip_model.safetensors"), dtype)
+
+        def compiled(tower: Any, params: Any) -> Callable[[np.ndarray], Any]:
+            params = jax.device_put(jax.tree.map(lambda x: x.astype(dtype, copy=False), params))
+            apply = jax.jit(tower.apply, compiler_options=CPU_OPTIONS if on_cpu else None)
+            return partial(apply, {"params": params})
+
+        self._image_tower, self._text_tower = compiled(*image), compiled(*text)
+        self._batch = 4 if on_cpu else 64
+        self._side, self._positions, self.width = image[0].side, text[0].positions, text[0].width
+        self._tokenizer = Tokenizer.from_file(str(find_file(source, "tokenizer.json")))
+        self._tokenizer.enable_truncation(self._positions)
+
+    def pictures(
+        self, clips: Sequence[Clip], frames: int
+    ) -> list[Float32[np.ndarray, "frames width"]]:
+        """For each image, video or folder of frames, at most `frames` evenly spread ones."""
+
+        def squares(clip: Clip) -> list[np.ndarray]:
+            pixels = read_frames(clip, frames, lambda size: size).pixels
+            return [centre_square(frame, self._side) for frame in pixels]
+
+        with ThreadPoolExecutor(8) as threads:
+            decoded = list(threads.map(squares, clips))
+        vectors = iter(self._embed(self._image_tower, [x for own in decoded for x in own]))
+        return [np.stack([next(vectors) for _ in own]) for own in decoded]
+
+    def texts(self, texts: Sequence[str]) -> list[Float32[np.ndarray, "1 width"]]:
+        """What lies past CLIP's 77 tokens is cut off."""
+        by_length: dict[int, dict[str, np.ndarray]] = defaultdict(dict)
+        for text in dict.fromkeys(texts):
+            tokens = np.array(self._tokenizer.encode(text).ids, np.int32)
+            length = min(len(tokens) + -len(tokens) % LENGTH_STEP, self._positions)
+            by_length[length][text] = np.pad(tokens, (0, length - len(tokens)))
+        vectors: dict[str, np.ndarray] = {}
+        for rows in by_length.values():
+            vectors |= zip(rows, self._embed(self._text_tower, [*rows.values()]), strict=True)
+        return [vectors[text][None] for text in texts]
+
+    def _embed(self, tower: Callable[..., Any], inputs: list[np.ndarray]) -> list[np.ndarray]:
+        size = self._batch
+        padded = inputs + inputs[-1:] * (-len(inputs) % size)
+        batches = [tower(np.stack(padded[i : i + size])) for i in range(0, len(padded), size)]
+        return [row for batch in batches for row in np.asarray(batch, np.float32)][: len(inputs)]
+
+
+@lru_cache(maxsize=1)
+def embedder(source: str) -> Embedder:
+    """`predict` reads its inputs one by one, and loads the towers once."""
+    return Embedder(source)
+
+
+def centre_square(
+    pixels: UInt8[np.ndarray, "height width 3"], side: int
+) -> UInt8[np.ndarray, "side side 3"]:
+    """As CLIP was trained: the shorter edge scaled to `side`, and the middle cut out."""
+    # The ends of a long, thin picture go first: scaled up, it could fill the memory.
+    top, left = (max(edge - 8 * min(pixels.shape[:2]), 0) // 2 for edge in pixels.shape[:2])
+    image = Image.fromarray(pixels[top : -top or None, left : -left or None])
+    width, height = (side * edge // min(image.size) for edge in image.size)
+    left, top = round((width - side) / 2), round((height - side) / 2)
+    scaled = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+    return scaled[top : top + side, left : left + side]

@@ -1,0 +1,49 @@
+"""The keys of `prepare films`."""
+
+from dataclasses import dataclass, field
+
+from jaxsocial.settings import setting
+from jaxsocial.sources.listing import ListingOptions
+
+MOST_ACTORS = 256  # seen in one sample
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The tables' own names. Empty: one of the usual names. None: there is no such column."""
+
+    name: str | None = ""
+    image: str | None = ""
+    video: str | None = ""
+    text: str | None = ""
+    image_embedding: str | None = ""
+    text_embedding: str | None = ""
+    actors: str | None = ""
+    type: str | None = ""
+    genre: str | None = ""
+    title: str | None = ""
+    year: str | None = ""
+    title_id: str | None = ""
+    split: str | None = ""
+    group: str | None = ""
+    # Of the catalogue. Where these are empty, the samples' names for the same fields are tried.
+    cast: str | None = ""
+    catalogue_title: str | None = ""
+    catalogue_year: str | None = ""
+    catalogue_id: str | None = ""
+
+
+@dataclass(frozen=True)
+class FilmOptions(ListingOptions):
+    columns: Columns = field(default_factory=Columns)
+    catalogue: str | None = None
+    root: str | None = None  # where relative paths start; by default the table's folder
+    separators: str = ",;|/\u3001\uff0c\uff1b"  # each parts the names in a cell; also CJK's
+    clip: str = "timm/resnet50_clip.openai"
+    frames: int = setting(8, low=1, high=256)  # key frames of a video
+    # .npy files with a row for each sample, in place of CLIP.
+    image_embeddings: str | None = None
+    text_embeddings: str | None = None
+    # For a catalogue alone: a title is asked for by one of these numbers of its actors,
+    seen: tuple[int, ...] = setting((1, 2, 3), low=1, high=MOST_ACTORS)
+    wrong: float = setting(0.0, low=0, high=1)  # of which this share is replaced by strangers
