@@ -73,16 +73,17 @@ def _uncached(data: Path) -> Iterator[dict[str, float]]:
 
 
 def disk_rates(data: Path, total: float) -> list[float]:
-    """Bytes a second in each pass over the training file, from start to end, for `total` bytes."""
+    """Bytes a second in each pass over the training files, from start to end, for `total` bytes."""
     os.sync()  # pages not yet written cannot be dropped
-    [path], buffer, rates = data.glob("*-train.array_record*"), bytearray(16 << 20), []
-    size = path.stat().st_size
+    paths, buffer, rates = sorted(data.glob("*-train.array_record*")), bytearray(16 << 20), []
+    size = sum(path.stat().st_size for path in paths)
     for _ in range(math.ceil(total / size)):
         _evict(data)
         start = time.perf_counter()
-        with path.open("rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
+        for path in paths:
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
         rates.append(size / (time.perf_counter() - start))
     return rates
 
