@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from jaxsocial.errors import LOST, UserError, abandon
@@ -34,6 +34,8 @@ def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
 def _lock(file: Path) -> AbstractContextManager[object]:
     if is_bucket(file):
         return _lease(file)
+    if not os.access(file.parent, os.W_OK):  # a finished run may be read-only, and is only read
+        return nullcontext()
     while True:
         with ExitStack() as stack:
             held = stack.enter_context(file.open("ab"))

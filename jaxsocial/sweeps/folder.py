@@ -1,16 +1,17 @@
 """A sweep's directory: a manifest of its rows, and an ordinary run for each member."""
 
 import json
-import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError, refuse_newer_format
-from jaxsocial.training.run import RESULT, write_whole
+from jaxsocial.paths import is_vacant, to_path, write_whole
+from jaxsocial.training.run import RESULT, SWEEP_MANIFEST
 
 FORMAT_VERSION = 1
-MANIFEST, RUNS = "jaxsocial_sweep.json", "runs"
+MANIFEST, RUNS = SWEEP_MANIFEST, "runs"
 
 
 @dataclass(frozen=True)
@@ -45,23 +46,29 @@ class Sweep:
         }
 
     def write(self) -> None:
-        stored = {key: value for key, value in asdict(self).items() if key != "path"}
+        rows = [asdict(row) for row in self.rows]
+        stored = {"rows": rows, "baseline": self.baseline, "best_by": self.best_by}
         self.path.mkdir(parents=True, exist_ok=True)
         text = json.dumps({"format_version": FORMAT_VERSION, **stored}, indent=2)
         write_whole(self.path / MANIFEST, text)
 
 
 def is_sweep(path: str | Path) -> bool:
-    return (Path(path).expanduser() / MANIFEST).is_file()
+    return (to_path(path) / MANIFEST).is_file()
 
 
 def check_destination(path: Path) -> None:
-    if path.exists() and not is_sweep(path) and (path.is_file() or os.listdir(path)):
+    if is_sweep(path):
+        version = 0
+        with suppress(ValueError, KeyError, TypeError):  # a damaged manifest is written again
+            version = int(json.loads((path / MANIFEST).read_bytes())["format_version"])
+        refuse_newer_format(path, version, FORMAT_VERSION)
+    elif not is_vacant(path, MANIFEST):
         raise UserError(f"{path} exists and is not a jaxsocial sweep. Choose another path.")
 
 
 def read_sweep(path: str | Path) -> Sweep:
-    path = Path(path).expanduser()
+    path = to_path(path)
     file = path / MANIFEST
     try:
         stored = json.loads(file.read_bytes())

@@ -1,6 +1,5 @@
 """Turns a grid into rows and runs, and refuses its mistakes, without writing anything."""
 
-import hashlib
 import itertools
 import math
 import re
@@ -15,14 +14,17 @@ from jaxsocial.config import Config, Layer, override, resolve, static_part
 from jaxsocial.data.splits import Splits, groups_of, split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
-from jaxsocial.plugins.source import Sources, digests
+from jaxsocial.paths import to_path
+from jaxsocial.plugins.source import digests
 from jaxsocial.progress import log
 from jaxsocial.sweeps import folder
 from jaxsocial.sweeps.baseline import baselines, text_of
 from jaxsocial.sweeps.folder import RUNS, Repeat, Row, Sweep
 from jaxsocial.sweeps.grid import ALL, FOLD, MOST_RUNS, REPEATS, VARIANT, Grid
+from jaxsocial.sweeps.identity import Folders, digest_of
+from jaxsocial.training.changes import FREE_KEYS
 from jaxsocial.training.constants import steps_of
-from jaxsocial.training.run import FREE_KEYS, RESULT
+from jaxsocial.training.run import RESULT
 from jaxsocial.training.single import task_for
 from jaxsocial.training.step import Task
 
@@ -43,6 +45,7 @@ class Plan:
     overwrite: bool
     runs: int
     programs: list[tuple[Task, list[Job]]]  # what is left to train, by compiled program
+    totals: list[int]  # each of those programs' runs, with the finished ones
 
     def describe(self) -> str:
         left = sum(len(jobs) for _, jobs in self.programs)
@@ -54,6 +57,7 @@ class Plan:
 
 
 def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) -> Plan:
+    out = to_path(out)
     folder.check_destination(out)
     layers = [*grid.layers, Layer("", grid.fixed, {})]
     base = resolve(layers, {})
@@ -62,8 +66,8 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
     repeats = _product({key: axes[key] for key in REPEATS if key in axes})
 
     splits_of = cache(partial(split_rows, dataset.index))
-    # A run is found by its digest alone: its name tells only of the grid that first trained it.
-    paths = {path.name.rpartition("-")[2]: path for path in sorted((out / RUNS).glob("*-*"))}
+    folders = Folders(out / RUNS)
+    members: dict[str, set[str]] = defaultdict(set)
     tasks: dict[str, Task] = {}
     jobs: dict[str, dict[str, Job]] = defaultdict(dict)
     rows = []
@@ -77,8 +81,9 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
         row = Row(named, {key: _value(of_row, key) for key in overrides}, [])
         for repeat in repeats:
             config = settings.replace(of_row, repeat)
-            digest = _digest(config, dataset, tasks[static].sources)
-            path = paths.setdefault(digest, out / RUNS / f"{_name(named, repeat)}-{digest}")
+            digest = digest_of(config, dataset.fingerprint, digests(tasks[static].sources))
+            path = folders.find(digest, _name(named, repeat))
+            members[static].add(digest)
             row.repeats.append(Repeat(f"{RUNS}/{path.name}", config.seed, config.data.fold))
             if overwrite or not (path / RESULT).exists():
                 job = jobs[static][digest] = Job(config, splits_of(config.data), path)
@@ -91,6 +96,7 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
         overwrite,
         runs=len({repeat.run for row in rows for repeat in row.repeats}),
         programs=[(tasks[static], list(own.values())) for static, own in jobs.items()],
+        totals=[len(members[static]) for static in jobs],
     )
 
 
@@ -138,13 +144,6 @@ def _value(config: Config, key: str) -> Any:
 
 def _product(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
-
-
-def _digest(config: Config, dataset: Dataset, sources: Sources) -> str:
-    """Of all that decides a run's result."""
-    values = settings.flatten({k: v for k, _, v in settings.leaves(config) if k not in FREE_KEYS})
-    identity = (sorted(values.items()), dataset.fingerprint, digests(sources))
-    return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
 
 
 def _name(row: dict[str, Any], repeat: dict[str, Any]) -> str:

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import jax
 
-from jaxsocial import settings
+from jaxsocial import hosts, settings
 from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
-from jaxsocial.progress import log, progress
+from jaxsocial.progress import Advance, log, progress
 from jaxsocial.sweeps.plan import Job, Plan
 from jaxsocial.training import devices
+from jaxsocial.training.claim import begin_runs, claimed
+from jaxsocial.training.faults import full_memory
 from jaxsocial.training.loop import Member, fit
 from jaxsocial.training.placement import placements, training_program
 from jaxsocial.training.program import Program
-from jaxsocial.training.run import Run
 from jaxsocial.training.step import Task
 
 # Members on a device at a time. A CPU is busy with one, and slows once they outgrow its cache.
@@ -23,20 +24,38 @@ MOST_TOGETHER, MOST_TOGETHER_ON_CPU = 64, 2
 
 def train_sweep(plan: Plan) -> None:
     log.info(plan.describe())
-    plan.sweep.write()
-    # All begin first, so that a sweep killed while it overwrites keeps none of the old results.
-    left = [(task, [_begin(plan, task, job) for job in jobs]) for task, jobs in plan.programs]
-    if not left:
-        return
-    previous = None
-    with progress("Runs", sum(len(members) for _, members in left)) as advance:
-        for task, members in left:
-            program = fitting_program(task, plan.dataset, len(members))
-            _hand_over_data(previous, program)
-            size, previous = program.members, program
-            for start in range(0, len(members), size):
-                _fit_chunk(program, members[start : start + size])
-                advance(program.members)
+    hosts.same([[job.path.name for job in jobs] for _, jobs in plan.programs], "the runs to train")
+    with claimed(plan.sweep.path):
+        hosts.on_first(plan.sweep.write)
+        # All begin first, so that a sweep killed while it overwrites keeps none of the old results.
+        left = [_begin(plan, task, jobs) for task, jobs in plan.programs]
+        if not any(left):
+            return
+        previous = None
+        with progress("Runs", sum(map(len, left))) as advance:
+            for (task, _), total, members in zip(plan.programs, plan.totals, left, strict=True):
+                if members:
+                    previous = _fit_all(plan.dataset, task, members, total, previous, advance)
+
+
+def _fit_all(
+    dataset: Dataset,
+    task: Task,
+    members: list[Member],
+    total: int,
+    previous: Program | None,
+    advance: Advance,
+) -> Program:
+    # Rounding may depend on a chunk's size, so a CPU resumes with that of the unbroken sweep.
+    count = total if task.target.platform == "cpu" else len(members)
+    with full_memory(task):
+        program = fitting_program(task, dataset, count)
+        _hand_over_data(previous, program)
+        size = program.members
+        for start in range(0, len(members), size):
+            _fit_chunk(program, members[start : start + size])
+            advance(program.members)
+    return program
 
 
 def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
@@ -62,9 +81,11 @@ def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
     return training_program(task, dataset, 1)  # nothing fits: as `train` would go on, or refuse
 
 
-def _begin(plan: Plan, task: Task, job: Job) -> Member:
-    run = Run.begin(job.path, job.config, plan.dataset, task.layout, plan.overwrite, task.sources)
-    return Member(run, job.splits)
+def _begin(plan: Plan, task: Task, jobs: list[Job]) -> list[Member]:
+    """Those still to train: a requeued job, or one that ended since the plan, has done some."""
+    runs = begin_runs(task, plan.dataset, [(job.path, job.config) for job in jobs], plan.overwrite)
+    places = hosts.on_first(lambda: [n for n, run in enumerate(runs) if not run.result])
+    return [Member(runs[n], jobs[n].splits) for n in places]
 
 
 def _fit_chunk(program: Program, members: list[Member]) -> None:

@@ -1,10 +1,8 @@
-"""A run's Orbax checkpoints: the latest, and the best on validation data."""
+"""A run's Orbax checkpoints: the latest, the one before, and the best on validation data."""
 
 import json
 import math
-import shutil
 import zlib
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +10,11 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as orbax
 
+from jaxsocial import hosts, paths
 from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
-from jaxsocial.training.run import CHECKPOINTS, KEPT, Run, damaged, read_json, write_whole
+from jaxsocial.progress import log
+from jaxsocial.training.run import CHECKPOINTS, KEPT, Run, damaged, read_json
 from jaxsocial.training.step import State
 
 
@@ -34,33 +34,46 @@ class Weights(NamedTuple):
     fitted: dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Kept:
-    """Written once a checkpoint is whole. A folder that it does not name is a leftover."""
+class Kept(NamedTuple):
+    """Listed once a checkpoint is whole. A folder that is not listed is a leftover."""
 
-    latest: int
-    best: int  # without validation data, the latest
-    merit: float | None  # of `best`; higher is better
-    examples_per_second: float  # up to `latest`
-    checksums: dict[str, dict[str, int]]  # for each step and file; Orbax keeps none of its arrays
+    merit: float | None  # on validation data; higher is better
+    checksums: dict[str, int | None]  # of each file; Orbax keeps none of its arrays
 
 
 class Checkpoints:
+    """Load a step that `best` or `resume` gave: they verify its files."""
+
     def __init__(self, run: Run) -> None:
         self._run, self._folder = run.path, run.path / CHECKPOINTS
-        try:
-            self.kept = Kept(**read_json(run.path / KEPT)) if run.has_trained else None
-        except TypeError as error:
-            raise damaged(run.path / KEPT, error) from error
+        self._kept: dict[int, Kept] = {}
+        self.examples_per_second = 0.0  # up to the latest
+        if run.has_trained:
+            stored = read_json(run.path / KEPT)
+            try:
+                self.examples_per_second = stored["examples_per_second"]
+                # Version 1 kept the merit of the best alone.
+                merits = stored.get("merits") or {str(stored["best"]): stored["merit"]}
+                for step, checksums in stored["checksums"].items():
+                    self._kept[int(step)] = Kept(merits.get(step), checksums)
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                raise damaged(run.path / KEPT, repr(error)) from error
 
     @property
     def best(self) -> int:
-        if self.kept is None:
+        """Of equal ones the later, and so the latest without validation data."""
+        if not self._kept:
             raise UserError(f"{self._run} has no checkpoint yet. Let 'jaxsocial train' run on.")
-        return self.kept.best
+        return self._first_intact(_by_merit(self._kept))
+
+    def resume(self) -> int:
+        """The step at which training takes up. Damaged checkpoints after it are given up."""
+        step = self._first_intact(sorted(self._kept, reverse=True)) if self._kept else 0
+        if step < max(self._kept, default=0):
+            self._list({own: kept for own, kept in self._kept.items() if own <= step})
+        return step
 
     def save(self, snapshot: Snapshot, merit: float | None, examples_per_second: float) -> None:
-        """Of two checkpoints of equal merit, the later is the better."""
         state, step = snapshot.state, int(snapshot.state.step)
         tree = {
             "params": state.params,
@@ -69,23 +82,18 @@ class Checkpoints:
             **({"fitted": snapshot.fitted} if snapshot.fitted else {}),
         }
         self._prune()
-        context = orbax.Context()
-        context.array.saving.use_compression = False  # weights barely shrink
-        folder = self._folder / str(step)
-        with context:
-            orbax.save(folder, tree)
-        files = [file for file in folder.rglob("*") if file.is_file()]
-        checksums = {
-            str(step): {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
-        }
-
-        best, merit = step, merit if merit is not None and math.isfinite(merit) else None
-        if self.kept and self.kept.merit is not None and (merit is None or merit < self.kept.merit):
-            best, merit = self.kept.best, self.kept.merit
-            checksums[str(best)] = self.kept.checksums[str(best)]
-        self.kept = Kept(step, best, merit, examples_per_second, checksums)
-        write_whole(self._run / KEPT, json.dumps(asdict(self.kept), indent=2))
-        self._prune()
+        try:
+            with paths.staged(self._folder / str(step)) as folder, _orbax_alone():
+                orbax.save(folder, tree)
+                files = paths.files_under(folder)
+                checksums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+            # The best so far stays even if this one beats it, for this one may yet be damaged.
+            earlier = {*sorted(self._kept)[-1:], *_by_merit(self._kept)[:1]}
+            new = Kept(merit if merit is not None and math.isfinite(merit) else None, checksums)
+            self.examples_per_second = examples_per_second
+            self._list({own: self._kept[own] for own in sorted(earlier)} | {step: new})
+        finally:
+            self._prune()
 
     def load(self, step: int, state_shapes: State) -> Snapshot:
         """`state_shapes` are a grid's, with their leading axis of members."""
@@ -108,17 +116,54 @@ class Checkpoints:
             )
 
     def _read(self, step: int) -> Any:
-        folder = self._folder / str(step)
-        for name, checksum in self.kept.checksums[str(step)].items() if self.kept else ():
-            if not (folder / name).is_file() or _checksum(folder / name) != checksum:
-                raise damaged(folder, f"{name} is missing or has changed")
-        return orbax.load(folder)
+        with paths.fetched(self._folder / str(step)) as folder, _orbax_alone():
+            return orbax.load(folder)
+
+    def _first_intact(self, steps: list[int]) -> int:
+        faults: dict[Path, str] = {}
+        for step in steps:
+            folder, checksums = self._folder / str(step), self._kept[step].checksums
+            changed = [name for name in checksums if _checksum(folder / name) != checksums[name]]
+            if not changed:
+                for path, fault in faults.items():
+                    log.warning(f"{path} is damaged ({fault}). Falling back to step {step}.")
+                return step
+            faults[folder] = f"{changed[0]} is missing or has changed"
+        path, fault = next(iter(faults.items()))
+        raise damaged(path, f"{fault}, and no other checkpoint is intact")
+
+    def _list(self, kept: dict[int, Kept]) -> None:
+        listing = {
+            "latest": max(kept),
+            "best": _by_merit(kept)[0],
+            "examples_per_second": self.examples_per_second,
+            "merits": {step: own.merit for step, own in kept.items()},
+            "checksums": {step: own.checksums for step, own in kept.items()},
+        }
+        paths.write_whole(self._run / KEPT, json.dumps(listing, indent=2))
+        self._kept = kept
 
     def _prune(self) -> None:
-        kept = self.kept.checksums if self.kept else {}
-        for folder in self._folder.glob("[0-9]*"):
-            if folder.name.partition(".")[0].isdigit() and folder.name not in kept:
-                shutil.rmtree(folder)
+        for folder in paths.children(self._folder):
+            if folder.name.partition(".")[0].isdigit() and folder.name not in map(str, self._kept):
+                paths.remove(folder)
+
+
+def _by_merit(kept: dict[int, Kept]) -> list[int]:
+    """The best first."""
+    merits = {step: -math.inf if own.merit is None else own.merit for step, own in kept.items()}
+    return sorted(kept, key=lambda step: (merits[step], step), reverse=True)
+
+
+def _orbax_alone() -> orbax.Context:
+    """Snapshots are whole on each host, so Orbax is to wait for no other."""
+    context = orbax.Context()
+    context.array.saving.use_compression = False  # weights barely shrink
+    if hosts.count() > 1:
+        context.multiprocessing.primary_host = hosts.index()
+        context.multiprocessing.active_processes = {hosts.index()}
+        context.multiprocessing.barrier_sync_key_prefix = f"host{hosts.index()}"
+    return context
 
 
 def _weights(tree: Any) -> Weights:
@@ -126,8 +171,8 @@ def _weights(tree: Any) -> Weights:
     return Weights(tree["params"], moments, tree.get("fitted", {}))
 
 
-def _checksum(file: Path) -> int:
-    return zlib.crc32(file.read_bytes())
+def _checksum(file: Path) -> int | None:
+    return zlib.crc32(file.read_bytes()) if file.is_file() else None
 
 
 def _packed(tree: Any) -> np.ndarray:

@@ -5,13 +5,13 @@ note of its digest in the user's cache, and so does naming the digest in `JAXSOC
 """
 
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from jaxsocial.config import Config
 from jaxsocial.errors import UserError
 from jaxsocial.models import MODELS
+from jaxsocial.paths import files_under, remove, write_whole
 from jaxsocial.plugins.source import Source, Sources, read_sources
 from jaxsocial.training.devices import cache_folder
 
@@ -28,14 +28,16 @@ def current_sources(config: Config) -> Sources:
     return read_sources(plugin_names(config))
 
 
-def store(run: Path, sources: Sources) -> Entries:
-    if (run / CODE).exists():
-        shutil.rmtree(run / CODE)
+def entries(sources: Sources) -> Entries:
+    return {key: {"module": own.module, "digest": own.digest} for key, own in sources.items()}
+
+
+def store(run: Path, sources: Sources) -> None:
+    remove(run / CODE)
     for key, source in sources.items():
         for path, content in source.files.items():
             (run / CODE / key / path).parent.mkdir(parents=True, exist_ok=True)
-            (run / CODE / key / path).write_bytes(content)
-    return {key: {"module": own.module, "digest": own.digest} for key, own in sources.items()}
+            write_whole(run / CODE / key / path, content)
 
 
 def vouch_for(sources: Sources) -> None:
@@ -44,11 +46,12 @@ def vouch_for(sources: Sources) -> None:
         _note(source).touch()
 
 
-def stored_sources(run: Path, entries: Entries, keys: Iterable[str]) -> Sources:
+def stored_sources(run: Path, listed: Entries, keys: Iterable[str]) -> Sources:
     sources = {}
     for key in keys:
-        folder, entry = run / CODE / key, entries.get(key, {})
-        origins = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*.py")}
+        folder, entry = run / CODE / key, listed.get(key, {})
+        found = [file for file in files_under(folder) if file.suffix == ".py"]
+        origins = {file.relative_to(folder).as_posix(): file for file in found}
         files = {path: file.read_bytes() for path, file in origins.items()}
         sources[key] = Source(entry.get("module", ""), files, origins)
         if sources[key].digest != entry.get("digest"):

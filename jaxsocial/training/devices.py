@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, Mesh
 
+from jaxsocial import hosts
 from jaxsocial.config import TrainConfig
 from jaxsocial.graph.target import CPU_OPTIONS, Target
 
@@ -46,7 +47,12 @@ def make_mesh(members: int, devices: list[jax.Device] | None = None) -> Mesh:
 
 
 def memory_limit() -> int:
-    """Bytes that a program may use on each device. CPU devices share half of the host's memory."""
+    """Bytes that a program may use on each device: the least of any host, so all plan alike."""
+    return min(hosts.gather(_local_memory()))
+
+
+def _local_memory() -> int:
+    """CPU devices share half of the host's memory."""
     if stats := jax.local_devices()[0].memory_stats():
         return int(0.9 * stats["bytes_limit"])
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // jax.local_device_count()

@@ -2,10 +2,13 @@
 
 import json
 import math
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
-from jaxsocial.training.run import EVENTS, METRICS, Run, damaged, write_whole
+from jaxsocial import paths
+from jaxsocial.training.run import EVENTS, METRICS, Run, damaged
 
 
 class Journal:
@@ -14,21 +17,21 @@ class Journal:
         # Not its SummaryWriter, which starts two threads for each run of a grid.
         from tensorboardX.event_file_writer import EventsWriter
 
-        self._lines = run.path / METRICS
-        text = self._lines.read_text(encoding="utf-8") if self._lines.exists() else ""
-        # What follows the last line's end was cut off by a kill.
-        whole = filter(str.strip, text.split("\n")[:-1])
-        try:
-            entries = [entry for entry in map(json.loads, whole) if entry["step"] <= step]
-        except (ValueError, KeyError, TypeError) as error:
-            raise damaged(self._lines, repr(error)) from error
-        write_whole(self._lines, "".join(map(_line, entries)))
-        for stale in (run.path / EVENTS).glob("events.out.tfevents.*"):
-            stale.unlink()
-        (run.path / EVENTS).mkdir(exist_ok=True)
-        self._events = EventsWriter(str(run.path / EVENTS / "events"))
+        entries = _read(run.path / METRICS, step)
+        for stale in paths.children(run.path / EVENTS):
+            if stale.name.startswith("events.out.tfevents."):
+                stale.unlink()
+        # Nothing can be appended in a bucket, which gets a copy at each checkpoint instead.
+        self._run = run.path
+        self._scratch = tempfile.TemporaryDirectory() if paths.is_bucket(run.path) else None
+        folder = Path(self._scratch.name) if self._scratch else run.path
+        self._lines = folder / METRICS
+        paths.write_whole(self._lines, "".join(map(_line, entries)))
+        (folder / EVENTS).mkdir(exist_ok=True)
+        self._events = EventsWriter(str(folder / EVENTS / "events"))
         for entry in entries:
             self._add_events(**entry)
+        self._events.flush()
 
     def write(self, step: int, split: str, metrics: dict[str, float]) -> None:
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
@@ -36,16 +39,36 @@ class Journal:
         with self._lines.open("a", encoding="utf-8") as lines:
             lines.write(_line(entry))
         self._add_events(**entry)
+        self._events.flush()
+
+    def secure(self) -> None:
+        """Returns once the lines so far would outlast this machine."""
+        if self._scratch:
+            paths.copy_files(self._lines.parent, self._run)
+        else:
+            paths.sync(self._lines)
 
     def close(self) -> None:
         self._events.close()
+        if self._scratch:
+            with self._scratch:
+                self.secure()
 
     def _add_events(self, step: int, split: str, **metrics: float) -> None:
         from tensorboardX.proto.event_pb2 import Event
 
         values = [{"tag": f"{split}/{name}", "simple_value": v} for name, v in metrics.items()]
         self._events.write_event(Event(wall_time=time.time(), step=step, summary={"value": values}))
-        self._events.flush()
+
+
+def _read(file: Path, step: int) -> list[dict[str, Any]]:
+    content = file.read_bytes() if file.exists() else b""
+    # A kill cuts the last line off, and a loss of power may leave zeros in place of the last few.
+    whole = filter(bytes.strip, content.partition(b"\0")[0].split(b"\n")[:-1])
+    try:
+        return [entry for entry in map(json.loads, whole) if entry["step"] <= step]
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(file, repr(error)) from error
 
 
 def _line(entry: dict[str, Any]) -> str:

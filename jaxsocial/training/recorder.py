@@ -2,81 +2,98 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsocial.training.checkpoints import Checkpoints, Snapshot
+from jaxsocial import hosts
+from jaxsocial.metrics import lower_is_better
+from jaxsocial.training.checkpoints import Snapshot
 from jaxsocial.training.evaluation import metrics_of
+from jaxsocial.training.grid import Grid
 from jaxsocial.training.journal import Journal
-from jaxsocial.training.program import Program
-from jaxsocial.training.step import Constants, State
+from jaxsocial.training.step import State
 
 
 class Recorder:
-    """There is one thread, so a checkpoint is on disk only after all the lines up to its step."""
+    """There is one thread, so a checkpoint is on disk only after all the lines up to its step.
 
-    def __init__(
-        self,
-        program: Program,
-        journals: Sequence[Journal],
-        checkpoints: Sequence[Checkpoints],
-        constants: Sequence[Constants],
-    ) -> None:
-        self._program, self._journals = program, journals
-        self._checkpoints, self._constants = checkpoints, constants
-        self._unsound = np.zeros(len(journals), bool)
+    All hosts make the same calls, and the first one writes.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid, self._writes = grid, hosts.is_first()
+        members = enumerate(grid.members if self._writes else ())
+        self._journals = [Journal(member.run, int(grid.steps[m])) for m, member in members]
+        self._unsound = [False] * len(grid.members)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="jaxsocial-recorder")
         self._pending: list[Future[None]] = []
 
-    def log(self, due: np.ndarray, steps: np.ndarray, losses: np.ndarray) -> None:
+    def log(self, due: np.ndarray, losses: np.ndarray) -> None:
+        steps = self._grid.steps
         entries = [(m, int(steps[m]), float(losses[m])) for m in np.flatnonzero(due).tolist()]
 
         def write() -> None:
             for m, step, loss in entries:
                 self._journals[m].write(step, "train", {"loss": loss})
 
-        self._pending.append(self._thread.submit(write))
+        self._submit(write)
 
-    def checkpoint(
-        self, due: np.ndarray, state: State, validation: Sequence[Any], speeds: np.ndarray
-    ) -> None:
+    def checkpoint(self, due: np.ndarray, validation: Sequence[Any]) -> None:
         """`validation` holds each member's inferred rows, or None. Call `wait` first."""
-        copy = self._program.unstack_later(state)  # the next step takes `state` over
-        self._pending.append(self._thread.submit(self._save, due, copy, validation, speeds))
+        grid = self._grid
+        copy = grid.program.unstack_later(grid.state)  # the next step takes the state over
+        speeds = grid.speeds.copy()
+        self._submit(lambda: self._save(due, copy(), validation, speeds))
+
+    def check(self) -> None:
+        """Raises what went wrong so far, without waiting."""
+        while self._pending and self._pending[0].done():
+            self._pending.pop(0).result()
 
     def wait(self) -> np.ndarray:
         """Until all is written. Returns which members' weights were found not to be finite."""
         while self._pending:
             self._pending.pop(0).result()
-        return self._unsound
+        return np.array(hosts.on_first(lambda: self._unsound))
 
     def close(self) -> None:
-        self._thread.shutdown()
-        for journal in self._journals:
-            journal.close()
+        with ExitStack() as stack:
+            for journal in self._journals:
+                stack.callback(journal.close)
+            self._thread.shutdown()
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        earlier = self._pending[-1:]
+
+        def in_turn() -> None:
+            # Nothing follows a failed write: a checkpoint would vouch for a line that is lost.
+            while earlier:
+                earlier.pop().result()
+            job()
+
+        if self._writes:
+            self._pending.append(self._thread.submit(in_turn))
 
     def _save(
-        self,
-        due: np.ndarray,
-        copy: Callable[[], list[State]],
-        validation: Sequence[Any],
-        speeds: np.ndarray,
+        self, due: np.ndarray, states: list[State], validation: Sequence[Any], speeds: np.ndarray
     ) -> None:
-        task, states = self._program.task, copy()
+        task = self._grid.program.task
         best_by, groups = task.config.train.best_by, task.layout.schema.labels
         for m in np.flatnonzero(due).tolist():
             state, merit = states[m], None
             if state.diverged or not all(
-                np.isfinite(p).all() for p in jax.tree.leaves(state.params)
+                np.isfinite(p).all() for p in jax.tree.leaves((state.params, state.examples))
             ):
                 self._unsound[m] = True
                 continue
             if metrics := validation[m] and metrics_of(validation[m], groups, task.model):
                 self._journals[m].write(int(state.step), "validation", metrics)
-                merit = -metrics["loss"] if best_by == "loss" else metrics.get(best_by)
-            own: Any = self._constants[m]
-            self._checkpoints[m].save(
-                Snapshot(state, own.moments, own.fitted), merit, float(speeds[m])
-            )
+                merit = metrics.get(best_by)
+                merit = -merit if merit and lower_is_better(best_by) else merit
+            self._journals[m].secure()
+            own: Any = self._grid.own_constants[m]
+            snapshot = Snapshot(state, own.moments, own.fitted)
+            self._grid.checkpoints[m].save(snapshot, merit, float(speeds[m]))

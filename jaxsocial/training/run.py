@@ -1,47 +1,57 @@
 """A run's directory: all that is needed to resume it or to predict with it."""
 
 import dataclasses
+import io
 import json
 import os
-import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxsocial import settings
-from jaxsocial.config import Config, load_config, to_yaml
+from jaxsocial.config import LENGTHS, Config, load_config, to_yaml
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.store import Dataset, read_tables, write_tables
 from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.metrics.ranked import Ranked
+from jaxsocial.paths import is_vacant, remove, resolved, to_path, write_whole
 from jaxsocial.plugins.source import Sources, is_plugin
 from jaxsocial.training import code
+from jaxsocial.training.changes import changes, extends, fixed_settings, length_of
 
 FORMAT_VERSION = 2
 MANIFEST, CONFIG, RESULT = "jaxsocial_run.json", "config.yaml", "result.json"
 METRICS, EVENTS, CHECKPOINTS = "metrics.jsonl", "tensorboard", "checkpoints"
 KEPT, SCORES = f"{CHECKPOINTS}/kept.json", "scores.npz"
-FREE_KEYS = {"data.placement", "train.kernels", "train.accumulate"}  # they leave results alone
+SWEEP_MANIFEST = "jaxsocial_sweep.json"  # two folders above a run that belongs to a sweep
+JOB = "JAXSOCIAL_JOB"  # names a job across its requeues, so that it overwrites only once
 
 
 def is_run(path: str | Path) -> bool:
-    return (Path(path).expanduser() / MANIFEST).is_file()
+    return (to_path(path) / MANIFEST).is_file()
+
+
+def check_destination(path: Path) -> None:
+    if not is_run(path) and not is_vacant(path, MANIFEST):
+        raise UserError(f"{path} exists and is not a jaxsocial run. Choose another path.")
 
 
 class Run:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = resolved(path)
         if not is_run(self.path):
             fault = "is not a jaxsocial run" if self.path.exists() else "does not exist"
             raise UserError(f"{path} {fault}. Make a run with 'jaxsocial train'.")
-        manifest = read_json(self.path / MANIFEST)
+        self._manifest = manifest = read_json(self.path / MANIFEST)
         try:
             if manifest["format_version"] <= FORMAT_VERSION:
                 self.layout = Layout.from_json(manifest["layout"], read_tables(self.path))
-                self.dataset_path = Path(manifest["dataset"])
+                self.dataset_path = to_path(manifest["dataset"])
                 self.fingerprint: str = manifest["fingerprint"]
+                self.clip_frames: list[int] | None = manifest.get("clip_frames")
                 self._code: code.Entries = manifest.get("sources", {})
                 self.digests = {key: entry["digest"] for key, entry in self._code.items()}
         except (KeyError, TypeError) as error:
@@ -50,11 +60,16 @@ class Run:
         if not (self.path / CONFIG).is_file():
             raise UserError(f"{self.path / CONFIG} is missing. Copy the whole run.")
         self.config = load_config(self.path / CONFIG)
-        if edits := _changes(manifest.get("settings", {}), self.config):
+        first, length = manifest.get("settings", {}), length_of(self.config)
+        if edits := changes(first | length if length in self._extended else first, self.config):
             raise UserError(
                 f"{self.path / CONFIG} was edited, and no longer describes the run: "
                 f"{'; '.join(edits)}. Undo that, or train it again with --overwrite."
             )
+        # With the length that it began with, which its stages and schedules span.
+        self.planned: Config = settings.replace(
+            self.config, {key: first[key] for key in LENGTHS if key in first}
+        )
 
     @classmethod
     def begin(
@@ -65,36 +80,42 @@ class Run:
         layout: Layout,
         overwrite: bool,
         sources: Sources | None = None,
+        clip_frames: Sequence[int] | None = None,
     ) -> "Run":
-        """A new run, or the one at `path` if it is the same run, to be resumed."""
-        path = Path(path).expanduser()
+        """A new run, or the one at `path` if it is the same run, to be resumed or extended.
+
+        The order of writing is such that the same call goes on after a kill between any two.
+        """
+        path = to_path(path)
+        check_destination(path)
         sources = code.current_sources(config) if sources is None else sources
         code.vouch_for(sources)
-        if is_run(path) and not overwrite and (path / KEPT).exists():
-            run = cls(path)
-            run._check_same(config, dataset, sources)
-            if (run.config, run.dataset_path) == (config, dataset.path):
-                return run
-        elif is_run(path):
-            for file in (KEPT, RESULT, METRICS, SCORES):
-                (path / file).unlink(missing_ok=True)
-            for folder in (path / CHECKPOINTS, path / EVENTS):
-                if folder.exists():
-                    shutil.rmtree(folder)
-        elif path.exists() and (path.is_file() or any(path.iterdir())):
-            raise UserError(f"{path} exists and is not a jaxsocial run. Choose another path.")
-        path.mkdir(parents=True, exist_ok=True)
         manifest = {
             "format_version": FORMAT_VERSION,
             "dataset": str(dataset.path),
             "fingerprint": dataset.fingerprint,
             "layout": layout.to_json(),
-            "settings": _fixed_settings(config),
-            "sources": code.store(path, sources),
+            "clip_frames": clip_frames,
+            "settings": fixed_settings(config),
+            "sources": code.entries(sources),
+            "job": os.environ.get(JOB) if overwrite else None,
         }
-        write_tables(path, layout.schema)
+        stored = _stored_manifest(path)
+        is_requeued = manifest["job"] and all(
+            stored.get(key) == manifest[key]
+            for key in ("job", "settings", "fingerprint", "sources")
+        )
+        if is_requeued or not overwrite:
+            refuse_newer_format(path, stored.get("format_version", 0), FORMAT_VERSION)
+            if (path / KEPT).exists():
+                return cls(path)._continued(config, dataset, sources, manifest)
+        for name in (RESULT, KEPT, SCORES, METRICS, CHECKPOINTS, EVENTS):
+            remove(path / name)
+        path.mkdir(parents=True, exist_ok=True)
         write_whole(path / MANIFEST, json.dumps(manifest, indent=2))
         write_whole(path / CONFIG, to_yaml(config))
+        write_tables(path, layout.schema)
+        code.store(path, sources)
         return cls(path)
 
     @property
@@ -134,38 +155,57 @@ class Run:
             if isinstance(scores, Ranked):
                 arrays[f"classes{place}"], scores = scores
             arrays |= {f"scores{place}": scores.astype(np.float32), f"truth{place}": truth}
-        np.savez(self.path / SCORES, **arrays)
+        np.savez(content := io.BytesIO(), **arrays)
+        write_whole(self.path / SCORES, content.getvalue())
 
     def finish(self, result: dict[str, Any]) -> None:
         write_whole(self.path / RESULT, json.dumps(result, indent=2))
 
-    def _check_same(self, config: Config, dataset: Dataset, sources: Sources) -> None:
-        changes = _changes(_fixed_settings(self.config), config)
+    def reopen(self) -> None:
+        for name in (RESULT, SCORES):
+            remove(self.path / name)
+
+    @property
+    def _extended(self) -> list[dict[str, int | None]]:
+        """Each length that it was extended to."""
+        return self._manifest.get("extended", [])
+
+    def _continued(
+        self, config: Config, dataset: Dataset, sources: Sources, manifest: dict[str, Any]
+    ) -> "Run":
+        is_longer = extends(self.config, config, dataset)
+        longer = [length_of(config)] if is_longer else []
+        faults = changes(fixed_settings(self.config) | dict(*longer), config)
         for key, source in sources.items():
             if self.digests.get(key, source.digest) != source.digest:
-                changes.append(f"the source of {key} ({source.module}) has changed")
+                faults.append(f"the source of {key} ({source.module}) has changed")
         if dataset.fingerprint != self.fingerprint:
-            changes.append(f"{dataset.path} is not the dataset that it was trained on")
-        if changes:
+            faults.append(f"{dataset.path} is not the dataset that it was trained on")
+        if faults:
             raise UserError(
-                f"Cannot resume {self.path}: {'; '.join(changes)}. Choose another --out, or pass "
-                "--overwrite to start it again."
+                f"Cannot resume {self.path}: {'; '.join(faults)}. A run can only be given more "
+                "epochs or steps. Choose another --out, or pass --overwrite to start it again."
             )
+        is_current = self._manifest["format_version"] == FORMAT_VERSION or self.result
+        if is_current and (self.config, self.dataset_path) == (config, dataset.path):
+            return self
+        if is_longer:
+            self.reopen()
+        history = {
+            "settings": fixed_settings(self.planned),
+            "extended": self._extended + longer,
+            "job": self._manifest.get("job"),
+        }
+        write_whole(self.path / MANIFEST, json.dumps(manifest | history, indent=2))
+        write_whole(self.path / CONFIG, to_yaml(config))
+        return Run(self.path)
 
 
-def _fixed_settings(config: Config) -> dict[str, Any]:
-    """Those that affect results, in JSON's types."""
-    values = {key: value for key, _, value in settings.leaves(config) if key not in FREE_KEYS}
-    return json.loads(json.dumps(values))
-
-
-def _changes(old: dict[str, Any], config: Config) -> list[str]:
-    new = _fixed_settings(config)
-    return [
-        f"{key} was {json.dumps(value)} and is now {json.dumps(new.get(key))}"
-        for key, value in old.items()
-        if new.get(key) != value
-    ]
+def _stored_manifest(path: Path) -> dict[str, Any]:
+    """Nothing of a damaged one, which may be overwritten."""
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        return dict(read_json(path / MANIFEST))
+    return {}
 
 
 def damaged(path: Path, cause: object) -> UserError:
@@ -177,10 +217,3 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise damaged(path, error) from error
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A reader sees the old text or the new, and never a part."""
-    partial = path.with_suffix(".partial")
-    partial.write_text(text, encoding="utf-8")
-    os.replace(partial, path)

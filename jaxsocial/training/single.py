@@ -5,19 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from jaxsocial import hosts
 from jaxsocial.config import Config
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.splits import split_rows, stored_splits
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.models import MODELS
+from jaxsocial.paths import resolved, to_path
 from jaxsocial.progress import log
 from jaxsocial.training import devices
+from jaxsocial.training.answers import predictions_of
+from jaxsocial.training.changes import extends
+from jaxsocial.training.checkpoints import Checkpoints
+from jaxsocial.training.claim import begin_runs, claimed
 from jaxsocial.training.constants import steps_of
-from jaxsocial.training.evaluation import metric_names, metrics_of, named_scores
+from jaxsocial.training.evaluation import metric_names, metrics_of
+from jaxsocial.training.faults import full_memory
 from jaxsocial.training.loop import Member, fit
 from jaxsocial.training.placement import placements, training_program
-from jaxsocial.training.run import Run
+from jaxsocial.training.run import KEPT, SWEEP_MANIFEST, Run, check_destination, is_run
 from jaxsocial.training.step import Task
 from jaxsocial.training.trained import Trained
 
@@ -45,17 +52,56 @@ def task_for(config: Config, dataset: Dataset) -> Task:
 def train_run(config: Config, dataset: Dataset, out: str | Path, overwrite: bool) -> dict[str, Any]:
     task, splits = task_for(config, dataset), split_rows(dataset.index, config.data)
     steps_of(config.train, len(splits["train"]))  # every refusal comes before anything is written
-    run = Run.begin(out, config, dataset, task.layout, overwrite, task.sources)
-    if result := run.result:
-        log.info(f"{out} is already trained.")
-    else:
-        [result] = fit(training_program(task, dataset, 1), [Member(run, splits)])
+    out = to_path(out)
+    owner = to_path(hosts.on_first(lambda: str(_owner(out, config, dataset))))
+    with claimed(owner), full_memory(task):
+        [run] = begin_runs(task, dataset, [(out, config)], overwrite)
+        if result := hosts.on_first(lambda: _standing_result(run)):
+            log.info(f"{out} is already trained.")
+        else:
+            _tell_of_schedule(run, len(splits["train"]))
+            [result] = fit(training_program(task, dataset, 1), [Member(run, splits)])
     if result["diverged"]:
         raise UserError(
             f"{out} diverged: its loss was not finite after step {result['step']}. Lower "
             "train.learning_rate, and pass --overwrite."
         )
     return result
+
+
+def _owner(out: Path, config: Config, dataset: Dataset) -> Path:
+    """The folder to lock, which for a member of a sweep is the sweep."""
+    check_destination(out)
+    sweep = resolved(out).parent.parent
+    if not is_run(out) or not (sweep / SWEEP_MANIFEST).is_file():
+        return out
+    if (out / KEPT).exists() and extends(Run(out).config, config, dataset):
+        raise UserError(
+            f"{out} belongs to the sweep {sweep}, whose table counts on its length. Copy it "
+            "elsewhere, and extend the copy."
+        )
+    return sweep
+
+
+def _standing_result(run: Run) -> dict[str, Any] | None:
+    """That of a finished run, unless its last checkpoint is damaged and has to be made again."""
+    result = run.result
+    if result and not result["diverged"] and Checkpoints(run).resume() < result["step"]:
+        run.reopen()
+    return run.result
+
+
+def _tell_of_schedule(run: Run, examples: int) -> None:
+    train, planned = run.config.train, steps_of(run.planned.train, examples)
+    if (steps := steps_of(train, examples)) == planned:
+        return
+    log.info(f"Extending the run to {steps} steps, on the schedule of its first {planned}.")
+    if train.schedule == "cosine":
+        effect = f"{train.floor:g} of the full one" if train.floor else "0, and the weights stay"
+        log.warning(
+            f"Its cosine ends at step {planned}. After that the rate is {effect}. For a cosine "
+            f"over {steps} steps, train a new run."
+        )
 
 
 def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[str, Any]:
@@ -79,13 +125,15 @@ def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[s
     if not is_own:
         _warn_of_crowds(dataset, layout)
     trained, groups = Trained(run, dataset, layout=layout), run.layout.schema.labels
-    inferred = trained.infer(splits[split])
+    hosts.same([trained.step, run.fingerprint, dataset.fingerprint, split], "what they evaluate")
+    with full_memory(trained.program.task):
+        inferred = trained.infer(splits[split], explain=layout.labels_people)
     names = dataset.index.name[splits[split]].tolist()
     return {
         "step": trained.step,
         "split": split,
         "metrics": metrics_of(inferred, groups, MODELS[run.config.model.name]),
-        "predictions": named_scores(inferred, groups, names),
+        "predictions": predictions_of(inferred, layout, names),
     }
 
 
