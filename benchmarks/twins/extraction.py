@@ -27,8 +27,8 @@ from jaxsocial.extract.boxes import DUPLICATE_OVERLAP, Detections
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.extract.decode import Frames
 from jaxsocial.extract.networks import Seen
-from jaxsocial.extract.pipeline import build_scene
 from jaxsocial.extract.sampling import canvas, spread
+from jaxsocial.extract.slots import build_scene
 
 WIDTH, HEADS, PERSON = 256, 8, 1
 

@@ -1,43 +1,42 @@
 """Packs the frames of many clips into batches of one size, and runs each without waiting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import UInt8
 
-Pixels = UInt8[np.ndarray, "height width 3"]
-Program = Callable[[UInt8[np.ndarray, "batch height width 3"]], Any]
+Row = tuple[np.ndarray, ...]  # one frame's share of each of a program's arguments
+Program = Callable[..., Any]
 
 
 class Batch:
     """Frames of one shape. It is padded and run when full, or when its result is needed."""
 
-    def __init__(self, program: Program, size: int, shape: tuple[int, ...]) -> None:
-        self._program = program
-        self._pixels: np.ndarray | None = np.zeros((size, *shape), np.uint8)
+    def __init__(self, program: Program, size: int, like: Row) -> None:
+        self._program, self._size = program, size
+        self._arguments = [np.zeros((size, *x.shape), x.dtype) for x in like]
         self._rows = 0
         self._result: Any = None
 
     @property
     def is_open(self) -> bool:
-        return self._pixels is not None
+        return bool(self._arguments)
 
-    def add(self, frames: list[Pixels]) -> slice:
+    def add(self, frames: Sequence[Row]) -> slice:
         """Takes as many of `frames` as fit, and gives their rows."""
-        assert self._pixels is not None
-        rows = slice(self._rows, min(self._rows + len(frames), len(self._pixels)))
-        np.stack(frames[: rows.stop - rows.start], out=self._pixels[rows])
+        rows = slice(self._rows, min(self._rows + len(frames), self._size))
+        for place, argument in enumerate(self._arguments):
+            np.stack([row[place] for row in frames[: rows.stop - rows.start]], out=argument[rows])
         self._rows = rows.stop
-        if self._rows == len(self._pixels):
+        if self._rows == self._size:
             self.run()
         return rows
 
     def run(self) -> None:
-        if self._pixels is not None:
-            self._result = jax.copy_to_host_async(self._program(self._pixels))
-            self._pixels = None
+        if self.is_open:
+            self._result = jax.copy_to_host_async(self._program(*self._arguments))
+            self._arguments = []
 
     def result(self, rows: slice) -> Any:
         self.run()
@@ -52,14 +51,14 @@ class Batcher:
 
     def __init__(self, program: Program, size: int) -> None:
         self._program, self._size = program, size
-        self._latest: dict[tuple[int, ...], Batch] = {}
+        self._latest: dict[object, Batch] = {}
 
-    def submit(self, frames: list[Pixels]) -> Ticket:
-        shape, ticket = frames[0].shape, []
+    def submit(self, frames: Sequence[Row]) -> Ticket:
+        shape, ticket = tuple(x.shape for x in frames[0]), []
         while frames:
             batch = self._latest.get(shape)
             if batch is None or not batch.is_open:
-                batch = self._latest[shape] = Batch(self._program, self._size, shape)
+                batch = self._latest[shape] = Batch(self._program, self._size, frames[0])
             rows = batch.add(frames)
             ticket.append((batch, rows))
             frames = frames[rows.stop - rows.start :]

@@ -1,10 +1,12 @@
 """Chooses the boxes to keep from a detector's candidates."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32, Int32
+
+from jaxsocial.layers.overlap import overlap
 
 DUPLICATE_OVERLAP = 0.75  # people who embrace overlap less; two boxes on one person, more
 
@@ -18,15 +20,6 @@ class Detections(NamedTuple):
     filled: Bool[Array, " slots"]
 
 
-def overlap(a: Any, b: Any) -> Any:
-    """Intersection over union of boxes that broadcast, in NumPy or JAX arrays."""
-    xp = a.__array_namespace__()
-    sides = xp.minimum(a[..., 2:], b[..., 2:]) - xp.maximum(a[..., :2], b[..., :2])
-    shared = xp.maximum(sides, 0).prod(-1)
-    both = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
-    return shared / xp.maximum(both - shared, 1e-12)
-
-
 def select_boxes(
     logits: Float32[Array, "queries classes+1"],
     boxes: Float32[Array, "queries 4"],
@@ -35,12 +28,17 @@ def select_boxes(
     people: int,
     objects: int,
     threshold: float,
+    proposals: bool = False,
 ) -> Detections:
-    """The most confident people and objects above `threshold`, without near-duplicates."""
+    """The most confident people and objects above `threshold`, without near-duplicates.
+
+    As `proposals`, objects need no confidence.
+    """
     chances = jax.nn.softmax(logits)[:, :-1]
     score, category = chances.max(-1), chances.argmax(-1)
     boxes = jnp.clip(boxes, 0, 1)
-    usable = (score > threshold) & (boxes[:, 2:] > boxes[:, :2]).all(-1)
+    confident = (score > threshold) | (proposals & (category != person))
+    usable = confident & (boxes[:, 2:] > boxes[:, :2]).all(-1)
     # Both kinds are picked in one loop, whose length is the number of slots and not of queries.
     kinds = jnp.stack([category == person, category != person])
 

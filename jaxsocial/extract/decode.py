@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float64, Int32, UInt8
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from jaxsocial.errors import UserError
 from jaxsocial.extract.sampling import Size, spread
@@ -115,12 +116,25 @@ def _natural_order(file: Path) -> tuple[list[int | str], str]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], file.name
 
 
-def _read_image(path: Path) -> Image.Image:
+def image_size(path: Path) -> Size:
+    """As shown, from the header."""
+    with _opened_image(path) as image:
+        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if sideways else image.size
+
+
+@contextmanager
+def _opened_image(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
+        with Image.open(path) as image:
+            yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(f"{path}: Cannot decode this image ({error}). Replace it.") from None
+
+
+def _read_image(path: Path) -> Image.Image:
+    with _opened_image(path) as stored:
+        image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")

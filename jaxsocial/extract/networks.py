@@ -1,4 +1,4 @@
-"""The program that runs on the device: a batch of frames in, boxes and features out."""
+"""The programs that run on the device: a batch of frames in, boxes and features out."""
 
 import functools
 from typing import Any, NamedTuple
@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, BFloat16, Bool, Float, Float32, Real, UInt8
 
 from jaxsocial.backbones.detr import DETR
-from jaxsocial.backbones.pretrained import Backbone, Pretrained, load_backbone, load_detector
+from jaxsocial.backbones.pretrained import Backbone, Pretrained, load_backbone
 from jaxsocial.extract.boxes import Detections, select_boxes
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.extract.sampling import canvas
-from jaxsocial.layers.roi_align import roi_align
+from jaxsocial.layers.roi_align import pool_regions
 
 Images = Real[Array, "batch height width 3"]
+Maps = Float[Array, "batch h w channels"]
 Boxes = Float32[Array, "batch slots 4"]
 
 
@@ -33,12 +34,12 @@ class Seen(NamedTuple):
     frame_features: BFloat16[Array, "batch frame_width"] | None
 
 
-def load_networks(config: ExtractionConfig, dtype: Any) -> Networks:
-    backbones = (
+def load_backbones(config: ExtractionConfig, dtype: Any) -> tuple[Backbone | None, Backbone | None]:
+    backbone, box_backbone = (
         load_backbone(name, dtype, stage) if name and config.pixels else None
         for name, stage in ((config.backbone, config.stage), (config.box_backbone, None))
     )
-    return Networks(load_detector(config.detector, dtype), *backbones)
+    return backbone, box_backbone
 
 
 def look(
@@ -51,21 +52,45 @@ def look(
         select_boxes,
         person=detector.module.person,
         people=config.people,
-        objects=config.objects,
+        objects=config.context or config.objects,
         threshold=config.threshold,
+        proposals=config.context > 0,
     )
     found = jax.vmap(select)(*detector(_shrink(images, config.detector_size, config)))
     colours = jax.vmap(_colours)(images, found.boxes[:, : config.people])
     if backbone is None:
         return Seen(found, colours, None, None)
-    maps, frame_features = backbone(_shrink(images, config.backbone_size, config))
+    maps, frame_features = embed_frames(backbone, images, config)
+    box_features = embed_boxes(box_backbone, images, maps, found.boxes, found.filled, config)
+    return Seen(found, colours, box_features, frame_features)
+
+
+def embed_frames(
+    backbone: Backbone, images: Images, config: ExtractionConfig
+) -> tuple[Maps, BFloat16[Array, "batch frame_width"]]:
+    maps, features = backbone(_shrink(images.astype(backbone.dtype), config.backbone_size, config))
+    return maps, features.astype(jnp.bfloat16)
+
+
+def embed_boxes(
+    box_backbone: Backbone | None,
+    images: Images,
+    maps: Maps,
+    boxes: Boxes,
+    filled: Bool[Array, "batch slots"],
+    config: ExtractionConfig,
+) -> BFloat16[Array, "batch slots box_width"]:
     if box_backbone is None:
         # One bin of 14 x 14 samples is the mean of the usual 7 x 7 bins of 2 x 2.
-        pool = functools.partial(_pool, size=(config.bands, 1), samples=14)
-        box_features = jax.vmap(pool)(maps, found.boxes).reshape(*found.filled.shape, -1)
+        pool = functools.partial(pool_regions, size=(config.bands, 1), samples=14)
+        features = jax.vmap(pool)(maps, boxes).reshape(*filled.shape, -1)
     else:
-        box_features = _embed_crops(box_backbone, images, found.boxes, found.filled, config)
-    return Seen(found, colours, *(x.astype(jnp.bfloat16) for x in (box_features, frame_features)))
+        features = _embed_crops(box_backbone, images.astype(maps.dtype), boxes, filled, config)
+    return features.astype(jnp.bfloat16)
+
+
+def colours_of(pixels: Images, boxes: Boxes) -> Float32[Array, "batch slots colours"]:
+    return jax.vmap(_colours)(pixels.astype(jnp.float32), boxes)
 
 
 def _shrink(images: Images, side: int, config: ExtractionConfig) -> Images:
@@ -76,16 +101,6 @@ def _shrink(images: Images, side: int, config: ExtractionConfig) -> Images:
     return jax.image.resize(images, shape, "linear", precision=jax.lax.Precision.DEFAULT)
 
 
-def _pool(
-    image: Float[Array, "height width channels"],
-    boxes: Float32[Array, "boxes 4"],
-    size: tuple[int, int],
-    samples: int = 2,
-) -> Float[Array, "boxes rows columns channels"]:
-    height, width, _ = image.shape
-    return roi_align(image, boxes * jnp.array([[width, height] * 2]), size, samples=samples)
-
-
 def _colours(
     image: Float[Array, "height width 3"], boxes: Float32[Array, "people 4"]
 ) -> Float32[Array, "people colours"]:
@@ -94,7 +109,7 @@ def _colours(
     Clothes tell neighbours apart better than a coarse feature map does, and cost no network.
     """
     margin = (boxes[:, 2:3] - boxes[:, :1]) * jnp.array([[0.25, 0, -0.25, 0]])
-    bands = _pool(image, boxes + margin, (32, 8)).reshape(len(boxes), 4, -1, 3, 1)
+    bands = pool_regions(image, boxes + margin, (32, 8)).reshape(len(boxes), 4, -1, 3, 1)
     levels = jnp.arange(4.0).reshape(1, 1, 1, 1, 4)
     shares = jnp.maximum(1 - jnp.abs(bands.astype(jnp.float32) * (3 / 255) - levels), 0)
     counts = jnp.einsum("nspr,nspg,nspb->nsrgb", *jnp.unstack(shares, axis=3))
@@ -111,7 +126,7 @@ def _embed_crops(
     """`network` on each filled slot's crop. Empty slots, often most, are skipped."""
     batch, slots = filled.shape
     order = jnp.argsort(~filled.ravel()).reshape(slots, batch)
-    crop = jax.vmap(functools.partial(_pool, size=(config.crop_size, config.crop_size)))
+    crop = jax.vmap(functools.partial(pool_regions, size=(config.crop_size, config.crop_size)))
 
     def embed(chunk: Array, features: Array) -> Array:
         frame, slot = jnp.divmod(order[chunk], slots)

@@ -1,106 +1,175 @@
 """Clips in, scenes out: threads decode while the device detects and embeds."""
 
-import dataclasses
 import functools
-import os
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsocial.data.records import Scene
-from jaxsocial.extract.batches import Batcher, Ticket, collect
-from jaxsocial.extract.config import ExtractionConfig
-from jaxsocial.extract.decode import Clip, Frames, read_frames
-from jaxsocial.extract.networks import Seen, load_networks, look
-from jaxsocial.extract.sampling import canvas
-from jaxsocial.extract.tracks import link_tracks
+from jaxsocial.backbones.pretrained import load_detector
+from jaxsocial.data.records import LabelGroup, Scene, Schema
+from jaxsocial.errors import UserError
+from jaxsocial.extract import networks, slots
+from jaxsocial.extract.ahead import Attempt, Pass, decode_ahead, run_ahead
+from jaxsocial.extract.config import ExtractionConfig, extraction_config
+from jaxsocial.extract.decode import Clip, frame_times
+from jaxsocial.extract.given import Boxed, with_all_pairs
+from jaxsocial.extract.networks import Networks, Seen
+from jaxsocial.extract.sampling import sliding_spans
+from jaxsocial.extract.shots import Shot, Source, clip_of, name_of, read_spans
 from jaxsocial.graph.target import CPU_OPTIONS
 
 _BATCH_PIXELS = 64 * 480**2  # on an accelerator
-_BATCHES_IN_FLIGHT = 6
-_DECODED_BYTES = 2**30  # decoded frames that may wait for the device
+
+
+class Segment(NamedTuple):
+    start: float  # in seconds
+    end: float
+    scene: Scene
 
 
 class Extractor:
-    """Loads the networks of `config` once, for any number of clips."""
+    """Loads the networks of `config` once, for any number of clips: the detector when needed."""
 
     def __init__(self, config: ExtractionConfig) -> None:
         self.config = config
         on_cpu = jax.default_backend() == "cpu"
-        self.networks = load_networks(config, jnp.float32 if on_cpu else jnp.bfloat16)
+        self._dtype = jnp.float32 if on_cpu else jnp.bfloat16
+        self._jit = functools.partial(jax.jit, compiler_options=CPU_OPTIONS if on_cpu else None)
         # The batch follows from the config alone, so a frame meets the same program in any company.
         self.batch_size = 1 if on_cpu else min(_BATCH_PIXELS // config.frame_size**2, 128)
-        options = CPU_OPTIONS if on_cpu else None
-        program = jax.jit(look, static_argnames="config", compiler_options=options)
-        self.look = functools.partial(program, self.networks, config=config)
-        _, backbone, box_backbone = self.networks
+        self._backbones = backbone, box_backbone = networks.load_backbones(config, self._dtype)
         self.frame_width = backbone.module.width if backbone else 0
         self.box_width = backbone.module.map_width * config.bands if backbone else 0
         if box_backbone:
             self.box_width = box_backbone.module.width
+        # The detector's boxes are embedded in its own pass, unless the host must add to them first.
+        self._is_fused = not (config.pairs or config.context)
+        self._keeps_images = config.keep_frames
 
-    def scenes(self, clips: Iterable[Clip]) -> Iterator[Scene]:
+    @classmethod
+    def for_schema(cls, schema: Schema) -> "Extractor":
+        """Gives the scenes that a run with this schema reads, and loads no network in vain."""
+        if schema.extraction is None:
+            raise UserError(
+                "The run was trained on features that jaxsocial did not extract, so it cannot read "
+                "videos. Give it an .npz file of the same features."
+            )
+        needs = {"pixels": bool(schema.box_width), "pairs": bool(schema.groups("pair"))}
+        extractor = cls(extraction_config(schema.extraction | needs))
+        # Frames are still decoded as for the dataset, so that the same clip gives the same scene.
+        extractor._keeps_images = bool(schema.image_size)
+        return extractor
+
+    def schema(self, labels: dict[str, LabelGroup]) -> Schema:
+        config = self.config
+        return Schema(
+            labels,
+            self.box_width,
+            self.frame_width,
+            "bfloat16",
+            config.to_json(),
+            pair_width=self.box_width * config.pairs,
+            image_size=config.kept_size,
+        )
+
+    def scenes(self, clips: Iterable[Source]) -> Iterator[Scene]:
         """A scene for each clip, in order and without labels. Reads a bounded way ahead."""
-        batcher = Batcher(self.look, self.batch_size)
-        waiting: deque[tuple[Frames, Ticket]] = deque()
+        return map(_unless_failed, self.attempts(clips))
 
-        def oldest() -> Scene:
-            frames, ticket = waiting.popleft()
-            return build_scene(frames, collect(ticket))
+    def attempts(self, clips: Iterable[Source]) -> Iterator[Scene | UserError]:
+        """As `scenes`, with its error in the place of a clip that cannot be read."""
+        return self._through_networks(decode_ahead(clips, self.config))
 
-        for frames in decode_ahead(clips, self.config):
-            waiting.append((dataclasses.replace(frames, pixels=[]), batcher.submit(frames.pixels)))
-            # Wait for a clip only when enough work lies behind it to keep the device busy.
-            while _frames_behind(waiting) >= _BATCHES_IN_FLIGHT * self.batch_size:
-                yield oldest()
-        batcher.flush()
-        while waiting:
-            yield oldest()
+    def spans(self, clip: Clip | Boxed, spans: Sequence[range]) -> Iterator[Scene]:
+        """A scene for each range of a video's frames, in one pass and constant memory."""
+        return map(_unless_failed, self._through_networks(read_spans(clip, spans, self.config)))
+
+    def segments(self, clip: Clip | Boxed, length: float, stride: float) -> Iterator[Segment]:
+        """`spans` of `length` seconds, every `stride`. The last ends where the clip does."""
+        first, seconds = frame_times(clip_of(clip))
+        times, spans = sliding_spans(first, seconds, length, stride)
+        for (start, end), scene in zip(times, self.spans(clip, spans), strict=True):
+            yield Segment(start, end, scene)
+
+    @functools.cached_property
+    def networks(self) -> Networks:
+        backbones = self._backbones if self._is_fused else (None, None)
+        return Networks(load_detector(self.config.detector, self._dtype), *backbones)
+
+    def look(self, pixels: Any) -> Seen:
+        return self._programs["look"](self.networks, pixels, config=self.config)
+
+    @functools.cached_property
+    def _programs(self) -> dict[str, Any]:
+        functions = networks.look, networks.embed_frames, networks.embed_boxes
+        programs = {f.__name__: self._jit(f, static_argnames="config") for f in functions}
+        return programs | {"colours": self._jit(networks.colours_of)}
+
+    def _through_networks(self, shots: Iterable[Attempt]) -> Iterator[Scene | UserError]:
+        for step in (
+            Pass(self._needs_detector, _frames, self.look, self._detected, self._is_fused),
+            Pass(_needs_tracks, _frames_and_people, self._programs["colours"], _tracked),
+            Pass(self._needs_features, _frames_and_regions, self._embed, self._described, True),
+        ):
+            shots = run_ahead(shots, step, self.batch_size)
+        for shot in shots:
+            if isinstance(shot, UserError):
+                yield shot
+            else:
+                yield shot.scene if self._keeps_images else replace(shot.scene, images=())
+
+    def _needs_detector(self, shot: Shot) -> bool:
+        return isinstance(shot.source, Clip) or self.config.context > 0
+
+    def _needs_features(self, shot: Shot) -> bool:
+        return self.config.pixels and shot.scene.box_features is None
+
+    def _detected(self, shot: Shot, seen: Seen) -> Scene:
+        found = slots.build_scene(shot.scene, seen)
+        if not isinstance(shot.source, Clip):
+            return slots.with_proposals(shot.scene, found, self.config.context)
+        found = replace(found, images=shot.scene.images)
+        return with_all_pairs(name_of(shot.source), found) if self.config.pairs else found
+
+    def _described(self, shot: Shot, features: tuple[np.ndarray, np.ndarray]) -> Scene:
+        return slots.with_features(shot.scene, *features, self.config.pairs)
+
+    def _embed(self, pixels: np.ndarray, boxes: np.ndarray, filled: np.ndarray) -> Any:
+        """Two programs, so that a new number of boxes does not compile the backbone again."""
+        (backbone, box_backbone), config = self._backbones, self.config
+        images = jax.device_put(pixels)
+        maps, frames = self._programs["embed_frames"](backbone, images, config=config)
+        embed = self._programs["embed_boxes"]
+        return embed(box_backbone, images, maps, boxes, filled, config=config), frames
 
 
-def decode_ahead(clips: Iterable[Clip], config: ExtractionConfig) -> Iterator[Frames]:
-    """Each clip's frames in order, decoded by a thread a core."""
-    cores = os.cpu_count() or 1
-    clip_bytes = 3 * config.frames * config.frame_size**2
-    ahead = max(min(3 * cores, _DECODED_BYTES // clip_bytes), 1)
-    scaled = functools.partial(canvas, side=config.frame_size)
-    pool, pending = ThreadPoolExecutor(cores), deque[Future[Frames]]()
-    try:
-        for clip in clips:
-            pending.append(pool.submit(read_frames, clip, config.frames, scaled))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _unless_failed(attempt: Scene | UserError) -> Scene:
+    if isinstance(attempt, UserError):
+        raise attempt
+    return attempt
 
 
-def _frames_behind(waiting: deque[tuple[Frames, Ticket]]) -> int:
-    return sum([len(frames.source_frames) for frames, _ in waiting][1:])
+def _frames(shot: Shot) -> list[tuple[np.ndarray]]:
+    return list(zip(shot.pixels))
 
 
-def build_scene(frames: Frames, seen: Seen) -> Scene:
-    """Links tracks and drops empty slots."""
-    on_host = jax.device_get(seen)
-    (boxes, category, score, filled), colours, box_features, frame_features = on_host
-    people = colours.shape[1]
-    track = np.full(filled.shape, -1, np.int32)
-    track[:, :people] = link_tracks(boxes[:, :people], colours, filled[:, :people])
-    frame, slot = np.nonzero(filled)
-    return Scene(
-        size=frames.size,
-        source_frames=frames.source_frames,
-        frame=frame.astype(np.int32),
-        boxes=boxes[filled] * np.array(frames.size * 2, np.float32),
-        is_person=slot < people,
-        category=category[filled].astype(np.int32),
-        track=track[filled],
-        score=score[filled],
-        box_features=None if box_features is None else box_features[filled],
-        frame_features=frame_features,
-    )
+def _needs_tracks(shot: Shot) -> bool:
+    tracks = shot.scene.track[shot.scene.is_person]
+    return isinstance(shot.source, Boxed) and len(tracks) > 0 and bool((tracks < 0).all())
+
+
+def _frames_and_people(shot: Shot) -> list[tuple[np.ndarray, ...]]:
+    return list(zip(shot.pixels, slots.of_people(shot.scene).boxes, strict=True))
+
+
+def _tracked(shot: Shot, colours: np.ndarray) -> Scene:
+    return slots.with_tracks(shot.scene, colours)
+
+
+def _frames_and_regions(shot: Shot) -> list[tuple[np.ndarray, ...]]:
+    boxes, filled, _ = slots.of_regions(shot.scene)
+    return list(zip(shot.pixels, boxes, filled, strict=True))

@@ -21,7 +21,7 @@ from jaxsocial.extract.decode import (
     image_frames,
     read_frames,
 )
-from jaxsocial.extract.given import Boxed, at_frames, given_scene, shown_at
+from jaxsocial.extract.given import Boxed, at_frames, given_scene, shown_at, with_all_pairs
 from jaxsocial.extract.sampling import Size, canvas, snapped, spaced, spread
 from jaxsocial.extract.video import Pixels
 
@@ -34,6 +34,10 @@ class Pictured(NamedTuple):
     scene: Scene
     # An image for each frame, or a video, folder or photo that `scene.source_frames` count in.
     pixels: Sequence[str | Path] | Path
+
+    @property
+    def files(self) -> Sequence[str | Path]:
+        return [self.pixels] if isinstance(self.pixels, Path) else self.pixels
 
 
 Source = Clip | Boxed | Pictured
@@ -89,9 +93,7 @@ def clip_of(source: Clip | Boxed) -> Clip:
 
 
 def name_of(source: Source) -> object:
-    if isinstance(source, Pictured):
-        return source.pixels if isinstance(source.pixels, Path) else source.pixels[0]
-    return clip_of(source).path
+    return source.files[0] if isinstance(source, Pictured) else clip_of(source).path
 
 
 def check_frames(path: Path, numbers: np.ndarray) -> None:
@@ -105,7 +107,7 @@ def check_frames(path: Path, numbers: np.ndarray) -> None:
 
 
 def _listed_frames(source: Clip | Boxed) -> np.ndarray:
-    if isinstance(source, Clip):
+    if isinstance(source, Clip) or not len(source.boxes.frame):
         return np.zeros(0, np.int32)
     check_frames(source.clip.path, source.boxes.source_frames)
     return source.boxes.source_frames
@@ -115,17 +117,16 @@ def _choose(
     spans: Sequence[range], listed: np.ndarray, config: ExtractionConfig
 ) -> list[np.ndarray]:
     """Boxes may be `listed` for every few frames only. In a longer gap, nobody is in view."""
-    step = float(np.median(np.diff(listed))) if len(listed) > 1 else np.inf
+    usual = float(np.median(np.diff(listed))) if len(listed) > 1 else 0
     choices = []
     for span in spans:
         inside = listed[slice(*np.searchsorted(listed, np.array([span.start, span.stop], "i4")))]
         if config.offsets:
-            numbers = snapped(span.start + spaced(len(span), config.offsets), inside, step)
+            numbers = span.start + spaced(len(span), config.offsets)
+            choices.append(snapped(numbers, inside, usual or len(span)))
         else:
-            numbers = np.unique(
-                snapped(span.start + spread(len(span), config.frames), inside, step)
-            )
-        choices.append(numbers)
+            numbers = span.start + spread(len(span), config.frames)
+            choices.append(np.unique(snapped(numbers, inside, usual or len(span) / len(numbers))))
     return choices
 
 
@@ -153,6 +154,7 @@ def _shot(source: Source, frames: Frames, config: ExtractionConfig) -> Shot:
         scene = source.scene
     elif isinstance(source, Boxed):
         scene = at_frames(source.boxes, frames.source_frames)
+        scene = with_all_pairs(name_of(source), scene) if config.pairs else scene
     else:
         scene = given_scene(frames.size, frames.source_frames, (), ())
     scene = shown_at(name_of(source), scene, frames.size)

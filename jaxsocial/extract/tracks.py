@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int32
 from scipy.optimize import linear_sum_assignment
 
-from jaxsocial.extract.boxes import overlap
+from jaxsocial.layers.overlap import overlap
 
 # Overlap and likeness each run from 0 to 1. Sampled frames can lie far apart, so a close
 # likeness is enough for a link, while overlap alone is not: after a cut, another may stand there.

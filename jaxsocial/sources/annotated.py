@@ -8,21 +8,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
 
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
 from jaxsocial.extract.config import MOST_BOXES, MOST_FRAMES, ExtractionConfig
+from jaxsocial.extract.decode import image_size
 from jaxsocial.extract.given import check_shape, given_scene
 from jaxsocial.extract.shots import Pictured, check_frames
 from jaxsocial.sources import footage
-from jaxsocial.sources.listing import Contents
+from jaxsocial.sources.listing import Contents, Origin
 
 __all__ = ["Annotated", "annotated_contents", "divide_options", "given_scene"]
 
 _BOXES_ALONE = "add pixels=false to learn from boxes alone"
-_SIDEWAYS = (5, 6, 7, 8)  # of EXIF's orientations
 
 
 class Annotated(NamedTuple):
@@ -64,7 +63,11 @@ def annotated_contents(
             name, split, group, given, _ = clips[place]
             yield Entry(name, split, group, replace(scene, labels=_labels(given, scene, groups)))
 
-    return Contents(extractor.schema(groups), names, some)
+    def origin(place: int) -> Origin:
+        _, split, group, scene, _ = clips[place]
+        return Origin(split, list(map(Path, sources[place].files)), (group, scene))
+
+    return Contents(extractor.schema(groups), names, some, origin)
 
 
 def _matching(
@@ -92,8 +95,7 @@ def _checked_sources(clips: Sequence[Annotated]) -> list[Pictured]:
         if not clip.pixels:
             raise UserError(f"{clip.name} has no image or video. Name one, or {_BOXES_ALONE}.")
         sources.append(Pictured(clip.scene, clip.pixels))
-    listed = ([s.pixels] if isinstance(s.pixels, Path) else s.pixels for s in sources)
-    files = dict.fromkeys(os.fspath(file) for own in listed for file in own)
+    files = dict.fromkeys(os.fspath(file) for source in sources for file in source.files)
     if missing := [file for file in files if not os.path.exists(file)]:
         others = f", nor do {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise UserError(
@@ -105,20 +107,10 @@ def _checked_sources(clips: Sequence[Annotated]) -> list[Pictured]:
         if isinstance(pixels, Path):
             used.setdefault(pixels, []).append(scene.source_frames)
         else:
-            check_shape(pixels[0], scene.size, _shown_size(pixels[0]))
+            check_shape(pixels[0], scene.size, image_size(Path(pixels[0])))
     for path, numbers in used.items():
         check_frames(path, np.concatenate(numbers))
     return sources
-
-
-def _shown_size(path: str | Path) -> tuple[int, int]:
-    """From the image's header."""
-    try:
-        with Image.open(path) as image:
-            sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
-            return (image.height, image.width) if sideways else image.size
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(f"{path}: Cannot decode this image ({error}). Replace it.") from None
 
 
 def _labels(given: Scene, scene: Scene, groups: dict[str, LabelGroup]) -> dict[str, np.ndarray]:

@@ -1,17 +1,20 @@
 """The path from listed video clips to entries, which every format with pixels shares."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
-from jaxsocial.data.records import LabelGroup, Schema
+from jaxsocial.data.records import LabelGroup, Scene
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, Clip
+from jaxsocial.extract.given import Boxed
+from jaxsocial.extract.shots import check_frames
 from jaxsocial.extract.video import opened_video
 from jaxsocial.settings import apply, flatten, leaves
 from jaxsocial.sources.labels import entries
-from jaxsocial.sources.listing import Contents, Item
+from jaxsocial.sources.listing import Contents, Item, Origin
 
 Options = TypeVar("Options")
 
@@ -34,7 +37,8 @@ def divide_options(
     rest = {key: value for key, value in values.items() if key not in own}
     for key in rest:
         if key not in theirs:
-            raise unknown("key", key, [k for k in ours if k.endswith(f".{key}")] or ours + theirs)
+            namesakes = [known for known in ours if known.endswith(f".{key}")]
+            raise unknown("key", key, namesakes or ours + theirs)
     config = extraction_config({**(defaults or {}), **rest})
     if "image_size" in rest and not config.keep_frames:
         raise UserError("'image_size' is the size of the kept frames. Add keep_frames=true.")
@@ -54,18 +58,26 @@ def extract(
     clips: Sequence[Clip],
     groups: dict[str, LabelGroup],
     config: ExtractionConfig,
+    boxes: Mapping[Path, Scene] | None = None,
 ) -> Contents:
-    """Loads the networks. The entries are extracted as they are asked for."""
+    """Loads the backbones. The entries are extracted as they are asked for.
+
+    The `boxes` of each video stand in for the detector.
+    """
     _check_headers(clips)
+    for path, scene in (boxes or {}).items():
+        check_frames(path, scene.source_frames)
+    sources = [Boxed(clip, boxes[clip.path]) if boxes else clip for clip in clips]
     from jaxsocial.extract.pipeline import Extractor  # imports JAX, which mistakes need not await
 
     extractor = Extractor(config)
-    schema = Schema(
-        groups, extractor.box_width, extractor.frame_width, "bfloat16", config.to_json()
-    )
 
     def some(places: Sequence[int]) -> Iterator[Entry]:
-        scenes = extractor.scenes([clips[place] for place in places])
+        scenes = extractor.scenes([sources[place] for place in places])
         return entries([items[place] for place in places], groups, scenes)
 
-    return Contents(schema, [item.name for item in items], some)
+    def origin(place: int) -> Origin:
+        item = items[place]
+        return Origin(item.split, [clips[place].path], (item.group, item.labels, sources[place]))
+
+    return Contents(extractor.schema(groups), [item.name for item in items], some, origin)

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from jaxsocial.data.records import LabelGroup
+from jaxsocial.data.records import LabelGroup, Scene
 from jaxsocial.errors import UserError
+from jaxsocial.extract.config import MOST_BOXES
 from jaxsocial.extract.decode import VIDEO_SUFFIXES, Clip
+from jaxsocial.sources.boxes.given import read_boxes
+from jaxsocial.sources.boxes.options import BoxColumns, BoxOptions
 from jaxsocial.sources.footage import divide_options, extract
 from jaxsocial.sources.labels import label_groups
 from jaxsocial.sources.listing import Contents, Item, ListingOptions
@@ -25,9 +28,29 @@ class VideoOptions(ListingOptions):
     separators: str = ";|,"  # each of these parts the labels in a cell
 
 
+@dataclass(frozen=True)
+class _GivenOptions(VideoOptions, BoxOptions):  # type: ignore[misc]  # `columns` is the videos'
+    boxes: str | None = None  # a file or folder of boxes, in place of the detector
+    box_columns: BoxColumns = field(default_factory=BoxColumns)
+
+
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
-    options, config = divide_options(VideoOptions(), values)
-    return extract(*list_clips(source, options), config)
+    if "boxes" not in values:
+        options, config = divide_options(VideoOptions(), values)
+        return extract(*list_clips(source, options), config)
+    # Given boxes are all kept, so `predict` should detect as many people as it can.
+    options, config = divide_options(_GivenOptions(), values, {"people": MOST_BOXES})
+    items, clips, groups = list_clips(source, options)
+    return extract(items, clips, groups, config, _given_boxes(options, clips))
+
+
+def _given_boxes(options: _GivenOptions, clips: Sequence[Clip]) -> dict[Path, Scene]:
+    if not options.boxes or not (path := Path(options.boxes).expanduser()).exists():
+        raise UserError(f"boxes={options.boxes} does not exist. Give a file or folder of boxes.")
+    own = {key.name: getattr(options, key.name) for key in fields(BoxOptions)}
+    given = read_boxes(path, BoxOptions(**own | {"columns": options.box_columns}))
+    videos = dict.fromkeys(clip.path for clip in clips)
+    return {video: given.of(video, only=len(videos) == 1).scene() for video in videos}
 
 
 def list_clips(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jaxsocial.data.records import LabelGroup, Scene
+from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
 from jaxsocial.settings import apply
@@ -35,10 +35,9 @@ def extractor(monkeypatch):
     loaded = []
 
     class Extractor:
-        box_width = frame_width = 0
-
         def __init__(self, config):
             loaded.append(config)
+            self.schema = lambda labels: Schema(labels, 0, 0, "bfloat16", config.to_json())
 
         def scenes(self, clips):
             none = np.zeros(0, np.int32)
