@@ -1,35 +1,105 @@
-"""The changes that the step makes to training scenes."""
+"""The changes that the step makes to training scenes. All frames of a clip change alike."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float, UInt8
 
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.config import DataConfig
 from jaxsocial.data.order import mix
 from jaxsocial.data.records import LabelGroup
 
-_MIRROR_STREAM = np.uint32(0xFFFF_FFFF)  # no frame has this number
+# Streams of random numbers that no frame has as its number.
+_MIRROR, _ZOOM, _SHIFT, _COLOUR = (np.uint32(0xFFFF_FFFF - 4 * i) for i in range(4))
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def augmented(batch: SceneBatch, config: DataConfig, groups: dict[str, LabelGroup]) -> SceneBatch:
-    return _mirror_some(batch, groups) if config.mirror else batch
+    if config.mirror:
+        batch = _mirror_some(batch, groups)
+    if config.colour and batch.images is not None:
+        batch = _recoloured(batch, config.colour)
+    if config.zoom or config.shift:
+        batch = _moved(batch, config.zoom, config.shift)
+    return batch
 
 
 def _mirror_some(batch: SceneBatch, groups: dict[str, LabelGroup]) -> SceneBatch:
     """Mirrors the boxes, frames and labels of about half of the training examples."""
-    chosen = (batch.seed != 0) & (mix(batch.seed, _MIRROR_STREAM) & 1 == 1)
-
-    def either(mirrored: Array, plain: Array) -> Array:
-        return jnp.where(chosen.reshape(-1, *[1] * (plain.ndim - 1)), mirrored, plain)
-
+    chosen = (batch.seed != 0) & (mix(batch.seed, _MIRROR) & 1 == 1)
     left, top, right, bottom = jnp.unstack(batch.boxes, axis=-1)
     width = batch.size[:, 0, None, None]
-    boxes = either(jnp.stack([width - right, top, width - left, bottom], axis=-1), batch.boxes)
-    labels = dict(batch.labels)
+    boxes = jnp.stack([width - right, top, width - left, bottom], axis=-1)
+    labels, images = dict(batch.labels), batch.images
     for name, group in groups.items():
         if group.mirrored:
             order = np.array([group.mirrored.index(label) for label in group.names])
-            labels[name] = either(labels[name][..., order], labels[name])
-    images = None if batch.images is None else either(batch.images[..., ::-1, :], batch.images)
-    return batch._replace(boxes=boxes, labels=labels, images=images)
+            labels[name] = _either(chosen, labels[name][..., order], labels[name])
+    if images is not None:
+        images = _either(chosen, images[..., ::-1, :], images)
+    return batch._replace(boxes=_either(chosen, boxes, batch.boxes), labels=labels, images=images)
+
+
+def _moved(batch: SceneBatch, zoom: float, shift: float) -> SceneBatch:
+    """Scales and shifts, as far as leaves in view what was: a label needs what it is said of.
+
+    A larger picture is cropped, and a smaller one lies on black.
+    """
+    size = jnp.maximum(batch.size, 1)
+    fractions = jnp.clip(batch.boxes / jnp.tile(size, (1, 2))[:, None, None], 0, 1)
+    low = fractions[..., :2].min((1, 2), where=batch.mask[..., None], initial=1)
+    high = fractions[..., 2:].max((1, 2), where=batch.mask[..., None], initial=0)
+    room = 1 / jnp.maximum(high - low, 1e-3).max(1, keepdims=True)
+    scale = jnp.minimum((1 + zoom) ** _between_ones(batch, _ZOOM, 1), room)
+    offset = (1 - scale) / 2 + shift * _between_ones(batch, _SHIFT, 2)
+    offset = jnp.clip(offset, -scale * low, 1 - scale * high)
+
+    trains, images = batch.seed != 0, batch.images
+    boxes = batch.boxes * scale[:, None, None] + jnp.tile(offset * size, (1, 2))[:, None, None]
+    if images is not None:
+        images = _either(trains, jax.vmap(_warped)(images, scale, offset), images)
+    return batch._replace(boxes=_either(trains, boxes, batch.boxes), images=images)
+
+
+def _warped(
+    frames: UInt8[Array, "frames height width 3"],
+    scale: Float[Array, " 1"],
+    offset: Float[Array, " 2"],
+) -> UInt8[Array, "frames height width 3"]:
+    sides = np.array(frames.shape[1:3], np.float32)
+    warped = jax.image.scale_and_translate(
+        frames.astype(jnp.float32),
+        frames.shape,
+        (1, 2),
+        jnp.tile(scale, 2),
+        offset[::-1] * sides,
+        "linear",
+        precision=jax.lax.Precision.DEFAULT,
+    )
+    return _bytes(warped)
+
+
+def _recoloured(batch: SceneBatch, most: float) -> SceneBatch:
+    assert batch.images is not None
+    factors = 1 + most * _between_ones(batch, _COLOUR, 3)
+    brightness, contrast, saturation = factors.T.reshape(3, -1, 1, 1, 1, 1)
+    images = batch.images.astype(jnp.float32)
+    grey = (images * _LUMA.reshape(1, 1, 1, 1, 3)).sum(-1, keepdims=True)
+    mean = grey.mean((2, 3), keepdims=True)
+    images = brightness * (mean + contrast * (grey - mean + saturation * (images - grey)))
+    return batch._replace(images=_either(batch.seed != 0, _bytes(images), batch.images))
+
+
+def _between_ones(batch: SceneBatch, stream: np.uint32, count: int) -> Float[Array, "batch count"]:
+    """Uniform from -1 to 1."""
+    streams = stream - np.arange(count, dtype=np.uint32)[None]
+    return mix(batch.seed[:, None], streams).astype(jnp.float32) / np.float32(2**31) - 1
+
+
+def _either(chosen: Bool[Array, " batch"], changed: Array, plain: Array) -> Array:
+    return jnp.where(chosen.reshape(-1, *[1] * (plain.ndim - 1)), changed, plain)
+
+
+def _bytes(images: Float[Array, "..."]) -> UInt8[Array, "..."]:
+    return jnp.clip(jnp.round(images), 0, 255).astype(jnp.uint8)

@@ -21,4 +21,8 @@ class DataConfig:
     objects: int | None = setting(None, low=0, high=1000)
     short_clips: Literal["mask", "resample"] = "mask"
     mirror: bool = False  # flip the boxes, frames and sided labels of half of the training clips
+    # Each training clip is scaled and moved at random, but never so that a box leaves the frame.
+    zoom: float = setting(0.0, low=0, high=3)  # by a factor of up to 1 + zoom, in or out
+    shift: float = setting(0.0, low=0, high=1)  # by up to this share of the frame
+    colour: float = setting(0.0, low=0, high=1)  # the most change of light, contrast, saturation
     placement: Literal["auto", "device", "sharded", "stream"] = "auto"
