@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.graph.rows import Rows
 from jaxsocial.layers.pooling import dropout, masked_pool
 from jaxsocial.layers.tracks import from_track_mean
+from jaxsocial.models.backbone import as_rows
 
 _BOX_STREAM, _FRAME_STREAM = 100, 101  # apart from a model's own dropout
 
@@ -40,5 +40,4 @@ def with_features_dropped(batch: SceneBatch, rate: float) -> SceneBatch:
 
 
 def _with_boxes(batch: SceneBatch, features: Array) -> SceneBatch:
-    at = jnp.where(batch.mask, jnp.arange(batch.mask.size).reshape(batch.mask.shape), -1)
-    return batch._replace(box_features=Rows(features.reshape(batch.mask.size, -1), at))
+    return batch._replace(box_features=as_rows(features, batch.mask))

@@ -55,7 +55,10 @@ class Backbone(nn.Module):
         self.weights = self.param("network", initial)
 
     def __call__(self, batch: SceneBatch) -> SceneBatch:
-        """The batch with features of its boxes, frames and pairs, from one pass over each frame."""
+        """The batch with features of its boxes, frames and pairs, from one pass over each frame.
+
+        Use `take()` on its `Rows`: a product with rows as they lie gives their table no gradient.
+        """
         maps = self._maps(batch)
         frames = _whole(self.config, self._folded(), maps[-1]).reshape(*batch.frame_mask.shape, -1)
         batch = batch._replace(

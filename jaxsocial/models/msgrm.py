@@ -12,7 +12,7 @@ from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.layout import Layout
 from jaxsocial.errors import UserError
 from jaxsocial.graph import person_object
-from jaxsocial.graph.band import Band
+from jaxsocial.graph.band import Band, reach_of
 from jaxsocial.graph.rows import Rows
 from jaxsocial.graph.target import Target
 from jaxsocial.graph.windows import Scale
@@ -25,7 +25,14 @@ from jaxsocial.layers.plugged import BuiltGraph, MultiScaleOperator
 from jaxsocial.layers.pooling import Pooling, dropout, masked_pool
 from jaxsocial.layers.standardized import Moments, StandardizedDense
 from jaxsocial.models.appearance import as_changes, with_features_dropped
+from jaxsocial.models.backbone import (
+    Backbone,
+    BackboneConfig,
+    fine_tuning_stages,
+    pretrained_groups,
+)
 from jaxsocial.models.contract import Context, Model, Term
+from jaxsocial.models.msgrm_shown import explain
 from jaxsocial.operators.builder import Builder, choose_builder
 from jaxsocial.operators.facts import node_facts
 from jaxsocial.operators.operator import Operator, choose_operator
@@ -39,6 +46,7 @@ class MSGRMConfig:
     width: int = setting(512, low=1, high=16_384)
     # What describes a box. Without appearance features in the dataset, geometry stands in.
     inputs: Literal["appearance", "geometry", "both", "none"] = "appearance"
+    backbone: BackboneConfig = field(default_factory=BackboneConfig)
     changes: bool = False  # read how appearance changes within a clip, and not what it is
     feature_dropout: float = setting(0.0, low=0, high=0.99)
     lstm: bool = True
@@ -100,6 +108,9 @@ class MSGRM(nn.Module):
         classes = [len(group.names) for group in self.layout.schema.labels.values()]
         outputs: dict[str, Any] = {}
         parts, objects = [], None
+        if config.backbone.name:
+            batch = Backbone(config.backbone, self.target, name="backbone")(batch)
+            batch = batch._replace(invariants=self.invariants(batch))  # now from features
         batch = as_changes(batch) if config.changes else batch
         if config.feature_dropout:
             batch = with_features_dropped(batch, config.feature_dropout)
@@ -107,7 +118,9 @@ class MSGRM(nn.Module):
         nodes = None if config.inputs == "none" else self.embed(batch, moments)
         sequence = self.read_frames(batch, moments, nodes) if config.lstm else None
         if nodes is not None:
-            states = self.reason(nodes, batch)
+            states, adjacency = self.reason(nodes, batch)
+            if adjacency.ndim == 5:  # a band, and not a builder's dense matrix
+                outputs["edges"] = adjacency[..., reach_of(adjacency), :]
             people = batch.mask & (jnp.arange(self.layout.slots) < self.layout.people)
             others = batch.mask & ~people
             persons = masked_pool(states, people, (1, 2), config.pooling)
@@ -140,11 +153,13 @@ class MSGRM(nn.Module):
 
     def embed(self, batch: SceneBatch, moments: dict[str, Moments]) -> Nodes:
         width, total = self.config.width, jnp.zeros((), self.target.dtype)
-        if "appearance" in moments:
+        if self.config.inputs != "geometry" and batch.box_features is not None:
             layer = StandardizedDense(width, self.target, name="appearance")
-            assert batch.box_features is not None
             table, at = batch.box_features
-            total += layer(Rows(table, jnp.where(batch.mask, at, -1)), moments["appearance"])
+            rows = Rows(table, jnp.where(batch.mask, at, -1))
+            # Rows pass no gradient to their table, and a backbone needs one.
+            features = rows.take() if self.config.backbone.name else rows
+            total += layer(features, moments.get("appearance"))
         if "geometry" in moments:
             mean, deviation = moments["geometry"]
             geometry = (self.geometry(batch) - mean) / deviation
@@ -164,7 +179,7 @@ class MSGRM(nn.Module):
         lstm = LSTM(self.config.width, self.target, name="lstm")
         return lstm(frames, batch.frame_mask, moments.get("frames"))
 
-    def reason(self, nodes: Nodes, batch: SceneBatch) -> Nodes:
+    def reason(self, nodes: Nodes, batch: SceneBatch) -> tuple[Nodes, Band]:
         """Equations 3 and 4."""
         config, mask, adjacency = self.config, batch.mask, self.adjacency(batch)
         scales = sliding_scales(config, self.layout.frames)
@@ -174,9 +189,9 @@ class MSGRM(nn.Module):
             adjacency = build(nodes, mask, facts | {"band": adjacency})
         if self.operator:
             layers = MultiScaleOperator(self.operator, config.layers, scales, name="graph")
-            return layers(nodes, adjacency, mask, facts)
+            return layers(nodes, adjacency, mask, facts), adjacency
         gcn = MultiScaleGCN(config.layers, scales, config.propagation, self.target, name="graph")
-        return gcn(nodes, adjacency, mask)
+        return gcn(nodes, adjacency, mask), adjacency
 
     def adjacency(self, batch: SceneBatch) -> Band:
         """Equations 1 and 2."""
@@ -218,7 +233,8 @@ class MSGRM(nn.Module):
         batch = as_changes(batch) if self.config.changes else batch
         if inputs in ("appearance", "both") and batch.box_features is not None:
             values["appearance"] = batch.box_features.take(), batch.mask
-        if inputs == "both" or (inputs != "none" and not values):
+        stands_in = inputs == "appearance" and not (values or self.config.backbone.name)
+        if inputs in ("geometry", "both") or stands_in:
             values["geometry"] = self.geometry(batch), batch.mask
         if self.config.lstm and batch.frame_features is not None:
             values["frames"] = batch.frame_features, batch.frame_mask
@@ -242,7 +258,8 @@ def network(
     config: MSGRMConfig, layout: Layout, target: Target, sources: Sources | None = None
 ) -> MSGRM:
     sliding_scales(config, layout.frames)
-    if config.inputs == "none" and not (config.lstm and layout.schema.frame_width):
+    has_frames = layout.schema.frame_width or config.backbone.name
+    if config.inputs == "none" and not (config.lstm and has_frames):
         raise UserError(
             "model.inputs=none leaves only the LSTM, which needs model.lstm=true and a dataset "
             "with frame features."
@@ -256,4 +273,13 @@ def network(
     return MSGRM(config, layout, target, operator, builder)
 
 
-MODEL = Model(MSGRMConfig, network, ("graph", "builder", "lstm", "attention", "head"), plugins)
+MODEL = Model(
+    MSGRMConfig,
+    network,
+    ("graph", "builder", "lstm", "attention", "head", "backbone"),
+    plugins,
+    stages=lambda config: fine_tuning_stages(config.backbone),
+    reads_pixels=lambda config: bool(config.backbone.name),
+    pretrained=lambda config: pretrained_groups(backbone=config.backbone),
+    explain=explain,
+)
