@@ -155,14 +155,15 @@ class ViewsReader:
                 yield from _guarded(place, path, self._read(place, path, cutting))
 
     def _read(self, place: int, path: Path, cutting: Cutting) -> Iterator[Piece]:
-        from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+        from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip, frame_times
+        from jaxsocial.extract.sampling import sliding_spans
 
         is_video = path.suffix.lower() in VIDEO_SUFFIXES
         picture = path if is_video or path.suffix.lower() in IMAGE_SUFFIXES else None
         if is_video and (cut := cutting.of(path, None)):
-            for span in spans(path, *cut):
-                [(name, views)] = self._format.read_inputs(path, self.schema, *span)
-                yield Piece((place, 0), name, views, picture, span)
+            for start, end in sliding_spans(*frame_times(Clip(path)), *cut)[0]:
+                [(name, views)] = self._format.read_inputs(path, self.schema, start, end)
+                yield Piece((place, 0), name, views, picture, (start, end))
             return
         describe = getattr(self._format, "describe_inputs", None)
         about = describe(path, self.schema) if describe else itertools.repeat({})

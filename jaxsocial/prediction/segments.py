@@ -10,7 +10,6 @@ from jaxsocial.training.answers import mean_scores
 
 LONG = 2  # times the longest training clip
 PHOTO_SECONDS = 1.0  # between the frames of a video that a run for photos looks at
-MOST_SEGMENTS = 100_000
 Detail = TypeVar("Detail")
 
 
@@ -48,13 +47,7 @@ class Cutting:
         if not self.is_asked and len(seconds) <= LONG * longest:
             return None
         length = self.length or (PHOTO_SECONDS if longest == 1 else usual * frame)
-        stride = self.stride or length
-        if (count := seconds[-1] / stride) > MOST_SEGMENTS:
-            raise UserError(
-                f"{path} would have {count:.0f} segments, and the limit is {MOST_SEGMENTS:,}. "
-                "Raise --stride."
-            )
-        return length, stride
+        return length, self.stride or length
 
 
 @dataclass

@@ -11,7 +11,7 @@ from jaxsocial.prediction.scorer import Answered
 from jaxsocial.prediction.text import ranked
 from jaxsocial.training.answers import identify, members
 
-PEOPLE = ("#38bdf8", "#f472b6", "#4ade80", "#c084fc", "#fb7185", "#2dd4bf", "#a3e635", "#818cf8")
+PEOPLE = ("#38bdf8", "#f472b6", "#4ade80", "#a78bfa", "#fb923c", "#5eead4", "#d9f99d", "#f87171")
 PLAIN, GLOW = "#f1f5f9", "#fbbf24"
 MOST_GLOWING, MOST_PAIRS = 5, 6
 MOST_NAMED = 16  # in a larger crowd, tags hold numbers alone
@@ -166,7 +166,7 @@ class Stage:
             yield Tag(*ends.mean(0), PLAIN, f"{score:.0%}", label, "middle")
 
     def _around(self, points: np.ndarray, margin: float) -> np.ndarray:
-        """The outline at a `margin` around some points, as a fraction of the frame's longer side."""
+        """The outline around some points. `margin` is a fraction of the frame's longer side."""
         turn = np.linspace(0, 2 * np.pi, 24, endpoint=False)
         directions = np.stack([np.cos(turn), np.sin(turn)], -1)
         outermost = points[(points * self.size @ directions.T).argmax(0)]

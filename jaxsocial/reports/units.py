@@ -14,12 +14,12 @@ TITLES = {
 
 def title_of(metric: str) -> str:
     name = metric.rpartition("/")[2]
-    return TITLES.get(name) or name.replace("_", " ").capitalize()
+    return TITLES.get(name) or name[:1].upper() + name[1:].replace("_", " ")
 
 
 def is_fraction(metric: str) -> bool:
     name = metric.rpartition("/")[2]
-    return name not in ("loss", "coverage") and "distance" not in name
+    return name not in ("loss", "coverage") and not name.startswith("distance")
 
 
 def scale_of(metric: str) -> int:

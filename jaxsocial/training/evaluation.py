@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from jaxsocial.data.records import LabelGroup
-from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.models.contract import Model
 from jaxsocial.training.program import Program
 from jaxsocial.training.step import Constants
@@ -86,20 +85,3 @@ def metric_names(groups: dict[str, LabelGroup], model: Model) -> list[str]:
         "terms": {},
     }
     return list(metrics_of(example, groups, replace(model, measures=lambda inferred: {})))
-
-
-def named_scores(
-    inferred: dict[str, Any], groups: dict[str, LabelGroup], inputs: Sequence[str]
-) -> list[dict[str, Any]]:
-    """`input` and `scores` of each example. With several groups, a label is `GROUP/label`."""
-    named: list[dict[str, Any]] = [{"input": name, "scores": {}} for name in inputs]
-    for name, group in groups.items():
-        labels = [f"{name}/{label}" if len(groups) > 1 else label for label in group.names]
-        scores = inferred["scores"][name]
-        for row, own in enumerate(named if group.level == "clip" else ()):
-            if isinstance(scores, Ranked):
-                best = [labels[n] for n in scores.classes[row]]
-                own["scores"] |= zip(best, scores.scores[row].tolist(), strict=True)
-            else:
-                own["scores"] |= zip(labels, scores[row].tolist(), strict=True)
-    return named

@@ -1,0 +1,88 @@
+"""People, pairs, groups and timelines, against the ruler's arithmetic."""
+
+import itertools
+
+import pytest
+
+import jaxsocial
+from jaxsocial import UserError
+from tests.prediction.ruler import FAR, LEFT, NEAR, RIGHT, box, write_boxes
+
+
+def test_a_video_gives_its_people_pairs_and_groups(for_videos, walk):
+    video, boxes = walk(10)  # frames 2 and 7 are seen, and the later is the key frame
+    [got] = for_videos.predict(video, boxes=boxes)
+    assert got["input"] == str(video) and "timeline" not in got
+    assert got["scores"] == pytest.approx({LEFT: 1 - 6.25 / 64, RIGHT: 6.25 / 64})
+    assert [(p["id"], p["frame"], p["box"]) for p in got["people"]] == [
+        (3, 7, box(8)),
+        (9, 7, box(7)),
+    ]
+    assert [p["scores"][RIGHT] for p in got["people"]] == pytest.approx([8 / 64, 4.5 / 64])
+    assert got["pairs"] == [
+        {"people": [3, 9], "scores": pytest.approx({NEAR: 1 - 3.5 / 64, FAR: 3.5 / 64})}
+    ]
+    assert got["groups"] == {"halves": [[3, 9]]}
+
+
+def test_evaluation_gives_people_and_pairs(for_videos):
+    got = jaxsocial.evaluate(for_videos.run.path, split="all")["predictions"][1]
+    assert [(p["id"], p["scores"][RIGHT]) for p in got["people"]] == [(4, 8 / 64), (7, 48 / 64)]
+    assert (got["pairs"][0]["scores"][FAR], got["groups"]) == (40 / 64, {"halves": [[4], [7]]})
+
+
+def test_every_pair_of_any_crowd_is_scored_by_a_few_programs(for_photos, photo, tmp_path):
+    crowds = [3, 1, 20, 4, 2, 17]
+    rows = [(f"{n}.png", 0, -1, 2 * k) for n in crowds for k in range(n)]
+    boxes = write_boxes(tmp_path / "boxes.csv", rows)
+    got = for_photos.predict(*(photo(f"{n}.png") for n in crowds), boxes=boxes)
+    for count, own in zip(crowds, got, strict=True):
+        want = {(a, b): (b - a) / 32 for a, b in itertools.combinations(range(count), 2)}
+        assert [(tuple(p["people"]), p["scores"][FAR]) for p in own["pairs"]] == [*want.items()]
+        assert [p["box"] for p in own["people"]] == [box(2 * k) for k in range(count)]
+        mean = sum(want.values()) / len(want) if want else None
+        assert own["scores"].get(FAR) == pytest.approx(mean)
+    assert set(for_photos._scorer._programs) == {(2, 1), (4, 6), (32, 120)}
+
+
+def test_a_frame_without_people_gets_an_answer(for_videos, walk, tmp_path):
+    video, _ = walk(50)
+    boxes = write_boxes(tmp_path / "late.csv", [("walk.mp4", n, 1, 48) for n in range(40, 50)])
+    [got] = for_videos.predict(video, boxes=boxes)
+    assert [len(own["people"]) for own in got["timeline"]] == [0, 0, 0, 0, 1]
+    assert got["timeline"][0]["pairs"] == [] and got["timeline"][0]["groups"] == {"halves": []}
+
+
+def test_a_long_video_is_cut_as_the_training_clips_were(for_videos, walk):
+    video, boxes = walk(50)
+    [got] = for_videos.predict(video, boxes=boxes)
+    assert [(own["start"], own["end"]) for own in got["timeline"]] == [(n, n + 1) for n in range(5)]
+    want = [(8 + 10 * n + 4.5) / 2 / 64 for n in range(5)]
+    assert [own["scores"][RIGHT] for own in got["timeline"]] == pytest.approx(want)
+    assert got["scores"][RIGHT] == pytest.approx(sum(want) / 5)
+    assert got["key_segment"] == 0 and got["people"] == got["timeline"][0]["people"]
+    assert "timeline" not in for_videos.predict(video, boxes=boxes, segment=0)[0]
+
+
+def test_the_user_sets_length_and_stride(for_videos, walk):
+    video, boxes = walk(20)
+    assert "timeline" not in for_videos.predict(video, boxes=boxes)[0]
+    [got] = for_videos.predict(video, boxes=boxes, segment=1, stride=0.5)
+    assert [(own["start"], own["end"]) for own in got["timeline"]] == [(0, 1), (0.5, 1.5), (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"segment": -1}, "--segment"),
+        ({"segment": float("nan")}, "--segment"),
+        ({"stride": 0}, "--stride"),
+        ({"segment": 0, "stride": 1}, "Leave out --stride"),
+        ({"segment": 0.1, "stride": 1e-9}, "at most [0-9,]+ segments"),
+        ({"box_settings": ["min_scor=1"]}, "min_score"),
+    ],
+)
+def test_wrong_options_are_refused(for_videos, walk, options, message):
+    video, boxes = walk(10)
+    with pytest.raises(UserError, match=message):
+        for_videos.predict(video, boxes=boxes, **options)
