@@ -1,8 +1,8 @@
 """A task compiled for a grid of runs, on a mesh of runs by data. A single run is a grid of one."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -10,25 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsocial.data.loader import Inputs, Loader
-from jaxsocial.data.order import Plan, evaluation_plan, training_plans
+from jaxsocial.data.loader import Loader
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.training.constants import constants_of, cumulative_weights, fitted_on
-from jaxsocial.training.devices import DATA, RUNS, compiler_options
+from jaxsocial.training.constants import constants_of, fitted_on
+from jaxsocial.training.devices import compiler_options
+from jaxsocial.training.members import BY_EXAMPLE, BY_RUN, EVERYWHERE, Members
 from jaxsocial.training.moments import batch_moments
 from jaxsocial.training.step import Constants, State, Task
 
-EXAMPLES_PLANNED = 32_768  # at a time: few enough that the device's queue outlasts the planning
-EVERYWHERE, BY_RUN, BY_EXAMPLE = PartitionSpec(), PartitionSpec(RUNS), PartitionSpec(RUNS, DATA)
 
-
-class Program:
-    """Members and batches are padded to fill the mesh. Padded examples weigh nothing.
-
-    On several hosts, all must call the same methods in the same order, from one thread.
-    """
-
+class Program(Members):
     def __init__(
         self,
         task: Task,
@@ -39,70 +31,14 @@ class Program:
         fitted: dict[str, np.ndarray] | None = None,
     ) -> None:
         """`records` are a dataset, unless a trained run's `fitted` arrays are given."""
-        self.task, self.members, self.mesh = task, members, mesh
-        config, invariants = task.config, task.network().invariants
-        self.loader = loader(records, task.layout, config.data, task.target.dtype, invariants, mesh)
-        self._rows = _round_up(members, mesh.shape[RUNS])
-        self._batch = _round_up(config.train.batch_size, mesh.shape[DATA] * config.train.accumulate)
-        self._inferred = self._batch // config.train.accumulate  # examples at a time
-        self._fitted = fitted_on(task, config, records, np.arange(0)) if fitted is None else fitted
+        super().__init__(task, loader, records, members, mesh)
+        if fitted is None:  # only for their shapes
+            fitted = fitted_on(task, task.config, records, np.arange(0))
+        self._fitted = fitted
 
     @cached_property
     def resident(self) -> Any:
         return self.loader.load_resident()
-
-    def stack(self, trees: Sequence[Any]) -> Any:
-        """A tree for each member, as one tree on the mesh. Each host builds only its own part."""
-        padded = [*trees, *[trees[-1]] * (self._rows - len(trees))]
-
-        def stacked(*leaves: Any) -> jax.Array:
-            shape, sharding = (len(leaves), *np.shape(leaves[0])), NamedSharding(self.mesh, BY_RUN)
-
-            def part(at: Any) -> np.ndarray:
-                return np.stack(leaves[at[0]])
-
-            return jax.make_array_from_callback(shape, sharding, part)
-
-        return jax.tree.map(stacked, *padded)
-
-    def unstack(self, tree: Any) -> list[Any]:
-        """Each member's tree, on every host."""
-        if not self._is_at_hand(tree):  # one by one: no device has room for all members
-            return [jax.device_get(self._member(tree, m)) for m in range(self.members)]
-        tree = jax.device_get(tree)
-        return [jax.tree.map(lambda x, m=m: np.asarray(x[m]), tree) for m in range(self.members)]
-
-    def unstack_later(self, tree: Any) -> Callable[[], list[Any]]:
-        """`unstack` of the tree as it is now, for another thread of this host alone to call."""
-        if self._is_at_hand(tree):
-            return partial(self.unstack, jax.device_put(tree, may_alias=False))
-        return self.unstack(tree).copy
-
-    def training_inputs(
-        self, rows: Sequence[np.ndarray], seeds: Sequence[int], starts: Sequence[int], count: int
-    ) -> Inputs:
-        """Inputs for `count` steps, from each member's own start."""
-        size = self.task.config.train.batch_size
-        length = math.ceil(EXAMPLES_PLANNED / (size * len(rows)))
-        records: Any = self.loader.records
-        weights: Any = [cumulative_weights(self.task, records, own) for own in rows]
-        weights = None if weights[0] is None else weights
-
-        @lru_cache(maxsize=2)
-        def block(number: int) -> Plan:
-            steps = np.arange(number * length, min((number + 1) * length, count))
-            plans = training_plans(rows, seeds, np.add.outer(starts, steps), size, weights)
-            return self._join(plans, self._batch)
-
-        plans = _Lazy(count, lambda i: _row(block(i // length), i % length))
-        return self.loader.inputs(plans, NamedSharding(self.mesh, BY_EXAMPLE))
-
-    def evaluation_inputs(self, rows: Sequence[np.ndarray]) -> Inputs:
-        size = self._inferred
-        count = math.ceil(max(map(len, rows)) / size)
-        plan = self._join([evaluation_plan(own, count, size) for own in rows], size)
-        plans = _Lazy(count, lambda i: _row(plan, i))
-        return self.loader.inputs(plans, NamedSharding(self.mesh, BY_EXAMPLE))
 
     @property
     def calls_ahead(self) -> int:
@@ -121,12 +57,19 @@ class Program:
 
         The state is donated.
         """
-        return [self.trace_step(n).lower().compile() for n in range(len(self.task.stages))]
+        stages = range(len(self.task.stages))
+        return [self.trace_step(stage).lower().compile() for stage in stages]
 
-    def trace_step(self, stage: int = 0) -> jax.stages.Traced:
+    def trace_step(self, stage: int) -> jax.stages.Traced:
+        return self.step_function(stage).trace(*self.step_shapes)
+
+    def step_function(self, stage: int) -> Any:
         out = NamedSharding(self.mesh, BY_RUN), self._readable(BY_RUN)
-        step = self._on_mesh(partial(self.task.step, stage=stage), 2, BY_RUN, out, donate_argnums=0)
-        return step.trace(self.state_shapes, self._constant_shapes, *self._data_shapes(self._batch))
+        return self._on_mesh(partial(self.task.step, stage=stage), 2, BY_RUN, out, donate_argnums=0)
+
+    @property
+    def step_shapes(self) -> tuple[Any, ...]:
+        return self.state_shapes, self._constant_shapes, *self._data_shapes(self._batch)
 
     @cached_property
     def infer(self) -> Callable[..., Any]:
@@ -222,22 +165,6 @@ class Program:
         """For small results, which every host reads."""
         return NamedSharding(self.mesh, EVERYWHERE if self.mesh.is_multi_process else spec)
 
-    def _is_at_hand(self, tree: Any) -> bool:
-        return all(x.is_fully_addressable or x.is_fully_replicated for x in jax.tree.leaves(tree))
-
-    @cached_property
-    def _member(self) -> Callable[[Any, int], Any]:
-        def member(tree: Any, m: jax.Array) -> Any:
-            return jax.tree.map(lambda x: x[m], tree)
-
-        return jax.jit(member, out_shardings=NamedSharding(self.mesh, EVERYWHERE))
-
-    def _join(self, plans: Sequence[Plan], size: int) -> Plan:
-        """Members' `[steps, batch]` plans as one `[steps, members, size]`, padded for the mesh."""
-        example, seed = (np.stack(part, axis=1) for part in zip(*plans, strict=True))
-        padding = [(0, 0), (0, self._rows - len(plans)), (0, size - example.shape[2])]
-        return Plan(np.pad(example, padding, constant_values=-1), np.pad(seed, padding))
-
     @cached_property
     def _compiled_start(self) -> Callable[[Constants], State]:
         return self._traced_start.lower().compile()
@@ -256,7 +183,7 @@ class Program:
         return self.loader.resident_shapes()
 
     def _data_shapes(self, size: int) -> tuple[Any, Any]:
-        plan = _row(self._join([evaluation_plan(np.arange(0), 1, size)], size), 0)
+        plan = self._empty_plan(size)
         return self._resident_shapes, self._placed(self.loader.input_shapes(plan), BY_EXAMPLE)
 
     @cached_property
@@ -271,22 +198,3 @@ class Program:
             lambda x: jax.ShapeDtypeStruct(x.shape, jnp.result_type(x.dtype), sharding=sharding),
             tree,
         )
-
-
-class _Lazy(Sequence[Plan]):
-    def __init__(self, count: int, item: Callable[[int], Plan]) -> None:
-        self._count, self._item = count, item
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._item(range(self._count)[index])
-
-
-def _row(plan: Plan, index: int) -> Plan:
-    return Plan(plan.example[index], plan.seed[index])
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return count + -count % multiple

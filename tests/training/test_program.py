@@ -93,7 +93,7 @@ def test_bfloat16_follows_float32_and_keeps_float32_weights(clips, start, rows, 
 
 
 def test_plans_run_on_from_any_step_across_their_blocks(program, rows, monkeypatch):
-    monkeypatch.setattr(programs, "EXAMPLES_PLANNED", 40)
+    monkeypatch.setattr("jaxsocial.training.members.EXAMPLES_PLANNED", 40)
     plans = np.array(list(program.training_inputs([rows], [3], [11], 8)))
     want = training_plan(rows, 3, np.arange(11, 19), 17)
     np.testing.assert_array_equal(plans[:, :, 0, :17], np.stack(want, axis=1))
