@@ -204,10 +204,10 @@ class Draft:
         write_whole(self._moves, json.dumps(moves))
         self._empty_new()
         self._new.mkdir(parents=True, exist_ok=True)
+        for file in metadata:  # first: a bucket has no folder to move into until it holds a file
+            (self._new / file.name).write_bytes(file.read_bytes())
         for part, name in moves.items():
             self.parts.file(part).rename(self._new / name)
-        for file in metadata:
-            (self._new / file.name).write_bytes(file.read_bytes())
 
     def _empty_new(self) -> None:
         (self._new / MANIFEST).unlink(missing_ok=True)

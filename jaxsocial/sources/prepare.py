@@ -13,26 +13,12 @@ from jaxsocial.data.draft import Draft, check_destination, explained
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.paths import children, is_bucket, resolved, to_path
 from jaxsocial.progress import log
+from jaxsocial.sources import FORMATS
 from jaxsocial.sources.job import Job
 from jaxsocial.sources.listing import Contents
 from jaxsocial.sources.shares import KEY, Share, read_share, use_own_devices
 from jaxsocial.sources.stamps import stamp
 
-# Each is a module here with `read(source, options) -> Contents`, imported only when it is used.
-FORMATS = (
-    "videos",
-    "boxes",
-    "features",
-    "ut_interaction",
-    "volleyball",
-    "collective",
-    "pisc",
-    "pair_lists",
-    "films",
-    "multiview",
-    "video_views",
-    "synthetic",
-)
 _WITHOUT_SOURCE = ("synthetic",)
 
 

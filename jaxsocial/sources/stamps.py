@@ -50,7 +50,9 @@ def stamp(
 
 
 def _is_path(value: object) -> bool:
-    return isinstance(value, str | Path) and os.path.exists(os.path.expanduser(value))
+    if not isinstance(value, str | Path) or not str(value).strip("/"):  # "/" is a separator
+        return False
+    return os.path.exists(os.path.expanduser(value))
 
 
 def _states(path: str | Path, out: str, within: tuple[int, ...] = ()) -> Iterator[object]:

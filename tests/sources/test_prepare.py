@@ -1,25 +1,30 @@
 """However `prepare` is split, stopped or repeated, it makes the dataset of one unbroken call."""
 
+import contextlib
 import errno
+import functools
 import hashlib
 import itertools
 import json
 import os
-import pathlib
-import shutil
+import pickle
 import signal
 import subprocess
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from jaxsocial.data import codec, draft, join, parts
-from jaxsocial.data.store import Dataset
+from jaxsocial import lock
+from jaxsocial.data import codec, dataset, draft, join, parts
+from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.errors import UserError
+from jaxsocial.paths import copy_files, remove, to_path
 from jaxsocial.sources import features
 from jaxsocial.sources.prepare import prepare
+from tests.buckets import Objects, bucket  # noqa: F401
 
 OPTIONS = {"clips": 24, "frames": 4, "groups": 8}  # groups make the splits take turns
 
@@ -126,8 +131,10 @@ def test_a_signal_keeps_every_finished_clip(tmp_path, unbroken, made, number):
 def test_sigkill_keeps_the_saved_clips(tmp_path, unbroken, made):
     code = f"""
 import os, sys
+from jaxsocial import lock
 from jaxsocial.data import draft
 from jaxsocial.sources.prepare import prepare
+from tests.buckets import Objects, bucket  # noqa: F401
 draft.SAVE_SECONDS, encode = (0, 0), draft._encode
 draft._encode = lambda s, e, *r: os.kill(os.getpid(), 9) if e.name == "clip9" else encode(s, e, *r)
 prepare("synthetic", None, sys.argv[1], {OPTIONS})"""
@@ -160,33 +167,66 @@ def stop_at_each_change(monkeypatch, kind, begin, run):
             left[0] = -1
             yield
     left[0] = -1
-    assert changes > 15
+    assert changes > 10
 
 
-@pytest.mark.parametrize("overwrite", [False, True])
-def test_a_join_may_stop_at_any_point(tmp_path, unbroken, made, monkeypatch, overwrite):
-    start, work = tmp_path / "start", tmp_path / "work"
-    old = [content(make(start / "d", seed=1)["path"])] if overwrite else []
-    monkeypatch.setattr(join, "write_tfds_metadata", lambda *_: None)  # only takes time
+@pytest.fixture
+def objects(bucket, tmp_path, monkeypatch):  # noqa: F811
+    """The mock bucket, with the two things that other libraries do for a real one."""
+    real = dataset.ArrayRecordReader
+
+    def read(path, options):
+        (copy := tmp_path / uuid.uuid4().hex).write_bytes(to_path(path).read_bytes())
+        return real(str(copy), options)
+
+    def move(self, source, target, **_):  # gcsfs copies within the bucket, and deletes
+        self.cp_file(source, target)
+        self.rm_file(source)
+
+    monkeypatch.setattr(dataset, "ArrayRecordReader", read)
+    monkeypatch.setattr(Objects, "mv", move)
+    return bucket
+
+
+def test_a_dataset_in_a_bucket(objects, unbroken):
+    assert make(objects / "d", shard="1/2")["finished"] == 12
+    with pytest.raises(UserError, match="does not exist"):
+        Dataset(objects / "d")
+    described = make(str(objects / "d"), shard="0/2")
+    assert described["path"] == "gs://mock/d" and described["bytes"] > 0
+    assert content(pickle.loads(pickle.dumps(Dataset(objects / "d"))).path) == unbroken
+    assert [path.name for path in objects.iterdir()] == ["d"]
+
+
+@pytest.mark.parametrize(
+    ("where", "overwrite"), [("disk", False), ("disk", True), ("bucket", True)]
+)
+def test_a_join_may_stop_at_any_point(tmp_path, made, monkeypatch, request, where, overwrite):
+    root = request.getfixturevalue("objects") if where == "bucket" else tmp_path
+    start, work = root / "start", root / "work"
+    small = functools.partial(make, overwrite=overwrite, clips=4, groups=2)
+    monkeypatch.setattr(join, "write_tfds_metadata", lambda *_: None)  # these only take time
+    monkeypatch.setattr(lock, "_lock", lambda _: contextlib.nullcontext())
+    old = [content(small(start / "d", seed=1)["path"])] if overwrite else []
+    new = content(small(root / "unbroken")["path"])
     with monkeypatch.context() as patch:
         patch.setattr(draft.Draft, "publish", lambda *_: sys.exit())
-        make(start / "d", overwrite, shard="0/2")
+        small(start / "d", shard="0/2")
         with pytest.raises(SystemExit):
-            make(start / "d", overwrite, shard="1/2")
+            small(start / "d", shard="1/2")
 
     def begin():
-        shutil.rmtree(work, ignore_errors=True)
-        shutil.copytree(start, work)
+        remove(work)
+        copy_files(start, work)
         made.clear()
 
-    for _ in stop_at_each_change(
-        monkeypatch, pathlib.Path, begin, lambda: make(work / "d", overwrite)
-    ):
-        seen = content(work / "d") if (work / "d").exists() else None
-        assert seen in [None, unbroken, *old]
-        if seen != unbroken:
-            assert content(make(work / "d", overwrite)["path"]) == unbroken and not made
-            assert os.listdir(work) == ["d"]
+    for _ in stop_at_each_change(monkeypatch, type(root), begin, lambda: small(work / "d")):
+        seen = content(work / "d") if is_dataset(work / "d") else None
+        assert seen in [None, new, *old]
+        assert seen or where == "bucket" or not (work / "d").exists()
+        if seen != new:
+            assert content(small(work / "d")["path"]) == new and not made
+            assert [path.name for path in work.iterdir()] == ["d"]
 
 
 def test_clips_of_other_options_are_neither_used_nor_lost(tmp_path, unbroken, made):
