@@ -1,0 +1,248 @@
+"""The network on random weights, against its formulas."""
+
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import expit, log_expit, log_softmax, softmax
+
+from jaxsocial.config import load_config
+from jaxsocial.data.layout import Layout
+from jaxsocial.data.order import Plan
+from jaxsocial.data.views_form import ViewsForm
+from jaxsocial.errors import UserError
+from jaxsocial.graph.target import PORTABLE
+from jaxsocial.layers.standardized import Moments
+from jaxsocial.models.contract import Context
+from jaxsocial.models.film_tagger import MODEL, network, similarity
+from jaxsocial.models.film_tagger.catalogue import Catalogue, catalogue_arrays
+from jaxsocial.models.film_tagger.corrector import Corrector, Subgraph
+from jaxsocial.models.film_tagger.ranking import Prior, correct, question
+from jaxsocial.models.shown import Example
+from tests.graph.reference import largest_array, random_like
+from tests.models import film_reference as reference
+from tests.models import tiny_film_tagger as tiny
+
+ROWS = 22  # the last two are padding
+DEFAULT = replace(load_config(*tiny.CONFIG).model, actors=2, candidates=3)
+PAPER = replace(DEFAULT, standardize=False, evidence=False, tokens="learned", held_out=0.0)
+
+
+@pytest.fixture(scope="module")
+def films(tmp_path_factory):
+    dataset = tiny.dataset(tmp_path_factory.mktemp("films") / "data")
+    layout, tables = Layout(0, 0, 0, dataset.schema), dataset.schema.tables
+    records = [dataset[row] for row in range(ROWS)]
+    form = ViewsForm(dataset.schema, layout, None, np.float32)
+    arrays = {key: own for key, [own] in form.pack(records, {}).items()}
+    example = np.where(np.arange(ROWS) < ROWS - 2, np.arange(ROWS), -1)
+    batch = jax.jit(form.assemble)(arrays, Plan(example, np.zeros(ROWS, np.uint32)))
+    fitted = MODEL.fit(DEFAULT, layout, {"title": dataset.label_counts["title"][:10]}, ())
+    random = np.random.default_rng(0)
+    return SimpleNamespace(
+        layout=layout,
+        records=records[:-2],
+        batch=jax.device_get(batch),
+        fitted=fitted,
+        casts=[own.tolist() for own in np.split(tables["cast"], tables["cast_starts"][1:-1])],
+        moments={
+            k: Moments(*random.uniform(0.5, 1.5, (2, v.width)))
+            for k, v in layout.schema.views.items()
+        },
+    )
+
+
+def weights(config, films):
+    model = MODEL.network(config, films.layout, PORTABLE, {})
+
+    def init(fitted):
+        return model.init(jax.random.key(0), films.batch, films.moments, Context(fitted))["params"]
+
+    params = jax.tree.map(np.array, random_like(jax.eval_shape(init, films.fitted)))
+    params["tagger"]["calibration"] = np.array([-0.03, 0.2], np.float32)
+    return model, params
+
+
+def infer(model, params, films, batch):
+    def run(params, batch, fitted):
+        return model.apply({"params": params}, batch, films.moments, Context(fitted))
+
+    return jax.device_get(jax.jit(run)(params, batch, films.fitted))
+
+
+@pytest.mark.parametrize("config", [DEFAULT, PAPER], ids=["default", "paper"])
+def test_scores_follow_the_formulas_whatever_lies_in_the_padding(config, films):
+    model, params = weights(config, films)
+    present = films.batch.present
+    garbage = {k: np.where(present[k][..., None], x, 7.0) for k, x in films.batch.vectors.items()}
+    outputs = infer(model, params, films, films.batch._replace(vectors=garbage))
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(outputs))
+    scores, counts = outputs["scores"], films.fitted["title_counts"]
+    for row, record in enumerate(films.records):
+        logits, _ = reference.tag(config, params["tagger"], films.moments, record)
+        np.testing.assert_allclose(scores["type"][row], softmax(logits[0]), atol=1e-4)
+        np.testing.assert_allclose(scores["genre"][row], expit(logits[1]), atol=1e-4)
+        before = reference.prior(
+            config, params["tagger"], logits[2], counts, tiny.TITLES, bool(record.vectors)
+        )
+        seen = record.ids.get("actors", np.array([])).tolist()
+        after = reference.corrected(config, params["corrector"], films.casts, before, seen)
+        np.testing.assert_allclose(scores["title"][row], after, atol=1e-4)
+
+        own = jax.tree.map(lambda x, row=row: x[row], outputs)
+        np.testing.assert_allclose(own["after"], np.sort(after)[:-11:-1], atol=1e-4)
+        np.testing.assert_allclose(own["before"], before[own["candidates"]], atol=1e-4)
+        holds = [[actor in films.casts[t] for actor in own["actors"]] for t in own["candidates"]]
+        np.testing.assert_array_equal(own["support"], holds)
+        for title in record.labels.get("title", ()):
+            np.testing.assert_allclose(
+                own["losses"]["title"].values, -np.log(after[title]), atol=1e-3
+            )
+        for graph in MODEL.explain(config, films.layout, Example(own, record, films.fitted))[1:]:
+            assert len(graph.edges) == np.sum(holds[:5])
+
+
+def test_the_loss_of_stage_1_mines_triplets_over_all_devices(films):
+    config = replace(DEFAULT, held_out=0.5)
+    model, params = weights(config, films)
+
+    def terms(batch):
+        context = Context(jax.tree.map(jnp.asarray, films.fitted), 0, axis="devices")
+        return model.apply({"params": params}, batch, films.moments, context)["losses"]
+
+    halves = jax.tree.map(lambda x: x.reshape(2, -1, *x.shape[1:]), films.batch)
+    terms = jax.device_get(jax.jit(jax.vmap(terms, axis_name="devices"))(halves))
+    means = {name: np.average(values, weights=w) for name, (values, w) in terms.items()}
+    held_out = np.flatnonzero(terms["calibration"].weights)
+    tagged = [reference.tag(config, params["tagger"], films.moments, r) for r in films.records]
+
+    counts, titles = (
+        films.fitted["title_counts"],
+        [films.records[r].labels["title"][0] for r in held_out],
+    )
+    assert counts[titles].min() >= 3 > counts.min()
+    chances = [
+        reference.calibrated(params["tagger"], tagged[r][0][2], counts)[t]
+        for r, t in zip(held_out, titles, strict=True)
+    ]
+    assert means["calibration"] == pytest.approx(-np.log(chances).mean(), abs=1e-4)
+    for level, name in enumerate(("type", "genre", "title")):
+        errors, features, labels = [], [], []
+        for row, (record, (logits, similar)) in enumerate(zip(films.records, tagged, strict=True)):
+            if name in record.labels and row not in held_out:
+                hot, own = (
+                    np.isin(np.arange(len(logits[level])), record.labels[name]),
+                    logits[level],
+                )
+                logs = (
+                    log_expit(np.where(hot, own, -own))
+                    if name == "genre"
+                    else log_softmax(own)[hot]
+                )
+                errors.append(-logs.sum())
+                if record.vectors:
+                    features.append(similar[level])
+                    labels.append(set(record.labels[name]))
+        assert means[f"{name}/classes"] == pytest.approx(0.6 * np.mean(errors), abs=1e-4)
+        expected = 0.4 * reference.triplet(features, labels, 0.2)
+        assert means[f"{name}/similarity"] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("sphereface", (4, 5.0)), ("arcface", (0.5, 30.0))])
+def test_angular_losses_follow_their_papers(name, settings):
+    random = np.random.default_rng(0)
+    x, centres, labels = random.normal(size=(40, 2)), random.normal(size=(5, 2)), np.arange(40) % 5
+    x[0] = centres[0]  # where the angle's slope is infinite
+
+    def losses(x):
+        own = getattr(similarity, name)(x, centres, np.eye(5, dtype=bool)[labels], *settings)
+        return own.sum(), own
+
+    gradient, ours = jax.jit(jax.grad(losses, has_aux=True))(x)
+    expected = [getattr(reference, name)(x[i], centres, labels[i], *settings) for i in range(1, 40)]
+    np.testing.assert_allclose(ours[1:], expected, atol=2e-3)
+    assert np.isfinite(gradient).all()
+
+
+def test_a_masked_node_does_not_show_its_neighbours(films):
+    catalogue = Catalogue.of(films.layout.schema.tables, films.fitted)
+    corrector = Corrector(PAPER, catalogue, jnp.float32)
+    # Two graphs that differ only in who title 0 and actor 0 are, and so in their edges.
+    billing = np.array([[[0, 1], [-1, 0]], [[-1, -1], [2, 0]]])
+    graph = Subgraph(np.array([[3, 5], [9, 5]]), np.array([[1, 2], [7, 2]]), billing)
+    params = {"params": weights(PAPER, films)[1]["corrector"]}
+    states = jax.jit(partial(corrector.apply, params, method="with_hidden"))
+    first, second = states(graph, np.array([[True, False, True, False]] * 2))
+    np.testing.assert_allclose(first, second, atol=1e-6)
+
+    # The same edges do count where nothing is masked.
+    alike = graph._replace(titles=graph.titles[[0, 0]], actors=graph.actors[[0, 0]])
+    first, second = states(alike, np.zeros((2, 4), bool))
+    assert np.abs(first - second).max() > 1e-2
+
+
+def test_no_weights_rank_a_title_above_one_with_more_of_the_actors(films):
+    """On a crowded catalogue with casts of 1 to 12, where a small cast is strong evidence."""
+    random = np.random.default_rng(0)
+    casts = [random.choice(15, 1 + n % 12, replace=False) for n in range(60)]
+    tables = {"cast": np.concatenate(casts), "cast_starts": np.cumsum([0, *map(len, casts)])}
+    tables["actors"] = np.arange(15)
+    params = weights(DEFAULT, films)[1]["corrector"]
+    params["head"] *= 1000
+
+    def ask(seed):
+        catalogue = Catalogue.of(tables, jax.tree.map(jnp.asarray, catalogue_arrays(tables)))
+        corrector = Corrector(DEFAULT, catalogue, jnp.float32).bind({"params": params})
+        none = jnp.full((len(seed), 6), -1)
+        title, actors = question(replace(DEFAULT, wrong=0.0), catalogue, none[:, 0], none, seed)
+        prior = Prior(jnp.full((len(seed), 1), 1 / 60))
+        return (
+            title,
+            actors,
+            correct(corrector, prior, none[:, :1] + 1, actors, 4096).ranking.dense(60),
+        )
+
+    titles, actors, scores = jax.device_get(jax.jit(ask)(np.arange(1, 301, dtype=np.uint32)))
+    assert len(set(titles)) > 50
+    for title, seen, own in zip(titles, actors, scores, strict=True):
+        hits = np.array([np.isin(cast, seen).sum() for cast in casts])
+        assert hits[title] == (seen >= 0).sum() > 0
+        assert (np.diff(hits[np.argsort(own)]) >= 0).all()
+
+
+def test_no_array_grows_with_both_the_titles_and_the_actors(films):
+    titles, actors, schema = 2000, 10_000, films.layout.schema
+    tables = {"cast": np.arange(actors), "cast_starts": 5 * np.arange(titles + 1)}
+    tables = schema.tables | tables | {"actors": np.arange(actors)}
+    groups = {"title": replace(schema.labels["title"], names=tuple(map(str, range(titles))))}
+    layout = replace(films.layout, schema=replace(schema, labels=groups, tables=tables))
+    batch = films.batch._replace(labels={"title": np.zeros((ROWS, titles), bool)})
+    fitted = MODEL.fit(DEFAULT, layout, {"title": np.ones((2, titles))}, ())
+    model = MODEL.network(DEFAULT, layout, PORTABLE, {})
+
+    def run(fitted):
+        return model.init_with_output(jax.random.key(0), batch, films.moments, Context(fitted))[0]
+
+    traced, outputs = jax.make_jaxpr(run, return_shape=True)(fitted)
+    assert largest_array(traced.jaxpr) <= ROWS * titles  # the labels
+    assert titles > network.MOST_DENSE
+    assert outputs["scores"]["title"].classes.shape == (ROWS, 10)
+
+
+@pytest.mark.parametrize(
+    ("settings", "without", "mend"),
+    [
+        ({}, {"views": {}}, "film_tagger/corrector"),
+        ({}, {"tables": {}}, "catalogue=FILE"),
+        ({"tagger": False}, {}, "data.labels=title"),
+        ({"tagger": False, "corrector": False}, {}, "Keep one"),
+    ],
+)
+def test_a_stage_without_its_data_is_refused(films, settings, without, mend):
+    layout = replace(films.layout, schema=replace(films.layout.schema, **without))
+    with pytest.raises(UserError, match=mend):
+        MODEL.network(replace(DEFAULT, **settings), layout, PORTABLE, {})
