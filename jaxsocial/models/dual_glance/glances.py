@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Float32, UInt32
 
 from jaxsocial.layers.pooling import dropout
+from jaxsocial.layers.wide_dense import WideDense
 from jaxsocial.models.dual_glance.config import DualGlanceConfig
 
 Top = Float[Array, "images pairs width"]
@@ -24,17 +25,17 @@ class FirstGlance(nn.Module):
     @nn.compact
     def __call__(
         self,
-        appearance: list[Float[Array, "images pairs features"]],
+        appearance: dict[str, Float[Array, "images pairs features"]],
         numbers: Float32[Array, "images pairs numbers"] | None,
         seed: UInt32[Array, " images"] | None,
     ) -> tuple[Top, Scores]:
-        config, parts = self.config, list(appearance)
+        config, parts = self.config, dict(appearance)
         if numbers is not None:
             layer = nn.Dense(config.box_width, precision="highest", name="boxes")
-            parts.append(nn.relu(layer(numbers)))
-        top = jnp.concatenate(parts, axis=-1, dtype=self.dtype)
+            parts["boxes"] = nn.relu(layer(numbers))
         for number in range(config.layers):
-            top = nn.relu(nn.Dense(config.width, dtype=self.dtype, name=f"layer{number}")(top))
+            top = nn.relu(WideDense(config.width, self.dtype, name=f"layer{number}")(parts))
+            parts = {"kernel": top}
         kept = top if seed is None else dropout(top, config.dropout, seed, stream=0)
         return top, nn.Dense(self.classes, dtype=self.dtype, name="head")(kept).astype(jnp.float32)
 
@@ -56,7 +57,8 @@ class Regions(nn.Module):
             if config.context_backbone.name and appearance.shape[-1] == config.width:
                 regions += appearance  # the backbone's own last layer, as in the paper
             else:
-                regions += nn.Dense(config.width, dtype=self.dtype, name="appearance")(appearance)
+                project = WideDense(config.width, self.dtype, name="appearance")
+                regions += project({"kernel": appearance})
         if appearance is None or config.relative:
             layer = nn.Dense(config.width, precision="highest", name="boxes")
             regions += layer(numbers).astype(self.dtype)

@@ -1,5 +1,6 @@
 """The whole network: what it sees of an image, and which pairs it scores."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -10,8 +11,8 @@ from jaxtyping import Array, Bool, Float, Float32, Int32, UInt32
 
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.layout import Layout
-from jaxsocial.graph.rows import pack
 from jaxsocial.graph.target import Target
+from jaxsocial.layers.filled import map_filled
 from jaxsocial.layers.losses import cross_entropy
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.models.backbone import Backbone
@@ -31,7 +32,7 @@ class Images(NamedTuple):
     mask: Bool[Array, "images slots"]
     numbers: Float32[Array, "images slots numbers"]
     people: Float[Array, "images people features"] | None
-    whole: list[Float[Array, "images features"]]
+    whole: dict[str, Float[Array, "images features"]]
     regions: Float[Array, "images slots width"] | None  # None: no second glance
 
 
@@ -98,7 +99,7 @@ class DualGlance(nn.Module):
         seen = {key: x.reshape(-1, *x.shape[2:]) for key, x in seen.items()}
 
         regions = self.regions(seen.get("regions"), seen["numbers"]) if at_regions else None
-        whole = [seen[part] for part in ("image", "scene") if part in seen]
+        whole = {part: seen[part] for part in ("image", "scene") if part in seen}
         return (
             Images(
                 seen["boxes"], seen["mask"], seen["numbers"], seen.get("people"), whole, regions
@@ -121,9 +122,11 @@ class DualGlance(nn.Module):
         both, top, numbers, relations = of_both(images.boxes), None, None, None
         one, other = jnp.unstack(both, axis=2)
         if config.first_glance:
-            appearance = [] if images.people is None else [side_by_side(images.people)]
-            appearance += [] if pairs.union is None else [pairs.union]
-            appearance += [x[:, None].repeat(slots.shape[1], axis=1) for x in images.whole]
+            appearance = {k: x[:, None].repeat(slots.shape[1], 1) for k, x in images.whole.items()}
+            if images.people is not None:
+                appearance["people"] = side_by_side(images.people)
+            if pairs.union is not None:
+                appearance["union"] = pairs.union
             if "boxes" in self.parts:
                 numbers = side_by_side(images.numbers)
                 if config.relative:
@@ -140,40 +143,27 @@ class DualGlance(nn.Module):
         return seen
 
     def every_pair(self, images: Images, pairs: Pairs) -> dict[str, Array]:
-        """The mean of each pair's two orders, and zeros for padding.
-
-        Most places of a padded batch are empty, so the real pairs are packed into blocks.
-        """
+        """The mean of each pair's two orders. Most places are padding, which costs nothing."""
         count, most = pairs.slots.shape[:2]
-        block = max(count, LEAST_BLOCK)
-        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), pairs)
-        packed = pack(jnp.where(flat.slots[:, 0] >= 0, jnp.arange(count * most), -1), block)
-
-        def score(network: "DualGlance", places: Array) -> dict[str, Array]:
-            rows = packed.row[places]
-            own = jax.tree.map(lambda x: x[rows, None].repeat(2, axis=1), flat)
-            low, high = own.slots[:, 0].min(-1), own.slots[:, 0].max(-1)
-            orders = jnp.stack([low, high, high, low], axis=-1).reshape(-1, 2, 2)
-            shared = jax.tree.map(lambda x: x[rows // most], images)
-            seen = network.glances(shared, own._replace(slots=orders))
-            return {key: x.mean(1) for key, x in seen.items()}
-
-        def add_block(network: "DualGlance", state: Any) -> Any:
-            places, seen = state
-            rows = jnp.where(places < packed.filled, packed.row[places], count * most)
-            scored = score(network, places).items()
-            return places + block, {k: seen[k].at[rows].set(x, mode="drop") for k, x in scored}
-
         # This call makes the weights and gives the shapes. The compiler drops its work.
-        shapes = score(self, jnp.arange(block))
-        empty = {key: jnp.zeros((count * most, x.shape[1])) for key, x in shapes.items()}
-        _, seen = nn.while_loop(
-            lambda _, state: state[0][0] < packed.filled,
-            add_block,
-            self,
-            (jnp.arange(block), empty),
+        widths = {key: x.shape[-1] for key, x in self.glances(images, pairs).items()}
+
+        def score(params: Any, given: Any, places: Array) -> Array:
+            (images, pairs, tau), (image, place) = given, jnp.divmod(places, most)
+            own = jax.tree.map(lambda x: x[image, place][:, None].repeat(2, axis=1), pairs)
+            low, high = own.slots[:, 0].min(-1), own.slots[:, 0].max(-1)
+            own = own._replace(slots=jnp.stack([low, high, high, low], axis=-1).reshape(-1, 2, 2))
+            network = self.clone(parent=None, config=replace(self.config, tau=tau))
+            shared = jax.tree.map(lambda x: x[image], images)
+            seen: Any = network.apply({"params": params}, shared, own, method="glances")
+            return jnp.concatenate([seen[key].mean(1) for key in widths], axis=-1)
+
+        given, filled = (images, pairs, self.config.tau), pairs.slots[..., 0].ravel() >= 0
+        seen = map_filled(score, max(count, LEAST_BLOCK), self.variables["params"], given, filled)
+        parts = jnp.split(
+            seen.reshape(count, most, -1), np.cumsum([*widths.values()])[:-1], axis=-1
         )
-        return {key: x.reshape(count, most, -1) for key, x in seen.items()}
+        return dict(zip(widths, parts, strict=True))
 
     @nn.nowrap
     def by_group(self, logits: Array) -> dict[str, Array]:

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, Float32, Int32
 
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.layout import Layout
 from jaxsocial.data.order import mix
 from jaxsocial.models.contract import LabelCounts
 from jaxsocial.models.dual_glance.config import DualGlanceConfig
@@ -25,15 +24,13 @@ class Drawn(NamedTuple):
     pairs: Int32[Array, "batch frames drawn 2"]  # about half of them swapped
 
 
-def class_weights(
-    config: DualGlanceConfig, layout: Layout | None, labels: LabelCounts
-) -> dict[str, np.ndarray]:
+def class_weights(config: DualGlanceConfig, labels: LabelCounts) -> dict[str, np.ndarray]:
     counts = {name: np.maximum(own.sum(0), 1) for name, own in labels.items()}
     return {name: ((n.max() / n) ** config.balance).astype("f4") for name, n in counts.items()}
 
 
 def image_weights(config: DualGlanceConfig, labels: LabelCounts) -> np.ndarray:
-    weights = class_weights(config, None, labels)
+    weights = class_weights(config, labels)
     return np.sum([labels[name] @ own for name, own in weights.items()], axis=0)
 
 
