@@ -57,9 +57,10 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        full = any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
-        mend = " The disk is full: free some space, and run the same command again." * full
-        raise UserError(f"Cannot write the dataset {path}: {error}.{mend}") from error
+        cause = str(error)
+        if any(os.strerror(number) in cause for number in (errno.ENOSPC, errno.EDQUOT)):
+            cause = "No space left on the disk. Free some, and run the same command again."
+        raise UserError(f"Cannot write the dataset {path}: {cause}") from error
 
 
 def _is_ours(file: Path) -> bool:

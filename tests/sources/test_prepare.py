@@ -1,7 +1,6 @@
 """However `prepare` is split, stopped or repeated, it makes the dataset of one unbroken call."""
 
 import contextlib
-import errno
 import functools
 import hashlib
 import itertools
@@ -25,6 +24,8 @@ from jaxsocial.paths import copy_files, remove, to_path
 from jaxsocial.sources import features
 from jaxsocial.sources.prepare import prepare
 from tests.buckets import Objects, bucket  # noqa: F401
+from tests.extract.tiny_weights import tiny_options
+from tests.extract.videos import moving_pattern, write_video
 
 OPTIONS = {"clips": 24, "frames": 4, "groups": 8}  # groups make the splits take turns
 
@@ -135,6 +136,8 @@ from jaxsocial import lock
 from jaxsocial.data import draft
 from jaxsocial.sources.prepare import prepare
 from tests.buckets import Objects, bucket  # noqa: F401
+from tests.extract.tiny_weights import tiny_options
+from tests.extract.videos import moving_pattern, write_video
 draft.SAVE_SECONDS, encode = (0, 0), draft._encode
 draft._encode = lambda s, e, *r: os.kill(os.getpid(), 9) if e.name == "clip9" else encode(s, e, *r)
 prepare("synthetic", None, sys.argv[1], {OPTIONS})"""
@@ -260,6 +263,18 @@ def test_mending_a_bad_clip_redoes_only_what_changed(tmp_path, made, mend):
     assert content(source / "d") == content(prepare("features", source, tmp_path / "d", {})["path"])
 
 
+def test_a_changed_video_behind_an_unchanged_table_is_noticed(tmp_path, made):
+    options = tiny_options(tmp_path) | {"pixels": False, "frames": 2}
+    for number in range(4):
+        write_video(tmp_path / f"{number}.mp4", moving_pattern(3, seed=number))
+    (tmp_path / "t.csv").write_text("path,label\n0.mp4,a\n1.mp4,b\n2.mp4,a\n3.mp4,b\n")
+    prepare("videos", tmp_path / "t.csv", tmp_path / "d", options | {"shard": "0/2"})
+    write_video(tmp_path / "1.mp4", moving_pattern(9))
+    data = Dataset(prepare("videos", tmp_path / "t.csv", tmp_path / "d", options)["path"])
+    assert made == [f"{number}.mp4" for number in (0, 1, 1, 2, 3)]
+    assert data[1].source_frames.max() > 2
+
+
 def test_without_origins_any_changed_file_redoes_all(tmp_path, made, monkeypatch):
     read = features.read
     monkeypatch.setattr(features, "read", lambda *given: read(*given)._replace(origins=None))
@@ -304,7 +319,7 @@ def test_a_full_disk_is_named_and_loses_no_saved_clip(tmp_path, unbroken, made, 
     with monkeypatch.context() as patch:
         full = ("ArrayRecordWriter", lambda _, options: writer("/dev/full", options))
         stop_after(made, 10, lambda: patch.setattr(parts, *full))
-        with pytest.raises(UserError, match=f"{os.strerror(errno.ENOSPC)}.*The disk is full"):
+        with pytest.raises(UserError, match="No space left on the disk"):
             make(tmp_path / "d")
     assert content(make(tmp_path / "d")["path"]) == unbroken and len(made) == 25
 
