@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int32, Shaped
 
 SPLITS = ("train", "validation", "test")
+LABEL_VECTORS = "label_vectors.{}"  # a label group's table of word vectors, a row a class
 Level = Literal["clip", "person", "pair"]  # what a label is said of; a views record is a clip
 
 

@@ -1,0 +1,105 @@
+"""The graph of labels that occur together, and the GCN that turns it into classifiers.
+
+The graph is that of ML-GCN (Chen et al., 2019). Its nodes are the labels of all groups.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsocial.data.layout import Layout
+from jaxsocial.data.records import LABEL_VECTORS
+from jaxsocial.graph.target import Target
+from jaxsocial.models.contract import LabelCounts
+from jaxsocial.models.subspace.config import SubspaceConfig
+from jaxsocial.progress import log
+
+
+def fit_labels(
+    config: SubspaceConfig, layout: Layout, labels: LabelCounts
+) -> dict[str, np.ndarray]:
+    """The graph's edges, each label's `prior` logit, and the dataset's `label_vectors`."""
+    from scipy import sparse
+
+    schema = layout.schema
+    has = sparse.hstack([labels[name] > 0 for name in schema.labels], "csr", np.float64)
+    count = has.sum(0)
+    share = (count + 0.5) / (has.shape[0] + 1)
+    multi = np.concatenate([[group.multi] * len(group.names) for group in schema.labels.values()])
+    fitted = _edges(config, (has.T @ has).tocoo(), count)
+    fitted["prior"] = np.log(share / np.where(multi, 1 - share, 1)).astype(np.float32)
+    tables = [LABEL_VECTORS.format(name) for name in schema.labels]
+    if config.label_vectors == "auto" and all(name in schema.tables for name in tables):
+        vectors = np.concatenate([schema.tables[name] for name in tables]).astype(np.float32)
+        fitted["label_vectors"] = vectors / (np.sqrt(np.square(vectors).mean()) or 1)
+    return fitted
+
+
+def _edges(config: SubspaceConfig, together: Any, count: np.ndarray) -> dict[str, np.ndarray]:
+    """D^-1/2 A^T D^-1/2 as a list of fixed length, which ends in loops of weight 0."""
+    labels, share = len(count), config.neighbour_share
+    slots = labels * min(labels, config.edges_per_label)
+    given, implied, both = together.row, together.col, together.data
+    chance = both / count[given]  # P_ij: of label j, given label i
+    links = np.flatnonzero((chance >= config.threshold) & (given != implied) & config.graph)
+    if len(links) > slots - labels:
+        log.warning(
+            f"The label graph keeps the strongest {slots - labels} of its {len(links)} links. Set "
+            f"model.edges_per_label={len(links) // labels + 2} to keep all."
+        )
+        links = links[np.argsort(-chance[links], kind="stable")[: slots - labels]]
+    neighbours = np.bincount(given[links], minlength=labels)
+    loops = np.arange(slots - len(links)) % labels
+    senders, receivers = (np.concatenate([end[links], loops]) for end in (given, implied))
+    weights = np.zeros(slots)
+    weights[: len(links)] = share / neighbours[given[links]]
+    weights[len(links) : len(links) + labels] = 1 - share
+    degree = np.bincount(senders, weights)
+    weights /= np.sqrt(degree[senders] * degree[receivers])
+    ends = {"senders": senders.astype(np.int32), "receivers": receivers.astype(np.int32)}
+    return ends | {"weights": weights.astype(np.float32)}
+
+
+_propagate = jraph.GraphNetwork(
+    update_edge_fn=lambda weights, sent, received, _: weights * sent,
+    update_node_fn=lambda nodes, sent, received, _: received,
+)
+
+
+class LabelGCN(nn.Module):
+    """Equation 5: H' = LeakyReLU(A H W), from the labels' vectors to a classifier for each."""
+
+    config: SubspaceConfig
+    target: Target
+
+    @nn.compact
+    def __call__(self, fitted: Mapping[str, Array], width: int) -> Float[Array, "labels width"]:
+        labels, weights = len(fitted["prior"]), fitted["weights"][:, None]
+        sizes = jnp.array([labels]), jnp.array([len(weights)])
+
+        def propagate(x: Array) -> Array:
+            graph = jraph.GraphsTuple(
+                x, weights, fitted["receivers"], fitted["senders"], None, *sizes
+            )
+            return _propagate(graph).nodes
+
+        x = fitted.get("label_vectors")
+        if x is None:
+            x = self.param("vectors", nn.initializers.normal(1), (labels, self.config.label_width))
+        for layer, size in enumerate((*self.config.gcn, width)):
+            is_last = layer == len(self.config.gcn)
+            # The classifiers begin at 0. From inputs of length about 1, any width learns alike.
+            begin = nn.initializers.zeros if is_last else nn.initializers.he_normal()
+            dense = nn.Dense(
+                size, False, self.target.dtype, kernel_init=begin, name=f"layer{layer}"
+            )
+            x = x / x.shape[1] ** 0.5 if is_last else x
+            # Edges cost less on the narrower side of W.
+            x = dense(propagate(x)) if x.shape[1] < size else propagate(dense(x))
+            x = x if is_last else nn.leaky_relu(x.astype(jnp.float32), 0.2)
+        return x

@@ -1,0 +1,113 @@
+"""Subspace encoding: each example owns a vector h, from which all its views are rebuilt."""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, UInt32
+
+from jaxsocial.data.batch import ViewsBatch
+from jaxsocial.data.layout import Layout
+from jaxsocial.graph.target import Target
+from jaxsocial.layers.losses import cross_entropy, probabilities
+from jaxsocial.layers.pooling import dropout
+from jaxsocial.models.contract import Context, Term
+from jaxsocial.models.subspace.config import SubspaceConfig
+from jaxsocial.models.subspace.decoders import (
+    Decoders,
+    Vectors,
+    distortion,
+    fit_vectors,
+    residuals,
+    squared_length,
+)
+from jaxsocial.models.subspace.label_graph import LabelGCN
+from jaxsocial.models.subspace.targets import targets, view_widths
+
+FREE, REFIT = 0, 1  # the stages
+
+
+class Subspace(nn.Module):
+    config: SubspaceConfig
+    layout: Layout
+    target: Target
+
+    @nn.compact
+    def __call__(self, batch: ViewsBatch, moments: Any, context: Context) -> dict[str, Any]:
+        config, names = self.config, view_widths(self.config, self.layout)
+        views, present = targets(config, self.layout, batch, context.fitted)
+        decoders = Decoders(config.decoder, self.target, name="decoders")
+        decode = decoders(config.width, [view.shape[1] for view in views])
+        residual = partial(residuals, decode, views, present)
+        h: Any = context.state
+        if context.stage != FREE:
+            zeros = jnp.zeros((len(batch.seed), config.width))
+            h = lax.stop_gradient(fit_vectors(residual, zeros, config.fit_steps))
+
+        outputs: dict[str, Any] = {"vector": h}
+        if context.stage != REFIT:
+            errors = residual(h)
+            outputs["reconstruction"] = squared_length(errors) / 2
+            outputs["view_present"] = dict(zip(names, present, strict=True))
+            outputs["view_errors"] = {
+                name: squared_length([error]) / (squared_length([view]) + 1e-20)
+                for name, error, view in zip(names, errors, views, strict=True)
+            }
+        if context.stage == FREE and config.orthonormal:
+            outputs["distortion"] = distortion(decode, lax.stop_gradient(h)) / 4
+        if context.stage == FREE and config.training == "label_free":
+            return outputs
+
+        # Equation 8's weight, put where it matters: the GCN has a learning rate of its own.
+        fixed = lax.stop_gradient(h)
+        logits = self.classify(fixed + config.label_weight * (h - fixed), batch.seed, context)
+        outputs |= {"logits": {}, "scores": {}}
+        for name, group in self.layout.schema.labels.items():
+            own, logits = logits[:, : len(group.names)], logits[:, len(group.names) :]
+            outputs["logits"][name] = own
+            outputs["scores"][name] = probabilities(own, multi=group.multi)
+        return outputs
+
+    def classify(
+        self, h: Vectors, seed: UInt32[Array, " batch"], context: Context
+    ) -> Float[Array, "batch labels"]:
+        """Equation 6: h G^T."""
+        config, dtype = self.config, self.target.dtype
+        if context.training:
+            draw = partial(jax.random.normal, shape=h.shape[1:])
+            h += config.noise * jax.vmap(lambda own: draw(jax.random.key(own)))(seed)
+        features = h * config.width**0.5
+        if config.hidden:
+            hidden = nn.relu(nn.Dense(config.hidden, dtype=dtype, name="hidden")(features))
+            hidden = dropout(hidden, config.dropout, seed, stream=1) if context.training else hidden
+            features = jnp.concatenate([features, hidden], 1)
+        classifiers = LabelGCN(config, self.target, name="graph")(context.fitted, features.shape[1])
+        logits = jnp.matmul(
+            features.astype(dtype), classifiers.T.astype(dtype), preferred_element_type=jnp.float32
+        )
+        if config.bias:
+            prior = context.fitted["prior"]
+            logits += prior + self.param("bias", nn.initializers.zeros, prior.shape)
+        return logits
+
+    @nn.nowrap
+    def loss(self, outputs: dict[str, Any], batch: ViewsBatch) -> dict[str, Term]:
+        """Equation 8, or the part of it that the stage trains."""
+        real = (batch.example >= 0).astype(jnp.float32)
+        terms = {key: Term(outputs[key], real) for key in ("reconstruction", "distortion") if key in outputs}
+        for name, logits in outputs.get("logits", {}).items():
+            multi = self.layout.schema.labels[name].multi
+            values = cross_entropy(logits, batch.labels[name], multi=multi)
+            terms[f"labels/{name}"] = Term(values, batch.labelled[name].astype(jnp.float32))
+        return terms
+
+    @nn.nowrap
+    def standardized(self, batch: ViewsBatch) -> dict[str, tuple[Array, Array]]:
+        return {}
+
+    @nn.nowrap
+    def invariants(self, batch: ViewsBatch) -> None:
+        return None

@@ -1,0 +1,86 @@
+"""What the decoders rebuild: the views, coded and centred, together of length about 1."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxsocial.data.batch import ViewsBatch
+from jaxsocial.data.layout import Layout
+from jaxsocial.errors import UserError, unknown
+from jaxsocial.layers.pooling import masked_pool
+from jaxsocial.models.subspace.config import SubspaceConfig
+
+_LIMIT = 10.0  # standard deviations; one wild value must not decide h
+_TAIL = 0.01  # of a feature's values, below the first bin and above the last
+
+
+def view_widths(config: SubspaceConfig, layout: Layout) -> dict[str, int]:
+    """The views that the run reads, in the dataset's order."""
+    views = layout.schema.views
+    for name in set(config.views or ()) - views.keys():
+        raise unknown("view", name, views, "model.views")
+    if not views:
+        raise UserError("The subspace model needs views, and this dataset has only lists of ids.")
+    return {name: view.width for name, view in views.items() if name in (config.views or views)}
+
+
+def fit_scales(
+    config: SubspaceConfig, layout: Layout, records: Sequence[Any]
+) -> dict[str, np.ndarray]:
+    """For each view, the arrays that `targets` reads."""
+    widths = view_widths(config, layout)
+    bins = min(config.bins, max(config.most_codes // sum(widths.values()), 1))
+    fitted, variance = {}, 0.0
+    for number, (name, width) in enumerate(widths.items()):
+        rows = [r.vectors[name].astype(np.float32).mean(0) for r in records if name in r.vectors]
+        x = np.array(rows or np.zeros((1, width)), np.float32)
+        start, slope = _ramps(x, bins) if bins else _standardising(x)
+        codes = _coded(x, start, slope, bins)
+        variance += float(codes.var(0).sum())
+        fitted |= {f"start{number}": start, f"slope{number}": slope, f"mean{number}": codes.mean(0)}
+    return fitted | {"length": np.array(np.sqrt(variance) or 1, np.float32)}
+
+
+def targets(
+    config: SubspaceConfig, layout: Layout, batch: ViewsBatch, fitted: Mapping[str, Array]
+) -> tuple[list[Float[Array, "batch codes"]], list[Bool[Array, " batch"]]]:
+    """Each view, and where it is present. A view of several vectors is their mean."""
+    views, present = [], []
+    for number, name in enumerate(view_widths(config, layout)):
+        start, slope, mean = (fitted[f"{key}{number}"] for key in ("start", "slope", "mean"))
+        x = masked_pool(batch.vectors[name], batch.present[name], (1,))
+        views.append((_coded(x, start, slope, config.bins) - mean) / fitted["length"])
+        # A view that never varied in training, or never came, says nothing.
+        present.append(batch.present[name].any(1) & jnp.any(slope > 0))
+    return views, present
+
+
+def _coded(x: Any, start: Any, slope: Any, bins: int) -> Any:
+    """`[examples, features]` as `[examples, bins * features]`, in NumPy or JAX."""
+    low, high = (0, 1) if bins else (-_LIMIT, _LIMIT)
+    return ((x[:, None] - start) * slope).clip(low, high).reshape(len(x), -1)
+
+
+def _standardising(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A feature's deviation counts only its share of non-zeros: a rare word stays a small one."""
+    exact = x.astype(np.float64)
+    spread = exact.std(0) / np.sqrt(np.maximum((x != 0).mean(0), 1e-9))
+    return exact.mean(0)[None].astype(np.float32), _inverse(spread)[None]
+
+
+def _ramps(x: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """Ramps from 0 to 1 between quantiles (Gorishniy et al., 2022), whatever a feature's unit.
+
+    The quantiles are of distinct values, so that a sparse or binary feature fills all its bins.
+    """
+    levels = np.linspace(_TAIL, 1 - _TAIL, bins + 1)
+    edges = np.array([np.quantile(np.unique(column), levels) for column in x.T], np.float32).T
+    return edges[:-1], _inverse(np.diff(edges, axis=0))
+
+
+def _inverse(spread: np.ndarray) -> np.ndarray:
+    """0 for a feature that is constant in training."""
+    return np.divide(1, spread, np.zeros_like(spread), where=spread > 1e-30).astype(np.float32)

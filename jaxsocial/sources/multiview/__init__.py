@@ -1,0 +1,126 @@
+"""Tables of feature vectors with labels: ARFF as Mulan and MEKA write it, .mat and .npz."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsocial.data.arrays import FEATURE_DTYPES
+from jaxsocial.data.codec import check_classes
+from jaxsocial.data.records import LabelGroup, Schema, View, Views
+from jaxsocial.data.store import Entry
+from jaxsocial.errors import UserError
+from jaxsocial.progress import log
+from jaxsocial.settings import apply
+from jaxsocial.sources.label_words import with_words
+from jaxsocial.sources.labels import DEFAULT_GROUP
+from jaxsocial.sources.listing import Contents, Item, ListingOptions, natural
+from jaxsocial.sources.multiview.arff_file import read_arff
+from jaxsocial.sources.multiview.array_files import read_arrays
+from jaxsocial.sources.multiview.files import FEATURES, SUFFIXES, Samples, is_arff, read_samples
+from jaxsocial.sources.multiview.matrices import by_split, input_arrays
+from jaxsocial.sources.multiview.options import MultiviewOptions
+from jaxsocial.sources.multiview.part import Part
+from jaxsocial.sources.multiview.views import cut_tables, cuts_of, stored_cuts, vectors
+from jaxsocial.sources.splits import with_splits
+
+INPUT_SUFFIXES = SUFFIXES
+
+
+def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    options = apply(MultiviewOptions(), values)
+    samples = read_samples(source, options)
+    parts, first = samples.parts, samples.parts[0]
+    rows = [(part, row) for part in parts for row in range(len(part.labels))]
+    listing = ListingOptions({}, False, options.validation, options.test, options.split_seed)
+    items = with_splits([_item(*own) for own in rows], listing)
+    groups = _groups(source, items, options)
+    group = _label_group(source, parts, options.multi_label)
+
+    training = [row for row in range(len(first.labels)) if items[row].split == "train"]
+    cuts = cuts_of(options.views or _whole_arrays(samples), first.arrays, samples.columns, training)
+    is_half = all(x.dtype == FEATURE_DTYPES["bfloat16"] for x in first.arrays.values())
+    dtype = "bfloat16" if is_half else "float32"
+    extraction = {
+        "format": "multiview",
+        "widths": {cut.array: first.arrays[cut.array].shape[1] for cut in cuts.values()},
+        "samples": options.samples,
+    }
+    attributes = {"attributes": np.array(samples.columns)} if samples.columns else {}
+    views = {name: View(len(cut.columns)) for name, cut in cuts.items()}
+    tables = cut_tables(cuts) | attributes
+    schema = Schema({DEFAULT_GROUP: group}, 0, 0, dtype, extraction, views=views, tables=tables)
+    numbers = {name: number for number, name in enumerate(group.names)}
+
+    def entries(places: Sequence[int]) -> Iterator[Entry]:
+        for place in places:
+            (part, row), item = rows[place], items[place]
+            record = Views(vectors(cuts, part.arrays, row, FEATURE_DTYPES[dtype], item.where))
+            if (names := part.labels[row]) is not None:
+                record.labels[DEFAULT_GROUP] = np.array(
+                    sorted(map(numbers.__getitem__, names)), "i4"
+                )
+            yield Entry(item.name, item.split, groups[place], record)
+
+    return Contents(with_words(schema, options), [item.name for item in items], entries)
+
+
+def read_inputs(path: Path, schema: Schema) -> Iterator[tuple[str, Views]]:
+    """Each sample of a file like the one that the run learned from. It needs no labels."""
+    cuts, extraction = stored_cuts(schema), schema.extraction or {}
+    if not is_arff(path):
+        widths, across = extraction["widths"], extraction["samples"] == "columns"
+        splits = by_split(read_arrays(path))
+        parts = {split: input_arrays(path, own, widths, across) for split, own in splits.items()}
+    elif "attributes" in schema.tables:
+        columns = [(name, value) for name, value in schema.tables["attributes"].tolist()]
+        parts = {"": {FEATURES: read_arff(path).features(columns)}}
+    else:
+        arrays = ", ".join(extraction["widths"])
+        raise UserError(f"{path}: The run learned from arrays. Give a .mat or .npz with: {arrays}.")
+    dtype = FEATURE_DTYPES[schema.feature_dtype]
+    for split, own in parts.items():
+        if absent := [name for name, cut in cuts.items() if cut.array not in own]:
+            log.warning(f"{path} lacks these views, which count as missing: {', '.join(absent)}")
+        for row in range(len(next(iter(own.values())))):
+            name = f"{path}#{_name(split, row)}"
+            yield name, Views(vectors(cuts, own, row, dtype, name))
+
+
+def _name(split: str, row: int) -> str:
+    return f"{split}/{row}" if split else str(row)
+
+
+def _item(part: Part, row: int) -> Item:
+    name, labels = _name(part.split, row), {DEFAULT_GROUP: part.labels[row]}
+    split = part.split or (part.splits[row] if part.splits else "")
+    return Item(name, f"{part.path}#{name}", labels, split, part.groups[row] if part.groups else "")
+
+
+def _groups(source: Path, items: Sequence[Item], options: MultiviewOptions) -> list[str]:
+    if not options.folds:
+        return [item.group for item in items]
+    if items[0].group:
+        raise UserError(f"{source} has groups of its own, which data.fold takes. Leave out folds.")
+    order = np.random.default_rng(options.split_seed).permutation(len(items))
+    return [str(place % options.folds) for place in order]
+
+
+def _label_group(source: Path, parts: Sequence[Part], multi: bool) -> LabelGroup:
+    each = [names for part in parts for names in part.labels]
+    known = [names for names in each if names is not None]
+    if not known:
+        raise UserError(f"{source}: No sample has known labels. Check labels=...")
+    if unknown := len(each) - len(known):
+        log.warning(f"{unknown} samples lack the value of a label, and count as unlabelled.")
+    listed = dict.fromkeys(name for part in parts for name in part.classes)
+    classes = tuple(listed or sorted({name for names in known for name in names}, key=natural))
+    check_classes(DEFAULT_GROUP, len(classes))
+    return LabelGroup(classes, multi or any(len(names) != 1 for names in known))
+
+
+def _whole_arrays(samples: Samples) -> dict[str, str]:
+    arrays, names = list(samples.parts[0].arrays), samples.view_names
+    fit = len(arrays) == len(names) == len(set(names) - {""})
+    return dict(zip(names if fit else arrays, arrays, strict=True))

@@ -1,0 +1,174 @@
+"""Weka's ARFF tables, dense or sparse, whose labels Mulan's XML or MEKA's `-C` names."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+import arff
+import numpy as np
+
+from jaxsocial.errors import UserError, unknown
+from jaxsocial.progress import log
+from jaxsocial.sources.listing import children
+from jaxsocial.sources.multiview.part import Labels, check_size, flagged
+from jaxsocial.sources.table import read_text
+
+Column = tuple[str, str]  # an attribute, and the nominal value that it flags or else ""
+_TRUTH = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0, "+1": 1}
+# Weka reads an integer as any number, and liac-arff would cut off its fraction.
+_INTEGER = re.compile(r"(?i)^(@attribute\s.*\s)integer$")
+
+
+@dataclass(frozen=True)
+class Arff:
+    path: Path
+    relation: str
+    kinds: dict[str, list[str] | str]  # by attribute: its nominal values, NUMERIC or STRING
+    values: dict[str, np.ndarray]  # numbers, or places among the nominal values; NaN: missing
+
+    def label_names(self, given: Sequence[str]) -> list[str]:
+        """The attributes that are labels."""
+        names, meka = list(self.kinds), re.search(r"-C\s+(-?\d+)", self.relation)
+        if len(given) == 1 and given[0].lower().endswith(".xml"):
+            labels = _xml_labels(Path(given[0]).expanduser())
+        elif len(given) == 1 and given[0].isdecimal() and given[0] not in names:
+            labels = names[-int(given[0]) :]
+        elif given:
+            labels = list(given)
+        elif xml := _xml_beside(self.path):
+            labels = _xml_labels(xml)
+        elif meka:
+            labels = names[: int(meka[1])] if int(meka[1]) > 0 else names[int(meka[1]) :]
+        elif isinstance(self.kinds[names[-1]], list) and not all(map(self._is_flag, names[-2:])):
+            labels = names[-1:]
+        else:
+            raise UserError(
+                f"{self.path}: Say which attributes are labels: labels=FILE.xml, labels=N for "
+                "the last N, or labels=NAME,NAME."
+            )
+        self._check_has(labels, "label")
+        return list(dict.fromkeys(labels))
+
+    def labels(self, names: Sequence[str]) -> tuple[Labels, tuple[str, ...]]:
+        """Each sample's classes, and all classes: several flags, or one attribute's values."""
+        self._check_has(names, "label")
+        if len(names) == 1 and isinstance(kind := self.kinds[names[0]], list):
+            places = self.values[names[0]]
+            return [None if np.isnan(n) else (kind[int(n)],) for n in places], tuple(kind)
+        flags = np.stack([self._flags(name) for name in names], 1)
+        return flagged(flags, tuple(names)), tuple(names)
+
+    def columns(self, labels: Sequence[str]) -> list[Column]:
+        """The features. A nominal attribute has a column for each value, or one for two values."""
+        columns = []
+        for name, kind in self.kinds.items():
+            if name in labels:
+                continue
+            if kind == "STRING":
+                log.info(f"{self.path}: Leaving out the text attribute '{name}'.")
+            elif isinstance(kind, list):
+                columns += [(name, value) for value in (kind[1:] if len(kind) == 2 else kind)]
+            else:
+                columns.append((name, ""))
+        if not columns:
+            raise UserError(f"{self.path} has no features beside its labels. Check labels=...")
+        return columns
+
+    def features(self, columns: Sequence[Column]) -> np.ndarray:
+        """By name, so that another file may order its attributes and their values otherwise."""
+        self._check_has([name for name, _ in columns], "feature")
+        check_size(self.path, len(self.values[columns[0][0]]), len(columns))
+        return np.stack([self._column(*column) for column in columns], 1)
+
+    def _column(self, name: str, value: str) -> np.ndarray:
+        kind, values = self.kinds[name], self.values[name]
+        if kind == "STRING" or isinstance(kind, list) != bool(value):
+            wanted = "nominal" if value else "numeric"
+            raise UserError(f"{self.path}: '{name}' must be {wanted}, as in the training file.")
+        if not value:
+            return values
+        return np.where(np.isnan(values), values, values == [*kind, value].index(value))
+
+    def _is_flag(self, name: str) -> bool:
+        kind = self.kinds[name]
+        return isinstance(kind, list) and all(value.lower() in _TRUTH for value in kind)
+
+    def _flags(self, name: str) -> np.ndarray:
+        kind, values = self.kinds[name], self.values[name]
+        if self._is_flag(name):
+            truth = np.array([*(_TRUTH[value.lower()] for value in kind), np.nan])
+            return truth[np.nan_to_num(values, nan=-1).astype(int)]
+        found = set(values[~np.isnan(values)].tolist())
+        if kind != "NUMERIC" or not (found <= {0, 1} or found <= {-1, 1}):
+            raise UserError(f"{self.path}: The label '{name}' must be 0 or 1. Check labels=...")
+        return values
+
+    def _check_has(self, names: Sequence[str], role: str) -> None:
+        for name in names:
+            if name not in self.kinds:
+                raise unknown(f"{role} attribute", name, self.kinds, str(self.path))
+
+
+def read_arff(path: Path) -> Arff:
+    text, line = read_text(path).split("\n"), 0
+
+    def lines() -> Iterator[str]:
+        nonlocal line
+        for content in text:
+            line += 1
+            yield _INTEGER.sub(r"\1numeric", content.strip().expandtabs(1))
+
+    # Sparse rows stay sparse while they are read, unless dense ones lie among them.
+    rows = [row for row in map(str.lstrip, text) if row and row[0] not in "%@"]
+    is_sparse = all(row[0] == "{" for row in rows)
+    try:
+        table = arff.load(lines(), True, arff.LOD_GEN if is_sparse else arff.DENSE_GEN)
+        kinds = {name: "NUMERIC" if kind == "REAL" else kind for name, kind in table["attributes"]}
+        check_size(path, len(rows), len(kinds))
+        texts = [place for place, kind in enumerate(kinds.values()) if kind == "STRING"]
+        values, count = np.zeros((len(rows), len(kinds)), np.float32), 0
+        for count, row in enumerate(table["data"], 1):
+            for place in texts:
+                row[place] = 0
+            if is_sparse:
+                values[count - 1, list(row)] = np.array(list(row.values()), np.float32)
+            else:
+                values[count - 1] = np.array(row, np.float32)
+    except arff.ArffException as error:
+        raise UserError(f"{path}, line {line}: {_FAULTS.get(type(error), _LAYOUT)}") from None
+    if not count:
+        raise UserError(f"{path} has no rows below @data.")
+    return Arff(path, table["relation"], kinds, dict(zip(kinds, values[:count].T, strict=True)))
+
+
+_LAYOUT = "Not ARFF: it takes @relation NAME, @attribute lines, @data, and rows without weights."
+_FAULTS = {
+    arff.BadAttributeFormat: "Write @attribute NAME TYPE, and quote a name that has spaces.",
+    arff.BadAttributeType: "An attribute must be numeric, string or {nominal,values}.",
+    arff.BadAttributeName: "An earlier attribute has this name. Rename one.",
+    arff.BadDataFormat: "The row needs one value for each attribute, parted by commas.",
+    arff.BadNominalValue: "A value is not among those that its attribute lists.",
+    arff.BadNumericalValue: "A numeric attribute holds no number. Write ? for a missing value.",
+}
+
+
+def _xml_beside(path: Path) -> Path | None:
+    """Mulan's `scene.xml` serves `scene.arff` and `scene-train.arff`."""
+    xmls = [file for file in children(path.parent) if file.suffix.lower() == ".xml"]
+    named = [file for file in xmls if path.stem.lower().startswith(file.stem.lower())]
+    if named:
+        return max(named, key=lambda file: len(file.stem))
+    return xmls[0] if len(xmls) == 1 and b"<label" in xmls[0].read_bytes() else None
+
+
+def _xml_labels(path: Path) -> list[str]:
+    try:
+        elements = ElementTree.parse(path).iterfind(".//{*}label")  # also those of a hierarchy
+        labels = [element.get("name", "") for element in elements]
+    except (OSError, ElementTree.ParseError) as error:
+        raise UserError(f"{path}: Cannot read Mulan's label file ({error}).") from None
+    if not labels:
+        raise UserError(f'{path} names no labels. Each needs a <label name="...">.')
+    return labels

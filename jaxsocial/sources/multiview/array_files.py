@@ -1,0 +1,85 @@
+"""The named arrays of a .mat or .npz file. Nothing is ever unpickled."""
+
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import io, sparse
+
+from jaxsocial.errors import UserError
+from jaxsocial.sources.multiview.part import check_size
+from jaxsocial.sources.npz import Npz
+
+Stored = dict[str, Any]  # an array of numbers or text, or for a cell array a list of those
+
+
+def read_arrays(path: Path) -> Stored:
+    if path.suffix.lower() == ".npz":
+        file = Npz(path)
+        return {key: file.whole(key) for key in file.shapes}
+    try:
+        if io.matlab.matfile_version(path)[0] == 2:
+            return _hdf5(path)
+        return dict(_variables(path, io.loadmat(path)))
+    except (UserError, PermissionError):
+        raise
+    except (io.matlab.MatReadError, OSError, ValueError, LookupError, TypeError, zlib.error) as e:
+        raise UserError(f"{path}: Not a readable MATLAB file ({e}). Save it again.") from None
+
+
+def _variables(path: Path, variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in variables.items():
+        if key.startswith("__"):
+            continue
+        if value.dtype.names and value.size == 1:  # a struct's fields stand for themselves
+            fields = dict(zip(value.dtype.names, value.item(), strict=True))
+            yield from _variables(path, {k: v for k, v in fields.items() if hasattr(v, "dtype")})
+        elif value.dtype == object:
+            yield key, _cells([_dense(path, cell) for cell in value.ravel()])
+        else:
+            yield key, _dense(path, value)
+
+
+def _dense(path: Path, value: Any) -> np.ndarray:
+    if not sparse.issparse(value):
+        return np.asarray(value)
+    check_size(path, *value.shape)
+    return value.astype(np.float32).toarray()
+
+
+def _cells(cells: list[np.ndarray]) -> Any:
+    """A cell array of texts is one array of them."""
+    if all(cell.dtype.kind == "U" for cell in cells):
+        return np.array(["".join(cell.ravel()) for cell in cells], str)
+    return cells
+
+
+def _hdf5(path: Path) -> Stored:
+    """Version 7.3, which stores each array transposed, and cells as references."""
+    import h5py
+
+    def value(node: Any) -> Any:
+        if "MATLAB_sparse" in node.attrs:
+            shape = int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
+            parts = tuple(np.asarray(node.get(key, ())) for key in ("data", "ir", "jc"))
+            return _dense(path, sparse.csc_array(parts, shape))
+        if isinstance(node, h5py.Group) or node.attrs.get("MATLAB_empty"):
+            return np.zeros((0, 0))
+        array = node[()].T
+        if array.dtype == object:
+            return _cells([value(node.file[cell]) for cell in array.ravel()])
+        if node.attrs.get("MATLAB_class") == b"char":
+            return np.array(["".join(map(chr, row)) for row in array])
+        return array
+
+    def variables(group: Any) -> Iterator[tuple[str, Any]]:
+        for key in group:
+            # A link could lead to another file.
+            if not key.startswith("#") and isinstance(group.get(key, getlink=True), h5py.HardLink):
+                is_struct = group[key].attrs.get("MATLAB_class") == b"struct"
+                yield from variables(group[key]) if is_struct else [(key, value(group[key]))]
+
+    with h5py.File(path) as file:
+        return dict(variables(file))

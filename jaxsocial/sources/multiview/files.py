@@ -1,0 +1,97 @@
+"""Which files a source stands for, and their samples."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxsocial.errors import UserError
+from jaxsocial.progress import log
+from jaxsocial.sources.listing import children
+from jaxsocial.sources.multiview.arff_file import Column, read_arff
+from jaxsocial.sources.multiview.array_files import read_arrays
+from jaxsocial.sources.multiview.matrices import by_split, labelled_part, view_names
+from jaxsocial.sources.multiview.options import MultiviewOptions
+from jaxsocial.sources.multiview.part import Part
+from jaxsocial.sources.splits import SPLIT_NAMES
+
+SUFFIXES = frozenset({".arff", ".mat", ".npz"})
+FEATURES = "features"  # the one array of an ARFF file
+
+
+class Samples(NamedTuple):
+    parts: list[Part]  # the first is the one to train on
+    columns: list[Column]  # of ARFF files
+    view_names: list[str]  # that the file gives its arrays
+
+
+def read_samples(source: Path, options: MultiviewOptions) -> Samples:
+    files = _files(source, options.test_file)
+    kinds = {is_arff(path) for path in files.values()}
+    if kinds == {True}:
+        return _arff_samples(files, options)
+    if kinds != {False}:
+        raise UserError(f"{source}: Give all splits as ARFF, or none.")
+    parts, names = [], []
+    for split, path in files.items():
+        stored = read_arrays(path)
+        names += [view_names(stored)]
+        for own_split, own in by_split(stored).items():
+            parts.append(labelled_part(path, own_split or split, own, options))
+    shapes = [{key: x.shape[1] for key, x in part.arrays.items()} for part in parts]
+    for part, own in zip(parts, shapes, strict=True):
+        if not own.items() <= shapes[0].items():
+            raise UserError(
+                f"{part.path}: The {part.split} split has the views {own}, and training {shapes[0]}."
+            )
+        if set(part.classes) != set(parts[0].classes):
+            raise UserError(f"{part.path}: The {part.split} split has other labels than training.")
+    if len({part.split for part in parts}) < len(parts):
+        raise UserError(f"{source}: Two files hold the same split. Give one of them.")
+    return Samples(parts, [], names[0])
+
+
+def is_arff(path: Path) -> bool:
+    if path.suffix.lower() not in SUFFIXES:
+        raise UserError(f"{path}: Give an .arff, .mat or .npz file.")
+    if not path.is_file():
+        raise UserError(f"{path} does not exist.")
+    return path.suffix.lower() == ".arff"
+
+
+def _arff_samples(files: dict[str, Path], options: MultiviewOptions) -> Samples:
+    tables = {split: read_arff(path) for split, path in files.items()}
+    first = next(iter(tables.values()))
+    labels = first.label_names(options.labels)
+    columns = first.columns(labels)
+    parts = [
+        Part(table.path, split, {FEATURES: table.features(columns)}, *table.labels(labels))
+        for split, table in tables.items()
+    ]
+    return Samples(parts, columns, [])
+
+
+def _files(source: Path, test_file: str | None) -> dict[str, Path]:
+    """By split, training first. Official splits in a folder win over a file of everything."""
+    if source.is_dir():
+        files = [path for path in children(source) if path.suffix.lower() in SUFFIXES]
+        named = [path for path in files if _split_of(path)]
+        found = {_split_of(path): path for path in named}
+        if "train" in found and len(found) == len(named) > 1 and not test_file:
+            return {"train": found.pop("train"), **found}
+        if len(files) != 1:
+            listed = ", ".join(path.name for path in files[:10]) or "no .arff, .mat or .npz file"
+            raise UserError(
+                f"{source} holds {listed}. Name one file, or a folder with one NAME-train and one "
+                "NAME-test file."
+            )
+        source = files[0]
+    if test_file:
+        return {"train": source, "test": Path(test_file).expanduser()}
+    if _split_of(source) == "train":
+        log.info(f"Reading {source.name} alone. For its official test split, name its folder.")
+    return {"": source}
+
+
+def _split_of(path: Path) -> str:
+    words = re.findall(r"[a-z]+", path.stem.lower())
+    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "")

@@ -1,0 +1,24 @@
+"""The keys of `prepare multiview`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from jaxsocial.settings import setting
+from jaxsocial.sources.label_words import WordOptions
+
+
+@dataclass(frozen=True)
+class MultiviewOptions(WordOptions):
+    # For each view: columns (`0-63,70`), an array (`x1`), or columns of an array (`x1:0-63`).
+    views: dict[str, str] = field(default_factory=dict, metadata={"example": "NAME"})
+    # ARFF: an XML file, attributes' names, or how many of the last. Otherwise an array's name.
+    labels: tuple[str, ...] = ()
+    multi_label: bool = False  # even where every sample has one label
+    samples: Literal["auto", "rows", "columns"] = "auto"  # how they lie in the views' arrays
+
+    test_file: str | None = None
+    # Shares to hold out, where the source has no splits.
+    test: float = setting(0.2, low=0, high=0.5)
+    validation: float = setting(0.0, low=0, high=0.5)
+    split_seed: int = setting(0, low=0)
+    folds: int = setting(0, low=0, high=1000)  # random groups, for `data.fold`
