@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from benchmarks.twins.harness import Workload, dropout, mean_loss
+from benchmarks.twins.harness import Case, Weights, Workload, dropout, mean_loss
 
+Batch = dict[str, Any]
 PEOPLE = (2, 2, 2, 2, 2, 3, 3, 4, 4, 6)  # in a photo, about as in PISC
 MOST_PEOPLE = 12
 
 
-def write(path, tiny, features=0, proposals=0):
+def write(path: Path, tiny: bool, features: int = 0, proposals: int = 0) -> None:
     """Synthetic photos with random boxes, features and labels."""
     from jaxsocial.data.records import LabelGroup, Schema
     from jaxsocial.data.store import Entry, write_dataset
@@ -21,7 +25,7 @@ def write(path, tiny, features=0, proposals=0):
 
     random, features = np.random.default_rng(0), min(features, 8) if tiny else features
 
-    def entry(number):
+    def entry(number: int) -> Entry:
         people = random.choice(PEOPLE) if number else MOST_PEOPLE
         count, pairs = people + proposals, np.transpose(np.triu_indices(people, 1))[:64]
         corner = random.uniform(0, 400, (count, 2))
@@ -44,7 +48,7 @@ def write(path, tiny, features=0, proposals=0):
     write_dataset(path, schema, map(entry, range(count)), total=count)
 
 
-def _stored(stage):
+def _stored(stage: int) -> Workload:
     return Workload(
         "dual_glance/pisc",
         partial(write, features=2048, proposals=30),
@@ -63,27 +67,27 @@ WORKLOADS = {
 
 
 class Network(torch.nn.Module):
-    def __init__(self, case):
+    def __init__(self, case: Case) -> None:
         super().__init__()
         self.case, self.config = case, case.config.model
         [self.group] = case.layout.schema.labels
         self.staged = self.config.first_share > 0
 
-    def prepared(self, batch):
+    def prepared(self, batch: Batch) -> Batch:
         """Photos have one frame."""
         keys = ("mask", "boxes", "pairs", "box_features", "pair_features")
         own = {key: batch[key][:, 0] for key in keys if batch[key] is not None}
         labels, known = batch["labels"][self.group][:, 0], batch["labelled"][self.group][:, 0]
         return batch | own | {"classes": labels.int().argmax(-1), "known": known}
 
-    def forward(self, weights, batch):
+    def forward(self, weights: Weights, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         config, dtype = self.config, self.case.dtype
 
-        def dense(name, x, dtype=dtype):
+        def dense(name: str, x: Tensor, dtype: torch.dtype = dtype) -> Tensor:
             kernel, bias = weights[f"{name}/kernel"].to(dtype), weights.get(f"{name}/bias")
             return F.linear(x.to(dtype), kernel.T, None if bias is None else bias.to(dtype))
 
-        def standard(name, x):
+        def standard(name: str, x: Tensor) -> Tensor:
             moments = self.case.moments[name]
             return (x - moments["mean"]) / moments["deviation"]
 
@@ -130,8 +134,8 @@ class Network(torch.nn.Module):
         losses = F.cross_entropy(logits.flatten(0, 1), classes.flatten(), reduction="none")
         return mean_loss(losses, batch["known"][rows, place].flatten().float()), {}
 
-    def drawn(self, batch):
-        """Pairs by their classes' weights, at even steps from a random start, half of them swapped."""
+    def drawn(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Pairs by class weight, at even steps from a random start. Half are swapped."""
         count, device, is_random = self.config.pairs, self.case.device, batch["seed"][:, None] != 0
         ends = (self.case.fitted[self.group][batch["classes"]] * batch["known"]).cumsum(-1)
         chance = torch.rand(len(ends), 1 + count, device=device) * is_random
@@ -142,25 +146,25 @@ class Network(torch.nn.Module):
         return rows, place, torch.where(chance[:, 1:, None] > 0.5, pairs.flip(-1), pairs)
 
 
-def sides(boxes):
+def sides(boxes: Tensor) -> Tensor:
     return (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
 
 
-def placement(boxes, size, shapes):
+def placement(boxes: Tensor, size: Tensor, shapes: bool) -> Tensor:
     low, high, own = boxes[..., :2] / size, boxes[..., 2:] / size, sides(boxes)
     numbers = [low, high, (high - low).prod(-1, keepdim=True)]
     logs = [(own / size).log(), (own[..., :1] / own[..., 1:]).log()] if shapes else []
     return torch.cat(numbers + logs, -1)
 
 
-def overlap(a, b):
+def overlap(a: Tensor, b: Tensor) -> Tensor:
     inner = torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])
     shared = inner.clamp(min=0).prod(-1)
     both = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
     return shared / (both - shared).clamp(min=1e-12)
 
 
-def relation(a, b):
+def relation(a: Tensor, b: Tensor) -> Tensor:
     (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a.unbind(-1), b.unbind(-1)
     (aw, ah), (bw, bh) = sides(a).unbind(-1), sides(b).unbind(-1)
     w, h = (aw + bw) / 2, (ah + bh) / 2

@@ -57,7 +57,20 @@ def find_columns(table: Table, columns: BoxColumns, taken: set[int]) -> dict[str
         for place, name in enumerate(free().header):
             if column_key(name) in _PERHAPS_CATEGORY and _holds_categories(table, place):
                 places["category"] = place
+    for field in ("frame", "track"):
+        if field not in places and getattr(columns, field) == "":
+            refuse_look_alike(free(), field)
     return places
+
+
+def refuse_look_alike(free: Table, field: str) -> None:
+    """Dropping `frame_nr` or `split1` unasked would merge frames, or leak test data."""
+    for name in free.header:
+        if column_key(name).startswith(field):
+            raise UserError(
+                f"{free.path}: Is '{name}' the {field}? If so, add columns.{field}={name}; to "
+                f"ignore it, add columns.{field}=none."
+            )
 
 
 def without(table: Table, places: set[int]) -> Table:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from jaxsocial.data.records import Level
 from jaxsocial.errors import UserError
 from jaxsocial.progress import log
-from jaxsocial.sources.boxes.columns import find_columns, without
+from jaxsocial.sources.boxes.columns import find_columns, refuse_look_alike, without
 from jaxsocial.sources.boxes.options import BoxColumns
 from jaxsocial.sources.table import Table, column_key
 
@@ -49,14 +49,8 @@ def find_labelled_columns(
     for level in _LABELS.keys() - levels.values():
         levels |= {place: level for place, key in free_keys.items() if key in _LABELS[level]}
     ignored = [header[place] for place in free_keys if place not in levels]
-    for field in ("split", "frame"):
-        for name in ignored if field not in places and getattr(columns, field) == "" else ():
-            # Dropping `split1` or `frame_nr` unasked would leak test data or merge frames.
-            if column_key(name).startswith(field):
-                raise UserError(
-                    f"{table.path}: Is '{name}' the {field}? If so, add columns.{field}={name}; "
-                    f"to ignore it, add columns.{field}=none."
-                )
+    if "split" not in places and columns.split == "":
+        refuse_look_alike(without(table, {*levels, *places.values()}), "split")
     if not levels:
         raise UserError(
             f"{table.path} has no label column. Name yours with columns.label=NAME (of clips), "

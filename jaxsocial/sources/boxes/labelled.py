@@ -102,7 +102,7 @@ class _Listing:
             of_row, count = subjects[level]
             for row in (row for row in rows if row not in of_row and self.cells[row][place]):
                 needs = "a person's box" if level == "person" else "the other person's track"
-                raise UserError(f"{self._where(row)}: A row with a '{key}' needs {needs}.")
+                raise UserError(f"{self._where(row)}: A row that gives '{key}' needs {needs}.")
             mend = _MENDS[level].format(self.table.header[place])
             labels[key] = self._agreed(place, of_row, count, mend)
         return labels
