@@ -2,7 +2,10 @@
 
 import json
 import math
+import re
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +19,10 @@ from jaxsocial.layers.standardized import Moments
 from jaxsocial.progress import log
 from jaxsocial.training.run import CHECKPOINTS, KEPT, Run, damaged, read_json
 from jaxsocial.training.step import State
+
+_STEP = re.compile(r"\d+(\.orbax.*)?")  # with the suffix of one that Orbax is still writing
+# It compares a save's path across all hosts, in spite of `active_processes`, and has no option.
+_PATH_CHECK = "orbax.checkpoint.experimental.v1._src.saving.execution._check_directory_consistency"
 
 
 class Snapshot(NamedTuple):
@@ -67,10 +74,11 @@ class Checkpoints:
         return self._first_intact(_by_merit(self._kept))
 
     def resume(self) -> int:
-        """The step at which training takes up. Damaged checkpoints after it are given up."""
+        """The step at which training takes up. Later, damaged ones go, as do leftovers."""
         step = self._first_intact(sorted(self._kept, reverse=True)) if self._kept else 0
         if step < max(self._kept, default=0):
             self._list({own: kept for own, kept in self._kept.items() if own <= step})
+        self._prune()
         return step
 
     def save(self, snapshot: Snapshot, merit: float | None, examples_per_second: float) -> None:
@@ -145,7 +153,7 @@ class Checkpoints:
 
     def _prune(self) -> None:
         for folder in paths.children(self._folder):
-            if folder.name.partition(".")[0].isdigit() and folder.name not in map(str, self._kept):
+            if _STEP.fullmatch(folder.name) and folder.name not in map(str, self._kept):
                 paths.remove(folder)
 
 
@@ -155,15 +163,21 @@ def _by_merit(kept: dict[int, Kept]) -> list[int]:
     return sorted(kept, key=lambda step: (merits[step], step), reverse=True)
 
 
-def _orbax_alone() -> orbax.Context:
+@contextmanager
+def _orbax_alone() -> Iterator[None]:
     """Snapshots are whole on each host, so Orbax is to wait for no other."""
     context = orbax.Context()
     context.array.saving.use_compression = False  # weights barely shrink
-    if hosts.count() > 1:
-        context.multiprocessing.primary_host = hosts.index()
-        context.multiprocessing.active_processes = {hosts.index()}
-        context.multiprocessing.barrier_sync_key_prefix = f"host{hosts.index()}"
-    return context
+    with ExitStack() as stack:
+        if hosts.count() > 1:
+            from unittest.mock import patch
+
+            context.multiprocessing.primary_host = hosts.index()
+            context.multiprocessing.active_processes = {hosts.index()}
+            context.multiprocessing.barrier_sync_key_prefix = f"host{hosts.index()}"
+            stack.enter_context(patch(_PATH_CHECK, create=True))
+        stack.enter_context(context)
+        yield
 
 
 def _weights(tree: Any) -> Weights:
