@@ -8,8 +8,8 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from jaxsocial.sources.boxes.coco import read_coco
 from jaxsocial.sources.boxes.columns import find_columns, landmarks
-from jaxsocial.sources.boxes.found import Boxes, joined
-from jaxsocial.sources.boxes.mot import LEAST_COLUMNS, read_mot
+from jaxsocial.sources.boxes.found import Boxes, folded, joined
+from jaxsocial.sources.boxes.mot import read_mot
 from jaxsocial.sources.boxes.options import BoxOptions
 from jaxsocial.sources.boxes.rows import gather, paths
 from jaxsocial.sources.listing import children
@@ -20,7 +20,8 @@ __all__ = ["BoxOptions", "GivenBoxes", "read_boxes"]
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json")
 _MOT_FILES = ("gt/gt.txt", "det/det.txt")
 _LAST_NUMBER = re.compile(r"([0-9]{1,9})$")
-_MOT_ROW = re.compile(rf'^(?:"?[-+0-9.eE]+"?[,;|\t ]+){{{LEAST_COLUMNS - 1}}}"?[-+0-9.]')
+_MOT_ROW = re.compile(r'(?:"?-?[0-9][-+0-9.eE]*"?[,;|\t ]+){2}')  # begins with a frame and an id
+_SEVERAL_CELLS = re.compile(r"(?!#)(?:[^,;|\t]+[,;|\t]+){3}[^,;|\t]")
 
 
 class GivenBoxes:
@@ -129,11 +130,9 @@ def _read_file(path: Path, options: BoxOptions) -> dict[str, Boxes]:
     if path.suffix.lower() == ".json":
         return read_coco(path, options)
     lines = [line.strip() for line in read_text(path).split("\n", 50)[:50]]
-    wide = [
-        line for line in lines if len(re.findall(r"[^,;|\t]+", line)) > 3 or _MOT_ROW.match(line)
-    ]
-    wide = [line for line in wide if not line.startswith("#")]
-    if not any(lines) or (wide and _MOT_ROW.match(wide[0])):
+    # The first line that is no title or comment is a row of numbers, or else a header.
+    rows = (line for line in lines if _MOT_ROW.match(line) or _SEVERAL_CELLS.match(line))
+    if not any(lines) or _MOT_ROW.match(next(rows, "")):
         return {"": read_mot(path, options)}
     table = read_table(path, landmarks(options.columns), "columns.x1", columns=4)
     places = find_columns(table, options.columns, set())
@@ -164,13 +163,13 @@ def _name_of(file: Path) -> str:
 
 
 def _stem(name: str) -> str:
-    path = PurePosixPath(name.casefold())
+    path = PurePosixPath(folded(name))
     return path.stem if path.suffix in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES) else path.name
 
 
 def _folders(name: str) -> list[str]:
     """From the innermost."""
-    parts = PurePosixPath(name.casefold()).parent.parts
+    parts = PurePosixPath(folded(name)).parent.parts
     return [part for part in reversed(parts) if part not in ("/", "..")]
 
 

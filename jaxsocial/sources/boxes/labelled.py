@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -63,11 +64,13 @@ def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
     of_clips = {key: group for key, group in groups.items() if group.level == "clip"}
     numbers = {key: {n.casefold(): i for i, n in enumerate(g.names)} for key, g in groups.items()}
     clips = []
-    for entry, own, texts_ in zip(
+    for entry, own, by_column in zip(
         entries(items, of_clips, scenes), gathered.values(), said, strict=True
     ):
         finer = {
-            key: np.array([numbers[key].get(text.casefold(), -1) for text in texts_[key]], np.int32)
+            key: np.array(
+                [numbers[key].get(text.casefold(), -1) for text in by_column[key]], np.int32
+            )
             for key in groups.keys() - of_clips.keys()
         }
         scene = replace(entry.scene, labels=entry.scene.labels | finer)
@@ -125,7 +128,8 @@ class _Listing:
     def _agreed(self, place: int, of_row: dict[int, int], count: int, mend: str) -> list[str]:
         values = [""] * count
         for row, subject in of_row.items():
-            text, known = " ".join(self.cells[row][place].split()), values[subject]
+            text = unicodedata.normalize("NFC", " ".join(self.cells[row][place].split()))
+            known = values[subject]
             if text and known and text.casefold() != known.casefold():
                 raise UserError(
                     f"{self._where(row)}: '{self.table.header[place]}' is '{text}' here, and "

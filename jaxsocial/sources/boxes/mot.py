@@ -1,6 +1,7 @@
 """MOT text: `frame, id, left, top, width, height, confidence[, class, visibility | x, y, z]`."""
 
 import configparser
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxsocial.sources.boxes.options import BoxOptions
 from jaxsocial.sources.table import Table, read_rows, read_text
 
 COLUMNS = ["frame", "id", "left", "top", "width", "height", "confidence", "class", "x", "y"]
-LEAST_COLUMNS = 6
+_LEAST_COLUMNS = 6
 _PEOPLE = ("1", "2", "7")  # pedestrian, person on a vehicle, static person
 
 
@@ -19,12 +20,12 @@ def read_mot(path: Path, options: BoxOptions) -> Boxes:
     rows = {line: cells for line, cells in read_rows(path).items() if not cells[0].startswith("#")}
     first = next((line for line, cells in rows.items() if cells[0][:1].isdecimal()), 0)
     rows = {line: cells for line, cells in rows.items() if line >= first}  # below any title
-    width = max(map(len, rows.values()), default=0)
+    width = statistics.mode(map(len, rows.values())) if rows else 0
     for line, cells in rows.items():
-        if len(cells) < max(width, LEAST_COLUMNS):
+        if len(cells) != max(width, _LEAST_COLUMNS):
             raise UserError(
                 f"{path}, line {line}: The row has {len(cells)} cells, and needs "
-                f"{max(width, LEAST_COLUMNS)}. MOT text begins with {', '.join(COLUMNS[:6])}."
+                f"{max(width, _LEAST_COLUMNS)}. MOT text begins with {', '.join(COLUMNS[:6])}."
             )
     table = Table(path, COLUMNS, rows)
     frame, track = (table.numbers(place, whole=True) for place in (0, 1))
@@ -39,7 +40,7 @@ def read_mot(path: Path, options: BoxOptions) -> Boxes:
     is_person = are_people(path, _named(classes, path), options, _PEOPLE)
 
     # Ground truth has a flag in place of the confidence, where 0 says to ignore the box.
-    score = table.numbers(6) if width > LEAST_COLUMNS else np.ones(len(rows))
+    score = table.numbers(6) if width > _LEAST_COLUMNS else np.ones(len(rows))
     is_flag = np.isin(score, (0, 1)).all() and (has_classes or score.any())
     ignored = is_flag & (score == 0)
     score = np.ones_like(score) if np.isin(score, (-1, 0, 1)).all() else score

@@ -14,6 +14,7 @@ from jaxsocial.sources.boxes.found import (
     are_people,
     checked_boxes,
     confident,
+    folded,
     rows_by,
 )
 from jaxsocial.sources.boxes.options import BoxOptions
@@ -116,7 +117,7 @@ def _input(
 
 def _tracks(table: Table, places: dict[str, int]) -> np.ndarray:
     """The two columns of tracks. Where they hold names, such as `Anna`, those get numbers."""
-    cells = [[cell.casefold() for cell in texts(table, places.get(k))] for k in ("track", "other")]
+    cells = [[folded(cell) for cell in texts(table, places.get(k))] for k in ("track", "other")]
     seen = sorted({*cells[0], *cells[1]} - {"", "-1"})
     # Spreadsheets write 7.0 in a column that has empty cells.
     plain = {text: text.removesuffix(".0").removesuffix(",0") for text in seen}
