@@ -1,0 +1,86 @@
+"""What each of two hosts does in test_hosts.py. It prints how each scene ended for it."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+from unittest import mock
+
+import jax
+
+import jaxsocial
+from jaxsocial import hosts
+from jaxsocial.data.store import Dataset
+from jaxsocial.models import MODELS
+from jaxsocial.training import checkpoints
+from jaxsocial.training.stopping import Stop
+from tests.training import toy
+
+SETTINGS = {
+    "model.name": "toy",
+    "data": {"labels": ["kind"], "validation": 0.2},
+    "train": {"batch_size": 7, "steps": 20, "checkpoint_every": 10, "log_every": 3},
+    "train.learning_rate": 0.05,
+}
+GRID = {"seed": range(5), "model.coupled": [False, True]}
+
+
+def on_host(host, owner, name, call, effect):
+    """Has `effect` precede that call of the function, on one host alone."""
+    real, calls = getattr(owner, name), iter(range(1, 10**6))
+
+    def wrapped(*arguments):
+        if next(calls) == call and hosts.index() == host:
+            effect()
+        return real(*arguments)
+
+    return mock.patch.object(owner, name, wrapped)
+
+
+def raising(error):
+    return mock.Mock(side_effect=error)
+
+
+def scenes(folder):
+    def train(name, *more):
+        return jaxsocial.train(config, SETTINGS, *more, data=data, out=folder / name)
+
+    def signalled():
+        with on_host(1, Stop, "before_step", 2, lambda: os.kill(os.getpid(), signal.SIGTERM)):
+            train("resumed")
+
+    def full_disk():
+        hosts.is_first() and shutil.copytree(folder / "resumed", folder / "stopped")
+        with on_host(0, checkpoints.orbax, "save", 2, raising(OSError(28, os.strerror(28)))):
+            train("resumed")
+
+    def bad_data():
+        with on_host(1, Dataset, "__init__", 1, raising(jaxsocial.UserError("No such data."))):
+            train("bad")
+
+    config, data = folder / "empty.yaml", folder / "data"
+    return {
+        "train": lambda: train("run"),
+        "evaluate": lambda: jaxsocial.evaluate(folder / "run", split="all"),
+        "signal": signalled,
+        "full disk": full_disk,
+        "resume": lambda: train("resumed"),
+        "bad data": bad_data,
+        "other seeds": lambda: train("bad", {"seed": hosts.index()}),
+        "sweep": lambda: jaxsocial.sweep(
+            config, SETTINGS, "data.placement=sharded", data=data, out=folder / "sweep", grid=GRID
+        ),
+    }
+
+
+if __name__ == "__main__":
+    MODELS["toy"], endings = toy.MODEL, {}
+    jax.config.update("jax_disable_most_optimizations", True)
+    for name, scene in scenes(Path(sys.argv[1])).items():
+        try:
+            endings[name] = scene()
+        except (jaxsocial.UserError, SystemExit) as error:
+            endings[name] = f"{type(error).__name__}: {error}"
+    print(json.dumps(endings))
