@@ -173,7 +173,7 @@ def _whole(
 def _embed_crops(
     config: BackboneConfig, dtype: Any, weights: Params, inputs: tuple[Array, Array], slots: Array
 ) -> Float[Array, "chunk width"]:
-    (images, boxes), params = inputs, trainable.folded(weights, dtype)
+    (images, boxes), params = map(jnp.asarray, inputs), trainable.folded(weights, dtype)
     frame, slot = jnp.divmod(slots, boxes.shape[1])
     crop = jax.vmap(partial(pool_regions, size=(config.crop_size, config.crop_size)))
     crops = crop(images[frame].astype(dtype), boxes[frame, slot][:, None])[:, 0]
@@ -187,7 +187,7 @@ def _images(batch: SceneBatch) -> Real[Array, "n height width 3"]:
 
 def _fractions(batch: SceneBatch, boxes: Boxes) -> Float[Array, "n boxes 4"]:
     size = jnp.tile(jnp.maximum(batch.size, 1), (1, 2))[:, None, None]
-    return (boxes / size).reshape(-1, *boxes.shape[2:])
+    return jnp.nan_to_num(boxes / size).reshape(-1, *boxes.shape[2:])  # padding may be anything
 
 
 def _unit(features: Float[Array, "... width"]) -> Float[Array, "... width"]:

@@ -49,10 +49,19 @@ def annotated_contents(
         raise UserError("There are no clips to write.")
     names = [clip.name for clip in clips]
     config = _matching([clip.scene for clip in clips], groups, config)
+    sources = _checked_sources(clips) if config.reads_images else []
+
+    def origin(place: int) -> Origin:
+        _, split, group, scene, _ = clips[place]
+        return Origin(
+            split, list(map(Path, sources[place].files if sources else ())), (group, scene)
+        )
+
+    def as_given(places: Sequence[int]) -> Iterator[Entry]:
+        return (Entry(*clips[place][:4]) for place in places)
+
     if not config.reads_images:
-        schema = Schema(groups, 0, 0, "bfloat16", config.to_json())
-        return Contents(schema, names, lambda places: (Entry(*clips[i][:4]) for i in places))
-    sources = _checked_sources(clips)
+        return Contents(Schema(groups, 0, 0, "bfloat16", config.to_json()), names, as_given, origin)
     from jaxsocial.extract.pipeline import Extractor  # imports JAX, which boxes alone do without
 
     extractor = Extractor(config)
@@ -62,10 +71,6 @@ def annotated_contents(
         for place, scene in zip(places, scenes, strict=True):
             name, split, group, given, _ = clips[place]
             yield Entry(name, split, group, replace(scene, labels=_labels(given, scene, groups)))
-
-    def origin(place: int) -> Origin:
-        _, split, group, scene, _ = clips[place]
-        return Origin(split, list(map(Path, sources[place].files)), (group, scene))
 
     return Contents(extractor.schema(groups), names, some, origin)
 

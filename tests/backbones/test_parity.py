@@ -1,5 +1,7 @@
 """The Flax networks against timm, torchvision and transformers, in float32."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -31,17 +33,19 @@ def seeded_inference():
         yield
 
 
-def normalised(pixels):
+def normalised(pixels, model=None):
     images = torch.tensor(pixels).permute(0, 3, 1, 2) / 255
     mean, std = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
+    if model:
+        mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
     return torchvision.transforms.functional.normalize(images, mean, std)
 
 
-def saved(model, folder):
+def saved(model, folder, gain=1):
     """Draws batch norms far from the identity, so that a wrong fold shows."""
     for name, tensor in model.eval().state_dict().items():
         if tensor.ndim == 1:
-            low, high = {"running_var": (1, 3), "weight": (0.3, 0.9)}.get(
+            low, high = {"running_var": (1, 3), "weight": (0.3 * gain, 0.9 * gain)}.get(
                 name.split(".")[-1], (-0.1, 0.1)
             )
             tensor.uniform_(low, high)
@@ -56,7 +60,7 @@ def assert_close(got, expected, rtol=0):
 
 def assert_same_backbone(source, model, pixels):
     maps, vectors = run(load_backbone(source), pixels)
-    expected = model.forward_features(normalised(pixels))
+    expected = model.forward_features(normalised(pixels, model))
     assert_close(maps, expected.permute(0, 2, 3, 1))
     assert_close(vectors, model.forward_head(expected, pre_logits=True))
 
@@ -80,6 +84,29 @@ def test_random_resnets(tmp_path, name):
 def test_other_resnets_are_refused(tmp_path, name):
     with pytest.raises(UserError, match="plain ResNet"):
         load_backbone(saved(timm.create_model(name, channels=(16, 16, 32, 32)), tmp_path))
+
+
+def test_a_narrow_inception_from_torchvision(tmp_path):
+    inception = torchvision.models.inception
+
+    def narrow(inputs, outputs, **options):
+        block = inception.BasicConv2d(inputs // 16 or 3, outputs // 16, **options)
+        torch.nn.init.kaiming_normal_(block.conv.weight)
+        return block
+
+    kinds = (getattr(inception, f"Inception{kind}") for kind in ("A", "B", "C", "D", "E", "Aux"))
+    blocks = [narrow, *(functools.partial(kind, conv_block=narrow) for kind in kinds)]
+    model = inception.Inception3(inception_blocks=blocks, init_weights=False)
+    model.fc = torch.nn.Identity()
+    source, pixels = saved(model, tmp_path, gain=2), np.stack(moving_pattern(2, 139, 107))
+    expected = model(torch.tensor(pixels).permute(0, 3, 1, 2) / 127.5 - 1)
+    assert_close(run(load_backbone(source), pixels)[1], expected)
+    assert (expected[0] - expected[1]).abs().max() > 1e-3
+    for stage in range(1, 5):
+        backbone = load_backbone(source, stage=stage)
+        assert jax.eval_shape(run, backbone, pixels)[1].shape[1] == backbone.module.width
+    with pytest.raises(UserError, match="at least 75 pixels"):
+        run(backbone, PIXELS)
 
 
 def test_a_narrow_vgg_from_torchvision(tmp_path):
@@ -114,7 +141,9 @@ def photo(real_data):
     return min((real_data / "pisc").rglob("*.jpg"))
 
 
-@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k", "vgg16.tv_in1k"])
+@pytest.mark.parametrize(
+    "name", ["resnet18.a1_in1k", "resnet50.a1_in1k", "vgg16.tv_in1k", "inception_v3.tv_in1k"]
+)
 def test_hub_backbones(photo, name):
     pixels = np.array(Image.open(photo).convert("RGB").resize((224, 224)))[None]
     load_backbone(f"timm/{name}")  # fills the cache

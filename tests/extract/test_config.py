@@ -22,7 +22,17 @@ def test_a_stored_config_means_the_same_from_another_folder(tmp_path, monkeypatc
     assert extraction_config(json.loads(json.dumps(asdict(config)))) == config
 
 
-@pytest.mark.parametrize("values", [{"frame": 3}, {"frames": 0}, {"recipe": "x"}, {"detector": ""}])
+def test_settings_are_stored_as_version_1_did_unless_a_later_key_is_set():
+    released = "recipe frames people objects threshold pixels detector backbone box_backbone stage"
+    released += " bands detector_size backbone_size crop_size"
+    assert list(extraction_config({}).to_json()) == released.split()
+    config = extraction_config({"offsets": "0,5", "keep_frames": True, "image_size": "64,32"})
+    assert extraction_config(json.loads(json.dumps(config.to_json()))) == config
+
+
+@pytest.mark.parametrize(
+    "values", [{"frame": 3}, {"frames": 0}, {"recipe": "x"}, {"detector": ""}, {"image_size": 64}]
+)
 def test_bad_keys_and_values_are_named(values):
     with pytest.raises(UserError, match=next(iter(values))):
         extraction_config(values)
