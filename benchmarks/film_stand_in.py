@@ -19,6 +19,7 @@ from jaxsocial.sources.films.options import FilmOptions
 CATALOGUE = "movies-2010s.json"
 COLUMNS, ROWS = 2, 3
 SPLITS = ("test", "validation", "train", "train", "train", "train")  # of a title's pieces
+WITH_TEXT = (2, 0, 1, 3, 4, 5)  # the order in which they get a sentence, while there are any
 DRAWS = 4  # of the actors seen, for each piece that is not trained on
 WRONG = 1 / 3
 
@@ -81,15 +82,11 @@ def write_samples(folder: Path, work: Path, seed: int, unshown: float = 0.0) -> 
     for number, film in enumerate(films):
         own = list(first + random.permutation(len(film["sentences"])))
         first += len(own)
-        # Training gets a sentence first, then the test, then validation.
-        trained, held = own[:1] + own[3:], dict(zip(SPLITS, own[1:3], strict=False))
+        sentences = dict(zip(WITH_TEXT, own, strict=False))
         for place, piece in enumerate(random.permutation(len(SPLITS))):
-            split = SPLITS[place]
+            split, sentence = SPLITS[place], sentences.get(place)
             if number in hidden and split != "test":
                 continue
-            sentence = (
-                trained[place % len(trained)] if own and split == "train" else held.get(split)
-            )
             for draw in range(1 if split == "train" else DRAWS):
                 seen = random.permutation(film["cast"])[: random.integers(4)].tolist()
                 mistaken = [random.choice(everyone) if random.random() < WRONG else a for a in seen]

@@ -46,9 +46,12 @@ def tag(config, params, moments, record):
     fused, sees = np.zeros(config.width), np.ones((config.heads, len(tokens), len(tokens)), bool)
     if tokens:
         fused = encoder(params["fusion"], np.array(tokens), config.layers, sees).mean(0)
-    x = dense(params["shared"], fused)
-    x = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
-    logits = [dense(params[f"head{n}"], dense(params[f"features{n}"], x)) for n in range(3)]
+    x, features = fused, [fused] * 3
+    if config.hidden:
+        x = dense(params["shared"], x)
+        x = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+        features = [dense(params[f"features{n}"], x) for n in range(3)]
+    logits = [dense(params[f"head{n}"], own) for n, own in enumerate(features)]
     return logits, [dense(params[f"similar{n}"], x) for n in range(3)]
 
 

@@ -29,7 +29,7 @@ from tests.models import tiny_film_tagger as tiny
 
 ROWS = 22  # the last two are padding
 DEFAULT = replace(load_config(*tiny.CONFIG).model, actors=2, candidates=3)
-PAPER = replace(DEFAULT, standardize=False, evidence=False, tokens="learned", held_out=0.0)
+PAPER = replace(DEFAULT, standardize=False, evidence=False, tokens="learned", hidden=8)
 
 
 @pytest.fixture(scope="module")

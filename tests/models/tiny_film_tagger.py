@@ -12,7 +12,7 @@ CONFIG = (
     "film_tagger/default",
     {
         "model": {
-            **{"width": 8, "heads": 2, "hidden": 8, "features": 4, "held_out": 0.3},
+            **{"width": 8, "heads": 2, "features": 4, "held_out": 0.3},
             **{"corrector_share": 0.5, "corrector_width": 6, "corrector_layers": 1},
             **{"candidates": 4, "actors": 3},
         },

@@ -17,8 +17,9 @@ class FilmTaggerConfig:
     width: int = setting(256, low=1, high=16_384)
     layers: int = setting(1, low=0, high=64)
     heads: int = setting(8, low=1, high=256)
-    hidden: int = setting(256, low=1, high=16_384)  # of the shared layer after the fusion
-    features: int = setting(128, low=1, high=16_384)  # of each level's two branches
+    # Of the shared layer after the fusion. 0: none, and the classes are read off the fusion.
+    hidden: int = setting(0, low=0, high=16_384)
+    features: int = setting(64, low=1, high=16_384)  # of each level's two branches
     dropout: float = setting(0.3, low=0, high=0.99, traced=True)  # of the embeddings
     view_dropout: float = setting(0.3, low=0, high=1, traced=True)  # samples that lose one view
 

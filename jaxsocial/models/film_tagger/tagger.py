@@ -69,15 +69,17 @@ class Tagger(nn.Module):
         kinds = self.param("kinds", INITIAL, (len(tokens), config.width))
         present = self.with_a_view_dropped(jnp.stack(masks, axis=1), batch.seed)
 
-        # Equations 1 and 2.
+        # The views attend to each other.
         encoder = Encoder(config.layers, config.heads, 2 * config.width, self.dtype, name="fusion")
         x = jnp.stack(tokens, axis=1) + kinds[None].astype(self.dtype)
-        fused = masked_pool(encoder(x, present[:, None, None]), present, (1,))
-        shared = nn.gelu(dense(config.hidden, name="shared")(fused))
+        shared = features = masked_pool(encoder(x, present[:, None, None]), present, (1,))
+        if config.hidden:
+            shared = nn.gelu(dense(config.hidden, name="shared")(shared))
 
         levels = {}
         for number, (name, classes) in enumerate(self.classes):
-            features = dense(config.features, name=f"features{number}")(shared)
+            if config.hidden:
+                features = dense(config.features, name=f"features{number}")(shared)
             similar = dense(config.features, name=f"similar{number}")(shared)
             logits = dense(classes, name=f"head{number}")(features)
             centres = None
