@@ -13,6 +13,8 @@ from jaxsocial.errors import MISTAKE, UserError
 from jaxsocial.prediction import InputsFailed
 from jaxsocial.sources import FORMATS
 
+MOST_LISTED = 100
+
 app = typer.Typer(
     help="Graph reasoning about people in video.",
     no_args_is_help=True,
@@ -183,7 +185,9 @@ def _outline(tree: dict[str, Any], indent: str = "") -> list[str]:
         if isinstance(value, dict):
             lines += [f"{indent}{key}:", *_outline(value, indent + "  ")] if value else []
         elif isinstance(value, list | tuple):
-            lines += [f"{indent}{key}: {', '.join(map(str, value))}"] if value else []
+            more = [f"... ({len(value):,} in all)"] * (len(value) > MOST_LISTED)
+            listed = ", ".join(map(str, [*value[:MOST_LISTED], *more]))
+            lines += [f"{indent}{key}: {listed}"] if value else []
         elif value is not None:
             lines.append(f"{indent}{key}: {round(value, 4) if isinstance(value, float) else value}")
     return lines

@@ -62,13 +62,15 @@ class Predictor:
         with progress("Predicting", len(paths)) as advance:
             scored = self._scored(self._reader.pieces(paths, cutting, given), advance)
             for (place, _), pieces in itertools.groupby(scored, lambda own: own[0].input):
-                advance(place - done)
+                if place > done:
+                    advance(place - done, " ")
                 done, outcome = place, _prediction(pieces, renderer)
                 if isinstance(outcome, Failure):
                     failures.append(outcome._asdict())
                 else:
                     predictions.append(outcome)
-            advance(len(paths) - done if predictions else 0)
+            if predictions:
+                advance(len(paths) - done, " ")
         result: Json = {"predictions": predictions} | ({"failures": failures} if failures else {})
         if renderer:
             result["page"] = str(renderer.write_page(failures))

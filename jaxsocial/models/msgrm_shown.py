@@ -12,7 +12,7 @@ def explain(config: Any, layout: Layout, example: Example) -> list[Shown]:
     outputs, groups = example.outputs, layout.schema.labels
     shown: list[Shown] = []
     if "edges" in outputs:
-        note = "Who hears whom within a frame. People of nearby frames are linked as well."
+        note = "The edges within a frame. People of nearby frames are linked as well."
         shown.append(Edges("Graph", outputs["edges"], note))
     if "attention" in outputs:
         gates, note = outputs["attention"], "How much of each object reaches the answer."

@@ -3,10 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxsocial.data.layout import Layout
@@ -59,13 +57,9 @@ class Scorer:
 
     def explain(self, answered: Answered) -> Sequence[Shown]:
         row, config = answered.row, self.run.config.model
-        example = Example(row["outputs"], answered.record, self._fitted, row["mask"], row["pairs"])
+        fitted: Any = self._trained(answered.layout).constants.fitted
+        example = Example(row["outputs"], answered.record, fitted, row["mask"], row["pairs"])
         return MODELS[config.name].explain(config, answered.layout, example)
-
-    @cached_property
-    def _fitted(self) -> dict[str, np.ndarray]:
-        fitted = jax.device_get(self._trained(self.run.layout).constants.fitted)
-        return {name: stacked[0] for name, stacked in fitted.items()}
 
     def _trained(self, layout: Layout) -> Trained:
         if (size := (layout.people, layout.pairs)) not in self._programs:

@@ -10,9 +10,10 @@ import numpy as np
 from jaxsocial.models.shown import Bars, Edges, Graph, Matrix, Shown, Weights
 from jaxsocial.prediction.scorer import Answered
 from jaxsocial.prediction.text import clock
-from jaxsocial.render.marks import Groups, Layer, Pairs, Shape, Stage, Tag
+from jaxsocial.render.marks import Groups, Layer, Nodes, Pairs, People, Shape, Tag, marks_of
+from jaxsocial.render.stage import Stage
 
-MOST_FRAMES, MOST_PAIRS, MOST_CELLS = 3, 12, 24
+MOST_FRAMES, MOST_PAIRS, MOST_CELLS = 3, 6, 24
 
 
 class Backdrop(NamedTuple):
@@ -23,9 +24,12 @@ class Backdrop(NamedTuple):
 class Picture(NamedTuple):
     backdrop: Backdrop
     size: tuple[int, int]
+    window: tuple[float, float, float]  # the corner and side of the part shown, in fractions
+    is_dim: bool
     shapes: list[Shape]
     tags: list[Tag]
     caption: str
+    legend: list[str]  # a group's members, for each colour in turn
 
 
 class Card(NamedTuple):
@@ -57,37 +61,57 @@ def of(
 def _pictures(
     answered: Answered, shown: Sequence[Shown], stage: Stage, backdrop: Callable[[int], Backdrop]
 ) -> Iterator[Card]:
-    def picture(frame: int, *layers: Layer, named: bool = False) -> Picture:
-        number, marks = int(stage.source_frames[frame]), stage.marks(frame, layers, named=named)
-        behind = backdrop(number)
-        when = f"frame {number}" if behind.seconds is None else clock(behind.seconds)
-        shapes = [mark for mark in marks if isinstance(mark, Shape)]
-        tags = [mark for mark in marks if isinstance(mark, Tag)]
-        return Picture(behind, stage.size, shapes, tags, when if len(stage.frames) > 1 else "")
-
-    answer = answered.answer
-    pairs = {tuple(own["people"]): own for own in answer.get("pairs", ())}
-    yield Card("answer", "", "", picture(stage.key, Pairs([*pairs.values()]), named=True))
+    picture = functools.partial(_picture, stage, backdrop)
+    pairs = {tuple(own["people"]): own for own in answered.answer.get("pairs", ())}
+    yield Card("answer", "", "", picture(stage.key, Pairs([*pairs.values()]), People(named=True)))
     whole = (own for own in shown if isinstance(own, Edges | Weights) and _pair_of(own) is None)
-    for layer in (*map(Groups, answer.get("groups", ())), *whole):
+    for layer in (*map(Groups, answered.answer.get("groups", ())), *whole):
         title = f"Groups: {layer.title}" if isinstance(layer, Groups) else layer.title
-        frames = _telling_frames(stage, layer)
-        yield Card("pictures", title, layer.note, [picture(frame, layer) for frame in frames])
+        people = People() if isinstance(layer, Weights) else Nodes()
+        pictures = [picture(frame, layer, people) for frame in _telling_frames(stage, layer)]
+        yield Card("pictures", title, layer.note, pictures)
 
-    own_layers = {}
-    for layer in (own for own in shown if isinstance(own, Weights) and own.pair is not None):
-        slots = stage.row["pairs"][stage.key, layer.pair]
-        own_layers[tuple(sorted(stage.ids[stage.key, slots].tolist()))] = layer
-    surest = sorted(pairs.keys() & own_layers, key=lambda two: -max(pairs[two]["scores"].values()))
-    if chosen := sorted(surest[:MOST_PAIRS]):
+    layers = {
+        tuple(sorted(stage.ids[stage.key, stage.row["pairs"][stage.key, own.pair]].tolist())): own
+        for own in shown
+        if isinstance(own, Weights) and own.pair is not None and own.weights[stage.key].any()
+    }
+    explained = stage.foremost(stage.key, (pairs[two] for two in pairs if two in layers))
+    if chosen := [tuple(pair["people"]) for pair in explained[:MOST_PAIRS]]:
         views = [
-            (pairs[two], picture(stage.key, own_layers[two], Pairs([pairs[two]]))) for two in chosen
+            (pairs[two], picture(stage.key, layers[two], Pairs([pairs[two]]), People(only=two)))
+            for two in chosen
         ]
-        first = own_layers[chosen[0]]
-        more = (
-            f" These are {len(chosen)} of {len(pairs)} pairs." if len(chosen) < len(pairs) else ""
+        more = f" Of {len(pairs)} pairs, these are the largest in view." * (
+            len(chosen) < len(pairs)
         )
-        yield Card("pairs", first.title, first.note + more, views)
+        yield Card("pairs", layers[chosen[0]].title, layers[chosen[0]].note + more, views)
+
+
+def _picture(
+    stage: Stage, backdrop: Callable[[int], Backdrop], frame: int, *layers: Layer
+) -> Picture:
+    """A diagram among small people comes closer, and dims the frame behind it."""
+    number, marks = int(stage.source_frames[frame]), marks_of(stage, frame, layers)
+    shapes = [mark for mark in marks if isinstance(mark, Shape)]
+    is_diagram, corner, share = isinstance(layers[-1], Nodes), np.zeros(2), 1.0
+    if is_diagram and shapes:
+        points = np.concatenate([shape.points for shape in shapes])
+        share = float(np.clip(1.15 * np.ptp(points, axis=0).max(), 0.4, 1))
+        corner = ((points.min(0) + points.max(0) - share) / 2).clip(0, 1 - share)
+    behind, first = backdrop(number), layers[0]
+    when = f"frame {number}" if behind.seconds is None else clock(behind.seconds)
+    groups = stage.groups_in(frame, first.title) if isinstance(first, Groups) else []
+    return Picture(
+        behind,
+        stage.size,
+        (*corner.tolist(), share),
+        is_diagram,
+        shapes,
+        [mark for mark in marks if isinstance(mark, Tag)],
+        when if len(stage.frames) > 1 else "",
+        [", ".join(stage.name(frame, slot) for slot in group) for group in groups],
+    )
 
 
 def _pair_of(layer: Edges | Weights) -> int | None:
@@ -96,7 +120,7 @@ def _pair_of(layer: Edges | Weights) -> int | None:
 
 def _telling_frames(stage: Stage, layer: Groups | Edges | Weights) -> list[int]:
     """From each third of the clip, the frame with the most to show. None, if nothing is."""
-    mask = stage.row["mask"]
+    mask = stage.mask
     if isinstance(layer, Groups):
         content = mask[:, : stage.people].sum(1) * (mask[:, : stage.people].sum(1) > 1)
     elif isinstance(layer, Edges):
@@ -115,12 +139,12 @@ def _telling_frames(stage: Stage, layer: Groups | Edges | Weights) -> list[int]:
 def _matrix(matrix: Matrix, stage: Stage | None) -> dict[str, Any] | None:
     values, rows, columns = np.asarray(matrix.values, float), matrix.rows, matrix.columns
     if rows is None and stage:
-        slots = np.flatnonzero(stage.row["mask"][stage.key, : values.shape[-1]])
-        slots = slots[np.argsort([stage.order(stage.key, slot) for slot in slots], kind="stable")]
-        values, rows = (
-            values[stage.key][np.ix_(slots, slots)],
-            [stage.name(stage.key, s) for s in slots],
+        objects = stage.people + np.flatnonzero(
+            stage.mask[stage.key, stage.people : len(values[0])]
         )
+        slots = np.concatenate([stage.people_in(stage.key), objects])
+        values = values[stage.key][np.ix_(slots, slots)]
+        rows = [stage.name(stage.key, slot) for slot in slots]
     if not values.size or rows is None:
         return None
     values = np.nan_to_num(values[:MOST_CELLS, :MOST_CELLS])

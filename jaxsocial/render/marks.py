@@ -7,15 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsocial.models.shown import Edges, Weights
-from jaxsocial.prediction.scorer import Answered
 from jaxsocial.prediction.text import ranked
-from jaxsocial.training.answers import identify, members
+from jaxsocial.render.stage import Boxes, Pair, Stage
 
-PEOPLE = ("#38bdf8", "#f472b6", "#4ade80", "#a78bfa", "#fb923c", "#5eead4", "#d9f99d", "#f87171")
+COLORS = ("#38bdf8", "#f472b6", "#4ade80", "#a78bfa", "#fb923c", "#5eead4", "#d9f99d", "#f87171")
 PLAIN, GLOW = "#f1f5f9", "#fbbf24"
-MOST_GLOWING, MOST_PAIRS = 5, 6
+MOST_EDGES, MOST_GLOWING, MOST_PAIRS = 24, 4, 4
 MOST_NAMED = 16  # in a larger crowd, tags hold numbers alone
-Boxes = Float[np.ndarray, "slots 4"]
 
 
 class Shape(NamedTuple):
@@ -34,151 +32,132 @@ class Tag(NamedTuple):
     color: str
     number: str
     label: str = ""  # in any script
-    place: str = "above"  # of the point: above, inside or middle
+    place: str = "above"  # of the point: above, below or middle
+
+
+class People(NamedTuple):
+    """Their boxes and ids."""
+
+    named: bool = False  # with each one's best label
+    only: Sequence[int] | None = None
+
+
+class Nodes(NamedTuple):
+    """People's ids at their centres, where edges end."""
 
 
 class Groups(NamedTuple):
     """One of an answer's `groups`."""
 
     title: str
-    note: str = "People within one outline form a group."
+    note: str = "An outline runs through the members of a group."
 
 
 class Pairs(NamedTuple):
     """Some of an answer's `pairs`."""
 
-    pairs: Sequence[dict[str, Any]]
+    pairs: Sequence[Pair]
 
 
-Layer = Edges | Weights | Groups | Pairs
+Layer = People | Nodes | Edges | Weights | Groups | Pairs
 Mark = Shape | Tag
 
 
-def color_of(person: int) -> str:
-    return PEOPLE[person % len(PEOPLE)]
+def color_of(number: int) -> str:
+    return COLORS[number % len(COLORS)]
 
 
-class Stage:
-    """A scene's boxes as the model saw them."""
+def marks_of(
+    stage: Stage, frame: int, layers: Sequence[Layer], boxes: Boxes | None = None
+) -> list[Mark]:
+    """`boxes` stand in for the frame's own."""
+    boxes = (stage.boxes[frame] if boxes is None else boxes).clip(0, 1)
+    return [mark for own in layers for mark in _DRAW[type(own)](stage, own, frame, boxes)]
 
-    def __init__(self, answered: Answered) -> None:
-        self.answer, self.row, self.people = answered.answer, answered.row, answered.layout.people
-        self.size: tuple[int, int] = answered.record.size  # type: ignore[union-attr]
-        self.source_frames: np.ndarray = answered.source_frames  # type: ignore[assignment]
-        self.ids, self.key = identify(self.row, answered.layout)
-        self.boxes = self.row["boxes"] / np.array(self.size * 2)
-        distinct, first = np.unique(self.source_frames, return_index=True)
-        self.frames = first[distinct >= 0]  # a resampled clip repeats some
-        people = [own for own in self.answer.get("people", ()) if own.get("scores")]
-        named = people if self.row["mask"][self.key, : self.people].sum() <= MOST_NAMED else []
-        self._labels = {own["id"]: ranked(own["scores"])[0][0] for own in named}
 
-    def marks(
-        self, frame: int, layers: Sequence[Layer], boxes: Boxes | None = None, named: bool = True
-    ) -> list[Mark]:
-        boxes = (self.boxes[frame] if boxes is None else boxes).clip(0, 1)
-        draw: dict[type, Any] = {
-            Edges: self._edges,
-            Weights: self._weights,
-            Groups: self._groups,
-            Pairs: self._pairs,
-        }
-        marks = [mark for layer in layers for mark in draw[type(layer)](layer, frame, boxes)]
-        focus = {n for own in layers if isinstance(own, Pairs) for n in _one_pair(own)}
-        return [*marks, *self._people(frame, boxes, focus, named)]
-
-    def between(self, source_frame: int) -> tuple[int, Boxes]:
-        """The nearest frame that the model saw, with its boxes moved along their tracks."""
-        seen = self.source_frames[self.frames]
-        place = float(np.interp(source_frame, seen, np.arange(len(seen))))
-        step = place - round(place)
-        near, far = self.frames[[round(place), round(place) + int(np.sign(step))]]
-        boxes, track, mask = self.boxes[near].copy(), self.row["track"], self.row["mask"]
-        same = (track[near, :, None] == track[far]) & mask[far] & (track[far] >= 0)
-        own, other = np.nonzero(same)
-        boxes[own] += abs(step) * (self.boxes[far, other] - boxes[own])
-        return int(near), boxes
-
-    def order(self, frame: int, slot: int) -> float:
-        """People by their ids, and then objects."""
-        return self.ids[frame, slot] if slot < self.people else np.inf
-
-    def name(self, frame: int, slot: int) -> str:
-        if slot >= self.people:
-            return f"object {slot - self.people}"
-        return str(self.ids[frame, slot]) if self.ids[frame, slot] >= 0 else "?"
-
-    def _people(self, frame: int, boxes: Boxes, focus: set[int], named: bool) -> Iterator[Mark]:
-        for slot in np.flatnonzero(self.row["mask"][frame, : self.people]):
-            person = int(self.ids[frame, slot])
-            if focus and person not in focus:
-                continue
+def _people(stage: Stage, layer: People, frame: int, boxes: Boxes) -> Iterator[Mark]:
+    slots = stage.people_in(frame)
+    labels = stage.labels if layer.named and len(slots) <= MOST_NAMED else {}
+    for slot, person in zip(slots, stage.ids[frame, slots].tolist(), strict=True):
+        if layer.only is None or person in layer.only:
             color = color_of(person if person >= 0 else slot)
-            yield Shape(_corners(boxes[slot]), color, 2)
+            yield Shape(
+                _corners(boxes[slot]), color, 3 if layer.only else 1.5 if len(slots) > 8 else 2
+            )
             if person >= 0:
-                label = self._labels.get(person, "") if named else ""
-                yield Tag(*boxes[slot, :2], color, str(person), label)
-
-    def _edges(self, edges: Edges, frame: int, boxes: Boxes) -> Iterator[Mark]:
-        weights = np.asarray(edges.weights[frame], float)
-        present = self.row["mask"][frame, : len(weights)]
-        weights = np.triu(np.maximum(weights, weights.T), 1) * present * present[:, None]
-        centres, linked = _centres(boxes), np.argwhere(weights > 0.01)
-        for a, b in linked:
-            weight, thin = min(weights[a, b], 1), 1 if b < self.people else 0.6
-            yield Shape(centres[[a, b]], PLAIN, thin * (0.8 + 1.4 * weight), 0.3 + 0.6 * weight)
-        for slot in np.unique(linked):
-            if slot >= self.people:
-                yield Shape(_corners(boxes[slot]), PLAIN, 1, 0.7)
-            yield Shape(self._around(centres[[slot]], 0.005), PLAIN, 1, fill=1)
-
-    def _weights(self, layer: Weights, frame: int, boxes: Boxes) -> Iterator[Mark]:
-        weights = np.asarray(layer.weights[frame], float)
-        weights = weights.clip(0, 1) * self.row["mask"][frame, : len(weights)]
-        for slot in np.argsort(-weights, kind="stable")[:MOST_GLOWING][::-1]:
-            if weight := weights[slot]:
-                outline = _corners(boxes[slot])
-                yield Shape(outline, GLOW, 1 + 2 * weight, 0.4 + 0.6 * weight, 0.3 * weight)
-                yield Tag(boxes[slot, 0], boxes[slot, 3], GLOW, f"{weight:.2f}")
-
-    def _groups(self, layer: Groups, frame: int, boxes: Boxes) -> Iterator[Mark]:
-        slots = np.where(self.row["mask"][frame, : self.people], np.arange(self.people), -1)
-        for n, group in enumerate(
-            members(self.row["outputs"]["groups"][layer.title][frame], slots)
-        ):
-            if len(group) > 1:
-                outline = self._around(_centres(boxes[group]), 0.018 + 0.004 * (n % 3))
-                yield Shape(
-                    outline, color_of(max(self.ids[frame, group[0]], 0) + n), 1.5, 0.9, 0.22
-                )
-
-    def _pairs(self, layer: Pairs, frame: int, boxes: Boxes) -> Iterator[Mark]:
-        slots = {person: slot for slot, person in enumerate(self.ids[frame].tolist())}
-        pairs = [own for own in layer.pairs if slots.keys() >= {*own["people"]}]
-        for n, pair in enumerate(sorted(pairs, key=_doubt)[:MOST_PAIRS]):
-            ends = _centres(boxes[[slots[person] for person in pair["people"]]])
-            ends[:, 1] += 0.07 * ((n + 1) // 2) * (-1) ** n  # people in a row would share one line
-            ends = ends.clip(0.03, 0.97)
-            yield Shape(ends, PLAIN, 2, 0.9)
-            for end, person in zip(ends, pair["people"], strict=True):
-                yield Shape(self._around(end[None], 0.008), color_of(person), 1, fill=1)
-            label, score = ranked(pair["scores"])[0]
-            yield Tag(*ends.mean(0), PLAIN, f"{score:.0%}", label, "middle")
-
-    def _around(self, points: np.ndarray, margin: float) -> np.ndarray:
-        """The outline around some points. `margin` is a fraction of the frame's longer side."""
-        turn = np.linspace(0, 2 * np.pi, 24, endpoint=False)
-        directions = np.stack([np.cos(turn), np.sin(turn)], -1)
-        outermost = points[(points * self.size @ directions.T).argmax(0)]
-        return outermost + directions * margin * max(self.size) / self.size
+                yield Tag(*boxes[slot, :2], color, str(person), labels.get(person, ""))
 
 
-def _one_pair(layer: Pairs) -> list[int]:
-    return layer.pairs[0]["people"] if len(layer.pairs) == 1 else []
+def _nodes(stage: Stage, layer: Nodes, frame: int, boxes: Boxes) -> Iterator[Mark]:
+    for slot in stage.people_in(frame):
+        color, (x, y) = color_of(stage.ids[frame, slot]), _centres(boxes)[slot]
+        yield Shape(_corners(boxes[slot]), color, 1, 0.4)
+        yield Tag(x, y, color, stage.name(frame, slot), place="middle")
 
 
-def _doubt(pair: dict[str, Any]) -> float:
-    return -max(pair["scores"].values())
+def _edges(stage: Stage, layer: Edges, frame: int, boxes: Boxes) -> Iterator[Mark]:
+    weights = np.asarray(layer.weights[frame], float)
+    present = stage.mask[frame, : len(weights)]
+    weights = np.where(present & present[:, None], np.triu(np.maximum(weights, weights.T), 1), 0)
+    centres, linked = _centres(boxes), np.argwhere(weights > 0.01)
+    linked = linked[np.argsort(-weights[*linked.T], kind="stable")[:MOST_EDGES]]
+    for a, b in linked:
+        weight, thin = min(weights[a, b], 1), 1 if b < stage.people else 0.6
+        yield Shape(centres[[a, b]], PLAIN, thin * (0.5 + 1.7 * weight), 0.25 + 0.65 * weight)
+    for slot in np.unique(linked):
+        if slot >= stage.people:
+            yield Shape(_corners(boxes[slot]), PLAIN, 1, 0.6)
+        yield Shape(_around(centres[[slot]], 0.005, stage), PLAIN, 1, fill=1)
+
+
+def _weights(stage: Stage, layer: Weights, frame: int, boxes: Boxes) -> Iterator[Mark]:
+    weights = np.asarray(layer.weights[frame], float)
+    weights = np.where(stage.mask[frame, : len(weights)], weights.clip(0, 1), 0)
+    for slot in np.argsort(-weights, kind="stable")[:MOST_GLOWING][::-1]:
+        if weight := weights[slot]:
+            outline, area = _corners(boxes[slot]), (boxes[slot, 2:] - boxes[slot, :2]).prod()
+            fill = weight * (0.25 if area < 0.1 else 0.08)  # a large one would tint the picture
+            yield Shape(outline, GLOW, 0.5 + 1.5 * weight, 0.4 + 0.6 * weight, fill)
+            yield Tag(boxes[slot, 0], boxes[slot, 3], GLOW, f"{weight:.2f}")
+
+
+def _groups(stage: Stage, layer: Groups, frame: int, boxes: Boxes) -> Iterator[Mark]:
+    for number, slots in enumerate(stage.groups_in(frame, layer.title)):
+        outline = _around(_centres(boxes[slots]), 0.016 + 0.003 * (number % 4), stage)
+        yield Shape(outline, color_of(number), 1.5, 1, 0.5 / len(slots))
+
+
+def _pairs(stage: Stage, layer: Pairs, frame: int, boxes: Boxes) -> Iterator[Mark]:
+    slots = {person: slot for slot, person in enumerate(stage.ids[frame].tolist())}
+    pairs = stage.foremost(frame, layer.pairs)[:MOST_PAIRS]
+    for number, pair in enumerate(pairs):
+        two = boxes[[slots[person] for person in pair["people"]]]
+        # Each line has its own height, as people in a row would otherwise share one.
+        down = 0.3 + 0.7 * (number + 0.5) / len(pairs)
+        ends = two[:, :2] + (two[:, 2:] - two[:, :2]) * (0.5, down)
+        yield Shape(ends, PLAIN, 2, 0.9)
+        for end, person in zip(ends, pair["people"], strict=True):
+            yield Shape(_around(end[None], 0.008, stage), color_of(person), 1, fill=1)
+        (label, score), (x, y) = ranked(pair["scores"])[0], ends.mean(0)
+        yield Tag(x, y, PLAIN, f"{score:.0%}", label, "middle")
+
+
+_DRAW: dict[type, Any] = {
+    People: _people,
+    Nodes: _nodes,
+    Edges: _edges,
+    Weights: _weights,
+    Groups: _groups,
+    Pairs: _pairs,
+}
+_TURN = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+_DIRECTIONS = np.stack([np.cos(_TURN), np.sin(_TURN)], -1)
+
+
+def _around(points: np.ndarray, margin: float, stage: Stage) -> np.ndarray:
+    """The outline around some points. `margin` is a fraction of the frame's longer side."""
+    outermost = points[(points * stage.size @ _DIRECTIONS.T).argmax(0)]
+    return outermost + _DIRECTIONS * margin * max(stage.size) / stage.size
 
 
 def _centres(boxes: Boxes) -> np.ndarray:

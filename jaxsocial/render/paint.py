@@ -22,22 +22,27 @@ def fitted(size: Size, longest: int = LONGEST) -> Size:
 
 
 def blank(size: Size) -> Image.Image:
-    return Image.new("RGB", fitted(size), INK)
+    return Image.new("RGB", fitted((LONGEST * size[0], LONGEST * size[1])), INK)
 
 
 def painted(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     """Changes the image."""
     draw, unit = ImageDraw.Draw(image, "RGBA"), max(image.size) / 640
     for shape in (mark for mark in marks if isinstance(mark, Shape)):
-        points, color = list(map(tuple, shape.points * image.size)), ImageColor.getrgb(shape.color)
+        corners, color = list(map(tuple, shape.points * image.size)), ImageColor.getrgb(shape.color)
         if shape.fill:
-            draw.polygon(points, (*color, round(255 * shape.fill)))
-        outline = points + points[:1] if len(points) > 2 else points
-        draw.line(outline, (*color, round(255 * shape.opacity)), max(round(unit * shape.width), 1))
-    for tag in (mark for mark in marks if isinstance(mark, Tag)):
+            draw.polygon(corners, (*color, round(255 * shape.fill)))
+        outline = corners + corners[:1] if len(corners) > 2 else corners
+        width, alpha = max(round(unit * shape.width), 1), round(255 * shape.opacity)
+        if len(corners) == 2:  # a shadow shows a pale line on a pale picture
+            draw.line(outline, (0, 0, 0, alpha // 3), width + round(1.5 * unit))
+        draw.line(outline, (*color, alpha), width)
+    tags = [mark for mark in marks if isinstance(mark, Tag)]
+    points = round(unit * (11 if len(tags) <= 8 else 8))
+    for tag in tags:
         label = tag.label[:MOST_LETTERS] if tag.label.isascii() and tag.label.isprintable() else ""
-        plate = _plate(f"{tag.number} {label}".strip(), tag.color, round(11 * unit))
-        shift = {"above": (0, 1), "inside": (0, 0), "middle": (0.5, 0.5)}[tag.place]
+        plate = _plate(f"{tag.number} {label}".strip(), tag.color, points)
+        shift = {"above": (0, 1), "below": (0, 0), "middle": (0.5, 0.5)}[tag.place]
         corner = np.multiply((tag.x, tag.y), image.size) - np.multiply(shift, plate.size)
         x, y = corner.clip(0, np.subtract(image.size, plate.size).clip(0)).round().astype(int)
         image.paste(plate, (x, y))

@@ -19,9 +19,10 @@ from jaxsocial.prediction.readers import Piece
 from jaxsocial.prediction.scorer import Answered, Scorer
 from jaxsocial.prediction.text import ranked
 from jaxsocial.render import cards, paint
-from jaxsocial.render.marks import PLAIN, Groups, Layer, Mark, Pairs, Stage, Tag
+from jaxsocial.render.marks import PLAIN, Groups, Layer, Mark, Pairs, People, Tag, marks_of
 from jaxsocial.render.movie import Movie, Shot, shots_of
 from jaxsocial.render.page import Page
+from jaxsocial.render.stage import Stage
 
 NEAR_SECONDS = 0.51  # further from any frame that the model saw, no box is drawn
 BLANK_SECONDS = 0.25  # for each frame of a scene without pixels
@@ -54,14 +55,16 @@ class Overlay:
         answer = answered.answer
         self.stage = Stage(answered) if isinstance(answered.record, Scene) else None
         best = ranked(answer["scores"])[:1] if answered.layout.schema.groups("clip") else []
-        self._caption = [Tag(0, 0, PLAIN, f"{s:.0%}", label, "inside") for label, s in best]
-        groups = answer.get("groups", {})
+        self._caption = [Tag(0, 0, PLAIN, f"{s:.0%}", label, "below") for label, s in best]
+        groups, pairs = answer.get("groups", {}), answer.get("pairs", [])
+        weights = [own for own in shown if isinstance(own, Weights)]
         plainest = sorted(groups, key=lambda name: sum(map(len, groups[name])))
         self._layers: list[Layer] = [
             *map(Groups, plainest[:1]),
             *[own for own in shown if isinstance(own, Edges)][:1],
-            *[own for own in shown if isinstance(own, Weights) and own.pair is None][:1],
-            Pairs(answer.get("pairs", [])),
+            *[own for own in weights if own.pair is None or len(pairs) == 1][:1],
+            Pairs(pairs),
+            People(named=True),
         ]
 
     def marks(self, source_frame: int, seconds: np.ndarray | None = None) -> list[Mark]:
@@ -72,7 +75,7 @@ class Overlay:
             times = seconds.take([source_frame, self.stage.source_frames[frame]], mode="clip")
             if np.ptp(times) > NEAR_SECONDS:
                 return [*self._caption]
-        return [*self.stage.marks(frame, self._layers, boxes), *self._caption]
+        return [*marks_of(self.stage, frame, self._layers, boxes), *self._caption]
 
 
 class Drawing:
