@@ -1,6 +1,7 @@
 """Training through a convolutional network: frames in, features of their boxes out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -125,14 +126,16 @@ def fine_tuning_stages(config: BackboneConfig, group: str = "backbone") -> tuple
     return tuple(stage for stage in stages if stage.share)
 
 
-def pretrained_groups(**configs: BackboneConfig) -> dict[str, Any]:
-    """For `Model.pretrained`: the first weights of each group's backbone."""
+def pretrained_groups(**configs: BackboneConfig) -> dict[str, Callable[[], Params]]:
+    """For `Model.pretrained`: what loads the first weights of each group's backbone."""
+
+    def load(config: BackboneConfig) -> Params:
+        assert config.name
+        source = config.weights or trainable.hub_name(config.name)
+        return {"network": trainable.pretrained_weights(source, _network(config), config.name)}
+
     return {
-        group: {
-            "network": trainable.pretrained_weights(
-                config.weights or trainable.hub_name(config.name), _network(config), config.name
-            )
-        }
+        group: partial(load, config)
         for group, config in configs.items()
         if config.name and config.weights != RANDOM
     }

@@ -96,7 +96,8 @@ class Model:
     example_width: Callable[[Any], int] = lambda config: 0
     couples_batch: Callable[[Any], bool] = lambda config: False
     reads_pixels: Callable[[Any], bool] = lambda config: False
-    pretrained: Callable[[Any], dict[str, Any]] = lambda config: {}  # groups' first weights
+    # What loads the first weights of some groups. Unless told otherwise, those learn slowly.
+    pretrained: Callable[[Any], Mapping[str, Callable[[], Any]]] = lambda config: {}
 
     # Of one label group, from the scores and truth of all that is labelled.
     metrics: Callable[[Any, np.ndarray, LabelGroup], dict[str, float]] = _classification

@@ -1,5 +1,7 @@
 """Optimisers and schedules, built inside the step so that their settings may be traced."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,6 +10,8 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from jaxsocial.config import TrainConfig
+
+FINE_TUNING = 1e-4  # the highest rate that pretrained weights get unasked
 
 
 def rate_share(
@@ -23,6 +27,12 @@ def rate_share(
         wave = (1 + jnp.cos(jnp.pi * jnp.minimum(step / jnp.maximum(steps, 1), 1))) / 2
         return share * (config.floor + (1 - config.floor) * wave)
     return share
+
+
+def with_slow_groups(config: TrainConfig, pretrained: Iterable[str]) -> TrainConfig:
+    """A rate that suits new layers would wipe out what pretrained ones know."""
+    slow: dict[str, Any] = dict.fromkeys(pretrained, jnp.minimum(config.learning_rate, FINE_TUNING))
+    return replace(config, learning_rates=slow | config.learning_rates)
 
 
 def full_rate(config: TrainConfig, group: str) -> float:

@@ -49,7 +49,8 @@ class Program(Members):
     def start(self, constants: Constants) -> State:
         state = self._compiled_start(constants)
         pretrained = self.task.model.pretrained(self.task.config.model)
-        return state._replace(params=state.params | self.stack([pretrained]))
+        loaded = {group: load() for group, load in pretrained.items()}
+        return state._replace(params=state.params | self.stack([loaded]))
 
     @cached_property
     def steps(self) -> list[jax.stages.Compiled]:

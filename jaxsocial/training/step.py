@@ -22,7 +22,7 @@ from jaxsocial.plugins.source import Sources
 from jaxsocial.training.code import current_sources
 from jaxsocial.training.devices import DATA
 from jaxsocial.training.gradient import loss_and_gradients
-from jaxsocial.training.optimizer import full_rate, optimizer, rate_share
+from jaxsocial.training.optimizer import full_rate, optimizer, rate_share, with_slow_groups
 
 
 class Constants(NamedTuple):
@@ -106,6 +106,7 @@ class Task:
     ) -> tuple[State, Report]:
         """A member moves only while it is in `stage`."""
         train = self.configured(constants).train
+        train = with_slow_groups(train, self.model.pretrained(self.config.model))
         begin, end = constants.bounds[stage], constants.bounds[stage + 1]
         share = rate_share(train, state.step - begin, constants.examples, end - begin)
         table: Any = state.examples

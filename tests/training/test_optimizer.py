@@ -4,7 +4,7 @@ import optax
 import pytest
 
 from jaxsocial.config import TrainConfig, load_config
-from jaxsocial.training.optimizer import optimizer, rate_share
+from jaxsocial.training.optimizer import full_rate, optimizer, rate_share, with_slow_groups
 
 
 def rates(config, steps, examples):
@@ -67,3 +67,11 @@ def test_adam_moves_the_graph_and_sgd_the_rest_and_only_matrices_decay():
                 * (move + 0.1 * (key == "w") * want[group][key])
             )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), params, want)
+
+
+@pytest.mark.parametrize(("common", "slow"), [(4e-3, 1e-4), (1e-5, 1e-5)])
+def test_pretrained_groups_learn_slowly_unless_they_have_a_rate(common, slow):
+    config = TrainConfig(learning_rate=common, learning_rates={"union": 0.01})
+    config = with_slow_groups(config, ["backbone", "union"])
+    got = [float(full_rate(config, group)) for group in ("head", "backbone", "union")]
+    assert got == pytest.approx([common, slow, 0.01])
