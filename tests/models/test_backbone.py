@@ -48,7 +48,7 @@ def test_features_and_gradients_are_those_of_pytorch_with_frozen_batch_norm(tmp_
     model.layer1 = torch.nn.Sequential(*(timm.models.resnet.BasicBlock(4, 4) for _ in range(2)))
     weights = saved(model, tmp_path)
     config = BackboneConfig("resnet18", weights, stages=(2, 3), bins=2, crop_size=32, narrow=16)
-    params, network = pretrained_groups(net=config)["net"], Backbone(config)
+    params, network = pretrained_groups(net=config)["net"](), Backbone(config)
 
     def ours(params):
         seen = network.apply({"params": params}, BATCH)
@@ -95,7 +95,7 @@ def test_features_and_gradients_are_those_of_pytorch_with_frozen_batch_norm(tmp_
 )
 def test_weights_and_settings_of_another_architecture_are_refused(tmp_path, config, message):
     with pytest.raises(UserError, match=message):
-        pretrained_groups(net=replace(config, weights=str(write_resnet(tmp_path))))
+        pretrained_groups(net=replace(config, weights=str(write_resnet(tmp_path))))["net"]()
 
 
 def test_a_share_of_all_or_nothing_leaves_one_stage():
