@@ -1,0 +1,49 @@
+"""The `model` section of an MSIR config. The defaults are the paper's."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from jaxsocial.models.backbone import BackboneConfig
+from jaxsocial.settings import setting
+
+Cue = Literal["place", "count", "crowd", "sides", "neighbours", "motion"]
+
+
+@dataclass(frozen=True)
+class MSIRConfig:
+    name: str = "msir"
+    width: int = setting(1024, low=1, high=16_384)
+    backbone: BackboneConfig = field(default_factory=BackboneConfig)
+    # What describes a person. Without features or a backbone, geometry stands in.
+    inputs: Literal["appearance", "geometry", "both"] = "appearance"
+    cues: tuple[Cue, ...] = ("place", "count", "crowd", "neighbours", "motion")  # of geometry
+    spans: tuple[int, ...] = setting((4, 8), low=1, high=1024)  # frames each way, to measure motion
+
+    scales: tuple[int, ...] = setting((2, 5), low=1, high=64)  # people in a sub-group
+    division: Literal["features", "distance"] = "features"
+    dilation: int = setting(1, low=1, high=16)
+    position_width: int = setting(64, low=1, high=16_384)  # the hidden layer of the centre's MLP
+
+    relations: Literal["both", "geometry", "similarity", "ones"] = "both"
+    threshold: float = setting(0.5, low=0, high=1, traced=True)
+    node_dropout: float = setting(0.1, low=0, high=0.99, traced=True)
+    normalize: bool = True
+    reach: float = setting(0.2, low=0, traced=True)  # of the individual graph, in frame widths
+
+    dropout: float = setting(0.3, low=0, high=0.99, traced=True)
+    action_weight: float = setting(0.3, low=0, traced=True)
+
+    # Beyond the paper.
+    residual: bool = False  # a person's own feature joins the two branches
+    pool_first: bool = False  # the mean over partner sub-groups comes before the ReLU
+    team_layers: int = setting(0, low=0, high=8)  # in which a person hears both halves of the frame
+    pooling: Literal["max", "mean", "soft"] = (
+        "max"  # over people; soft: log-sum-exp of their logits
+    )
+    train_frames: int | None = setting(None, low=1)  # a step reasons on so many, drawn at random
+    mirror_average: bool = False  # outside training, average over a clip and its mirror image
+    # How training disturbs geometry. Regions of an image stay where they are.
+    jitter: float = setting(0.0, low=0, high=0.5, traced=True)  # each edge, in its box's sizes
+    sway: float = setting(0.0, low=0, high=1, traced=True)  # each track, in its person's heights
+    warp: float = setting(0.0, low=0, high=1, traced=True)  # the stretch and shear of a clip
+    cue_dropout: float = setting(0.0, low=0, high=0.99, traced=True)
