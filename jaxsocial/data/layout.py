@@ -32,8 +32,9 @@ class Layout:
         index: Index,
         levels: tuple[Level, ...] = ("clip",),
         pixels: bool = False,
+        features: bool = True,
     ) -> "Layout":
-        """For a model that learns labels of these `levels`, and reads `pixels` or not."""
+        """For a model that learns labels of these `levels`, and reads `pixels` or `features`."""
         if pixels and not schema.image_size:
             raise UserError(
                 "Training a backbone needs the frames, which this dataset lacks. Prepare it with "
@@ -42,9 +43,9 @@ class Layout:
         schema = replace(schema, labels=_learned(config, schema, levels))
         if schema.is_views:
             return cls(0, 0, 0, schema)
-        if pixels:  # stored features would go stale under the backbone
+        if pixels or not features:  # they would go stale under a backbone
             schema = replace(schema, box_width=0, frame_width=0, pair_width=0)
-        else:
+        if not pixels:
             schema = replace(schema, image_size=None)
         if not schema.groups("pair"):
             schema = replace(schema, pair_width=0)

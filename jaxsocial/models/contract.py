@@ -95,6 +95,7 @@ class Model:
     # The width of `context.state`. It begins at zero and moves by plain SGD on its example's loss.
     example_width: Callable[[Any], int] = lambda config: 0
     couples_batch: Callable[[Any], bool] = lambda config: False
+    reads_features: Callable[[Any], bool] = lambda config: True  # those that a dataset stores
     reads_pixels: Callable[[Any], bool] = lambda config: False
     # What loads the first weights of some groups. Unless told otherwise, those learn slowly.
     pretrained: Callable[[Any], Mapping[str, Callable[[], Any]]] = lambda config: {}

@@ -39,8 +39,8 @@ def task_for(config: Config, dataset: Dataset) -> Task:
             f"The model '{config.model.name}' reads {kinds[model.reads_views]}, and {dataset.path} "
             f"holds {kinds[dataset.schema.is_views]}. Choose another config or dataset."
         )
-    pixels = model.reads_pixels(config.model)
-    layout = Layout.of(config.data, dataset.schema, dataset.index, model.levels, pixels)
+    reads = model.reads_pixels(config.model), model.reads_features(config.model)
+    layout = Layout.of(config.data, dataset.schema, dataset.index, model.levels, *reads)
     if config.train.best_by not in (names := metric_names(layout.schema.labels, model)):
         raise unknown("metric", config.train.best_by, names, "train.best_by")
     task = Task(config, layout, devices.local_target(config.train))
@@ -84,10 +84,12 @@ def _owner(out: Path, config: Config, dataset: Dataset) -> Path:
 
 
 def _standing_result(run: Run) -> dict[str, Any] | None:
-    """That of a finished run, unless its last checkpoint is damaged and has to be made again."""
+    """That of a finished run, unless its last or its best checkpoint is damaged."""
     result = run.result
-    if result and not result["diverged"] and Checkpoints(run).resume() < result["step"]:
-        run.reopen()
+    if result and not result["diverged"]:
+        checkpoints = Checkpoints(run)
+        if checkpoints.resume() < result["step"] or checkpoints.best != result["checkpoint"]:
+            run.reopen()
     return run.result
 
 
