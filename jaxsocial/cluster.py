@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-from jaxsocial.errors import LOST, UserError, abandon
+from jaxsocial.errors import LOST, MISTAKE, UserError, abandon
 
 COORDINATOR, PROCESSES, PROCESS, LOCAL_DEVICES, TIMEOUT = (
     f"JAXSOCIAL_{name}"
@@ -52,7 +52,10 @@ def join() -> None:
         )
         jax.devices()  # hosts tell each other of theirs
     except (RuntimeError, ValueError) as error:
-        raise UserError(f"Cannot join the hosts at {COORDINATOR}={address}: {error}") from error
+        message = f"Cannot join the hosts at {COORDINATOR}={address}: {error}"
+        if is_joined():  # by half: an ordinary exit would wait for the others
+            abandon(f"Error: {message}", MISTAKE)
+        raise UserError(message) from error
     finally:
         timer.cancel()
 

@@ -4,6 +4,7 @@ Inside `together`, all hosts must call `gather`, `on_first` and `same` in the sa
 thread. Values travel as JSON.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -78,7 +79,7 @@ def on_first(function: Callable[[], Value]) -> Value:
 
 
 def same(value: Any, what: str) -> None:
-    values = gather(value)
+    values = gather(hashlib.sha256(json.dumps(value).encode()).hexdigest())
     if other := next((host for host, own in enumerate(values) if own != values[0]), 0):
         raise UserError(
             f"Hosts 0 and {other} differ in {what}. Give all hosts the same command and version "

@@ -53,6 +53,7 @@ class Checkpoints:
 
     def __init__(self, run: Run) -> None:
         self._run, self._folder = run.path, run.path / CHECKPOINTS
+        self._every = run.config.train.checkpoint_every
         self._kept: dict[int, Kept] = {}
         self.examples_per_second = 0.0  # up to the latest
         if run.has_trained:
@@ -75,8 +76,10 @@ class Checkpoints:
 
     def resume(self) -> int:
         """The step at which training takes up. Later, damaged ones go, as do leftovers."""
-        step = self._first_intact(sorted(self._kept, reverse=True)) if self._kept else 0
-        if step < max(self._kept, default=0):
+        steps = sorted(self._kept, reverse=True)
+        # The start comes before the first checkpoint. A longer run is not given up unasked.
+        step = self._first_intact(steps + [0] * (max(steps, default=0) <= self._every))
+        if step < max(steps, default=0):
             self._list({own: kept for own, kept in self._kept.items() if own <= step})
         self._prune()
         return step
@@ -130,7 +133,7 @@ class Checkpoints:
     def _first_intact(self, steps: list[int]) -> int:
         faults: dict[Path, str] = {}
         for step in steps:
-            folder, checksums = self._folder / str(step), self._kept[step].checksums
+            folder, checksums = self._folder / str(step), self._kept[step].checksums if step else {}
             changed = [name for name in checksums if _checksum(folder / name) != checksums[name]]
             if not changed:
                 for path, fault in faults.items():
@@ -141,14 +144,17 @@ class Checkpoints:
         raise damaged(path, f"{fault}, and no other checkpoint is intact")
 
     def _list(self, kept: dict[int, Kept]) -> None:
-        listing = {
-            "latest": max(kept),
-            "best": _by_merit(kept)[0],
-            "examples_per_second": self.examples_per_second,
-            "merits": {step: own.merit for step, own in kept.items()},
-            "checksums": {step: own.checksums for step, own in kept.items()},
-        }
-        paths.write_whole(self._run / KEPT, json.dumps(listing, indent=2))
+        if kept:
+            listing = {
+                "latest": max(kept),
+                "best": _by_merit(kept)[0],
+                "examples_per_second": self.examples_per_second,
+                "merits": {step: own.merit for step, own in kept.items()},
+                "checksums": {step: own.checksums for step, own in kept.items()},
+            }
+            paths.write_whole(self._run / KEPT, json.dumps(listing, indent=2))
+        else:
+            paths.remove(self._run / KEPT)
         self._kept = kept
 
     def _prune(self) -> None:

@@ -1,0 +1,218 @@
+"""Signals, damage, extension and other writers. All share the program of `tiny_run`."""
+
+import os
+import resource
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxsocial
+from jaxsocial import UserError, settings
+from jaxsocial.lock import locked
+from jaxsocial.paths import fetched
+from jaxsocial.progress import log
+from jaxsocial.training import run as run_module
+from jaxsocial.training import single
+from jaxsocial.training.checkpoints import Checkpoints
+from jaxsocial.training.run import Run
+from tests.buckets import bucket  # noqa: F401
+from tests.training.test_loop import assert_same_run, with_step
+from tests.training.tiny import TINY, checkpoint, kept, lines
+
+
+@pytest.fixture
+def train(program, clips, monkeypatch):
+    """`jaxsocial.train`, which does what `at[N]` says after its Nth step."""
+
+    def train(out, *changes, at=None, **options):
+        def after(count, state, report):
+            (at or {}).get(count, lambda: None)()
+            return state, report
+
+        monkeypatch.setattr(single, "training_program", lambda *_: with_step(program, after))
+        return jaxsocial.train("msgrm/demo", TINY, *changes, data=clips.path, out=out, **options)
+
+    program.resident, program.infer, program.measure  # noqa: B018  copies share what is cached
+    return train
+
+
+@pytest.fixture
+def run(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "run")
+
+
+@pytest.fixture
+def logged(caplog):
+    log.addHandler(caplog.handler)
+    yield caplog
+    log.removeHandler(caplog.handler)
+
+
+@contextmanager
+def handler_of(number, handler):
+    before = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, before)
+
+
+def terminate():
+    signal.raise_signal(signal.SIGTERM)
+
+
+def damage(run, step):
+    file = max((run / f"checkpoints/{step}").rglob("d/*"), key=lambda file: file.stat().st_size)
+    file.write_bytes(file.read_bytes()[:-1])
+
+
+def test_signals_save_and_change_nothing(train, tiny_run, tmp_path):
+    heard = []
+    with handler_of(signal.SIGTERM, lambda *_: heard.append(kept(tmp_path)["latest"])):
+        for steps in (3, 2, 4):  # before any checkpoint, on one, and after one
+            with pytest.raises(SystemExit, match="143"):
+                train(tmp_path, at={steps: terminate})
+    assert heard == [3, 5, 9] and kept(tmp_path)["best"] == 5
+    with handler_of(signal.SIGINT, signal.default_int_handler), pytest.raises(KeyboardInterrupt):
+        train(tmp_path, at={2: lambda: signal.raise_signal(signal.SIGINT)})
+    assert kept(tmp_path)["latest"] == 11
+    with ThreadPoolExecutor() as thread:  # where no handler can be set
+        thread.submit(train, tmp_path).result()
+    assert_same_run(tmp_path, tiny_run)
+
+
+def test_a_damaged_newest_checkpoint_is_trained_again(train, run, tiny_run, logged):
+    damage(run, 20)
+    train(run)
+    assert "20 is damaged" in logged.text and "Falling back to step 15" in logged.text
+    assert_same_run(run, tiny_run)
+
+
+def test_before_a_damaged_first_checkpoint_comes_the_start(train, tiny_run, tmp_path, logged):
+    with pytest.raises(SystemExit):
+        train(tmp_path, at={3: terminate})
+    damage(tmp_path, 3)
+    train(tmp_path)
+    assert "Falling back to step 0" in logged.text
+    assert_same_run(tmp_path, tiny_run)
+
+
+def test_a_damaged_best_gives_way_to_the_next_best(run, logged):
+    best, merits = kept(run)["best"], kept(run)["merits"]
+    damage(run, best)
+    others = [int(step) for step in merits if int(step) != best]
+    step = Checkpoints(Run(run)).best
+    assert step == max(others, key=lambda step: (merits[str(step)], step))
+    assert f"{best} is damaged" in logged.text
+    for step in others:
+        damage(run, step)
+    with pytest.raises(UserError, match="no other checkpoint is intact"):
+        jaxsocial.evaluate(run)
+
+
+def test_more_steps_continue_on_the_stored_schedule(train, run, tiny_run, logged):
+    assert train(run, "train.steps=25")["step"] == 25
+    assert "cosine ends at step 20" in logged.text and "rate is 0" in logged.text
+    np.testing.assert_equal(checkpoint(run)["params"], checkpoint(tiny_run)["params"])
+    assert lines(run)[: len(lines(tiny_run))] == lines(tiny_run)
+    with pytest.raises(UserError, match=r"train\.steps was 25 and is now 22"):
+        train(run, "train.steps=22")
+    with pytest.raises(UserError, match=r"Cannot resume \S+ seed was 0 and is now 1\. "):
+        train(run, "train.steps=30", "seed=1")
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace(": 25", ": 26"))
+    with pytest.raises(UserError, match="was edited"):
+        Run(run)
+
+
+def test_an_unfinished_run_that_is_extended_keeps_its_rates(train, tiny_run, tmp_path):
+    with pytest.raises(SystemExit):
+        train(tmp_path, at={7: terminate})
+    assert train(tmp_path, "train.steps=null", "train.epochs=12")["step"] > 20
+    assert lines(tmp_path)[: len(lines(tiny_run))] == lines(tiny_run)
+
+
+@pytest.mark.parametrize("how", ["create", "overwrite", "extend"])
+def test_beginning_can_be_cut_off_at_any_write(how, program, clips, run, tmp_path, monkeypatch):
+    config = Run(run).config
+    changed = {"extend": {"train.steps": 30}, "overwrite": {"seed": 1}}.get(how, {})
+    arguments = (settings.replace(config, changed), clips, program.task.layout)
+
+    def cut(real):
+        def write(path, *content):
+            if next(writes) == last:
+                path.with_name(path.name + ".partial").touch() if content else None
+                raise KeyboardInterrupt
+            real(path, *content)
+
+        return write
+
+    for last in range(8):
+        out, writes = tmp_path / str(last), iter(range(99))
+        out.mkdir() if how == "create" else shutil.copytree(run, out)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(run_module, "write_whole", cut(run_module.write_whole))
+            patch.setattr(run_module, "remove", cut(run_module.remove))
+            Run.begin(out, *arguments, how == "overwrite")
+            assert how == "extend" and last > 3  # it makes only four
+            raise KeyboardInterrupt
+        again = Run.begin(out, *arguments, how == "overwrite")
+        assert (again.config, again.result) == (arguments[0], None)
+        assert (again.has_trained, again.planned.train.steps) == (how == "extend", 20)
+
+
+def test_a_requeued_job_overwrites_once(train, run, monkeypatch):
+    for job, reached in (("7", 2), ("7", 4), ("8", 2)):
+        monkeypatch.setenv("JAXSOCIAL_JOB", job)
+        with pytest.raises(SystemExit):
+            train(run, overwrite=True, at={2: terminate})
+        assert kept(run)["latest"] == reached
+
+
+def test_a_second_writer_is_refused_before_it_overwrites(train, run, tiny_run):
+    with locked(run), pytest.raises(UserError, match="in use by another"):
+        train(run, overwrite=True)
+    assert_same_run(run, tiny_run)
+
+
+def test_a_newer_run_is_left_alone(train, tmp_path):
+    (tmp_path / "jaxsocial_run.json").write_text('{"format_version": 99}')
+    with pytest.raises(UserError, match=r"format version 99.*Upgrade"):
+        train(tmp_path)
+    assert os.listdir(tmp_path) == ["jaxsocial_run.json"]
+
+
+def test_a_write_that_the_system_refuses_spares_the_last_checkpoint(train, tiny_run, tmp_path):
+    with pytest.raises(SystemExit):
+        train(tmp_path, at={6: terminate})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    small = {1: lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (6000, limits[1]))}
+    try:
+        with pytest.raises(UserError, match=r"Cannot write to .*File too large.*intact"):
+            train(tmp_path, at=small)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["5", "6", "kept.json"]
+    train(tmp_path)
+    assert_same_run(tmp_path, tiny_run)
+
+
+def test_an_allocation_that_fails_gets_the_mend(train, tmp_path):
+    with pytest.raises(UserError, match=r"batch of 17 does not fit.*train\.accumulate=2"):
+        train(tmp_path, at={1: lambda: jnp.zeros(1 << 50).block_until_ready()})
+
+
+def test_a_run_in_a_bucket_resumes_and_evaluates(train, tiny_run, bucket):  # noqa: F811
+    with pytest.raises(SystemExit):
+        train("gs://mock/a/run", at={7: terminate})
+    result = train("gs://mock/a/run")
+    with fetched(bucket / "a/run") as local:
+        assert_same_run(local, tiny_run)
+        assert len(list((local / "tensorboard").iterdir())) == 1
+        assert sorted(os.listdir(local)) == sorted(os.listdir(tiny_run))
+    assert jaxsocial.evaluate("gs://mock/a/run")["metrics"] == pytest.approx(result["metrics"])
+    assert jaxsocial.inspect("gs://mock/a/run")["path"] == "gs://mock/a/run"
