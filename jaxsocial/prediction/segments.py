@@ -55,20 +55,21 @@ class Timeline(Generic[Detail]):
     """A video's segments. It keeps a `Detail` only of those in which a label scores highest."""
 
     entries: list[dict[str, Any]] = field(default_factory=list)
-    _peaks: dict[str, tuple[float, int, Detail]] = field(default_factory=dict)
-    _first: Detail | None = None
+    _peaks: dict[str, tuple[tuple[bool, float], int, Detail]] = field(default_factory=dict)
 
     def add(self, start: float, end: float, answer: dict[str, Any], detail: Detail) -> None:
-        self._first = self._first if self.entries else detail
-        for label, score in answer["scores"].items():
-            if label not in self._peaks or score > self._peaks[label][0]:
-                self._peaks[label] = score, len(self.entries), detail
+        for label, score in {"": 0.0, **answer["scores"]}.items():  # "": for lack of any score
+            merit = "nobody" not in answer, score
+            if label not in self._peaks or merit > self._peaks[label][0]:
+                self._peaks[label] = merit, len(self.entries), detail
         self.entries.append({"start": round(start, 3), "end": round(end, 3), **answer})
 
-    def joined(self) -> tuple[dict[str, Any], Any]:
-        """The mean scores, with the people and detail of the segment where the best label peaks."""
-        scores = mean_scores(self.entries)
-        best = max(scores, key=scores.__getitem__, default="")
-        _, place, detail = self._peaks.get(best, (0, 0, self._first))
+    def joined(self) -> tuple[dict[str, Any], Detail]:
+        """The mean scores, with the people and detail of the segment where the best label peaks.
+
+        Segments with nobody in view count only if there are no others.
+        """
+        scores = mean_scores([own for own in self.entries if "nobody" not in own] or self.entries)
+        _, place, detail = self._peaks[max(scores, key=scores.__getitem__, default="")]
         own = {k: v for k, v in self.entries[place].items() if k not in ("start", "end")}
         return own | {"scores": scores, "key_segment": place, "timeline": self.entries}, detail

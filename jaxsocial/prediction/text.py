@@ -22,13 +22,13 @@ def lines_of(prediction: Json) -> list[str]:
     lines = _first([f"{score:.3f}  {label}" for label, score in ranked(prediction["scores"])])
     if timeline := prediction.get("timeline"):
         lines += _first(_stretches(timeline))
-        if "people" in prediction:
+        if prediction.get("people") and prediction["scores"]:
             lines.append(f"From {_times([timeline[prediction['key_segment']]])}:")
     people = [own for own in prediction.get("people", ()) if "scores" in own]
     lines += _first([f"person {own['id']}: {_best(own)}" for own in people])
     pairs = prediction.get("pairs", ())
     lines += _first(["pair {}-{}: {}".format(*own["people"], _best(own)) for own in pairs])
-    if prediction.get("people") == []:
+    if "nobody" in prediction:
         lines.append("Nobody is in view.")
     elif prediction.get("pairs") == []:
         lines.append("There is no pair of people.")
@@ -40,10 +40,13 @@ def lines_of(prediction: Json) -> list[str]:
 
 def _stretches(timeline: list[Json]) -> list[str]:
     """Segments in a row that have the same best label share a line."""
-    runs = itertools.groupby(
-        timeline, lambda own: [label for label, _ in ranked(own["scores"])[:1]]
-    )
-    return [f"{_times(list(own))}  {''.join(best) or 'no answer'}" for best, own in runs]
+    return [f"{_times([*own])}  {best}" for best, own in itertools.groupby(timeline, _verdict)]
+
+
+def _verdict(segment: Json) -> str:
+    if "nobody" in segment:
+        return "(nobody in view)"
+    return ranked(segment["scores"])[0][0] if segment["scores"] else "(no pair)"
 
 
 def _times(segments: list[Json]) -> str:

@@ -145,7 +145,7 @@ def _matrix(matrix: Matrix, stage: Stage | None) -> dict[str, Any] | None:
         slots = np.concatenate([stage.people_in(stage.key), objects])
         values = values[stage.key][np.ix_(slots, slots)]
         rows = [stage.name(stage.key, slot) for slot in slots]
-    if not values.size or rows is None:
+    if values.size < 2 or rows is None:
         return None
     values = np.nan_to_num(values[:MOST_CELLS, :MOST_CELLS])
     return {

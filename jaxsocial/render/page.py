@@ -18,8 +18,8 @@ from jaxsocial.training.run import Run
 
 Json = dict[str, Any]
 SIGNATURE = '<meta name="generator" content="jaxsocial predict">'
-MOST_DETAILED, MOST_LABELS, MOST_COLUMNS = 200, 8, 300
-_ANSWERS = {"input", "scores", "people", "pairs", "groups", "timeline", "key_segment"}
+MOST_DETAILED, MOST_LABELS, MOST_ROWS, MOST_COLUMNS = 200, 8, 500, 300
+_ANSWERS = {"input", "scores", "people", "pairs", "groups", "timeline", "key_segment", "nobody"}
 
 
 class Page:
@@ -67,6 +67,7 @@ class Page:
                 cards=cards(),
                 timeline=_timeline(prediction.get("timeline", [])),
                 most_labels=MOST_LABELS,
+                most_rows=MOST_ROWS,
             )
             self._sections.append(section)
 
@@ -101,7 +102,7 @@ def _may_replace(file: Path) -> bool:
 
 def _timeline(segments: list[Json]) -> Json | None:
     """A row of bars for each of the labels that peak highest. Many segments share a bar."""
-    if not segments:
+    if not any(own["scores"] for own in segments):
         return None
     peaks: dict[str, float] = {}
     for label, score in (item for own in segments for item in own["scores"].items()):
@@ -120,6 +121,7 @@ def _timeline(segments: list[Json]) -> Json | None:
             "left": lefts[part[0]] / end,
             "width": (rights[part[-1]] - lefts[part[0]]) / end,
             "scores": scores[part].max(0).tolist(),
+            "nobody": all("nobody" in segments[place] for place in part),
         }
         for part in np.array_split(np.arange(len(segments)), min(len(segments), MOST_COLUMNS))
     ]

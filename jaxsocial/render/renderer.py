@@ -55,6 +55,7 @@ class Overlay:
         answer = answered.answer
         self.stage = Stage(answered) if isinstance(answered.record, Scene) else None
         best = ranked(answer["scores"])[:1] if answered.layout.schema.groups("clip") else []
+        best = [] if "nobody" in answer else best
         self._caption = [Tag(0, 0, PLAIN, f"{s:.0%}", label, "below") for label, s in best]
         groups, pairs = answer.get("groups", {}), answer.get("pairs", [])
         weights = [own for own in shown if isinstance(own, Weights)]

@@ -32,7 +32,11 @@ def answer_of(row: Json, layout: Layout, source_frames: np.ndarray | None = None
     """One example's `scores` and, where the run speaks of them, `people`, `pairs` and `groups`."""
     schema, groups = layout.schema, row.get("outputs", {}).get("groups", {})
     answer: Json = {"scores": _named(row["scores"], schema, "clip")}
-    if row.get("mask") is None or not (layout.labels_people or groups):
+    if row.get("mask") is None:
+        return answer
+    if not row["mask"][:, : layout.people].any():
+        answer["nobody"] = True
+    if not (layout.labels_people or groups):
         return answer
     ids, key = identify(row, layout)
     answer["people"] = _people(row, schema, ids, key, source_frames)

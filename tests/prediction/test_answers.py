@@ -51,6 +51,8 @@ def test_a_frame_without_people_gets_an_answer(for_videos, walk, tmp_path):
     [got] = for_videos.predict(video, boxes=boxes)
     assert [len(own["people"]) for own in got["timeline"]] == [0, 0, 0, 0, 1]
     assert got["timeline"][0]["pairs"] == [] and got["timeline"][0]["groups"] == {"halves": []}
+    assert got["timeline"][0]["nobody"] and "nobody" not in got
+    assert (got["scores"][RIGHT], got["key_segment"]) == (48 / 64, 4)
 
 
 def test_a_long_video_is_cut_as_the_training_clips_were(for_videos, walk):
