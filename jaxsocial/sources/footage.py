@@ -45,7 +45,7 @@ def divide_options(
     return apply(options, own), config
 
 
-def _check_headers(clips: Sequence[Clip]) -> None:
+def check_headers(clips: Sequence[Clip]) -> None:
     """Finds a file that is no video now, and not after hours of extraction."""
     for path in dict.fromkeys(clip.path for clip in clips):
         if not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES:
@@ -64,7 +64,7 @@ def extract(
 
     The `boxes` of each video stand in for the detector.
     """
-    _check_headers(clips)
+    check_headers(clips)
     for path, scene in (boxes or {}).items():
         check_frames(path, scene.source_frames)
     sources = [Boxed(clip, boxes[clip.path]) if boxes else clip for clip in clips]

@@ -65,11 +65,11 @@ def list_clips(
     else:
         root = Path(options.root).expanduser() if options.root else source.parent
         items, clips, stored = list_table(source, options.columns, root, options.separators)
-    items = with_splits(_grouped_by_video(items, clips), options)
+    items = with_splits(grouped_by_video(items, clips), options)
     return items, clips, label_groups(items, options, stored)
 
 
-def _grouped_by_video(items: Sequence[Item], clips: Sequence[Clip]) -> list[Item]:
+def grouped_by_video(items: Sequence[Item], clips: Sequence[Clip]) -> list[Item]:
     """Segments of one video share its people and place, so they are a group unless told apart."""
     missing = [i for i, clip in enumerate(clips) if not os.path.exists(clip.path)]
     if missing:
