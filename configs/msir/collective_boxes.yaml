@@ -15,6 +15,7 @@ model:
   sway: 0.2
   warp: 0.2
 data:
+  train_on_validation: true
   mirror: true
 train:
   batch_size: 32

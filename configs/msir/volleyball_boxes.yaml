@@ -15,6 +15,7 @@ model:
   sway: 0.1
   warp: 0.2
 data:
+  train_on_validation: true
   mirror: true
   zoom: 0.1
   shift: 0.04

@@ -3,6 +3,8 @@
 Every function takes any leading axes, such as batch and frames.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -115,11 +117,15 @@ def sub_group_gcn(
         weights = weights[..., None]
         blocks = normalize_relations(blocks / weights) * weights
     blocks *= 1 - jnp.eye(people).reshape(people, *[1] * (x.ndim - 2), people, 1, 1)
-    partners = jnp.einsum("...bjn,...nd->b...jd", chosen.astype(x.dtype), x)
+    partners = jnp.moveaxis(chosen.astype(x.dtype), -3, 0)
 
     # A partner at a time, computed again for the gradient: all at once is people^2 size width.
-    def add(total: Array, partner: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + jax.checkpoint(_activated, prevent_cse=unroll)(*partner), None
+    @partial(jax.checkpoint, prevent_cse=unroll)
+    def from_partner(block: Array, partner: Array) -> Array:
+        return _activated(block, _mixed(partner, x))
+
+    def add(total: Array, one: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + from_partner(*one), None
 
     return lax.scan(add, jnp.zeros(x.shape), (blocks, partners), unroll=unroll)[0]
 
@@ -140,8 +146,23 @@ def _pooled_scale(relations: Between, chosen: Array, normalize: bool) -> Array:
 
 
 def _activated(heard: Float[Array, "... people size senders"], x: Array) -> Array:
-    states = jax.nn.relu(jnp.einsum("...aij,...jd->...aid", heard.astype(x.dtype), x))
-    return states.sum(-2, dtype=jnp.float32)
+    *leading, people, size, senders = heard.shape
+    states = jax.nn.relu(_mixed(heard.astype(x.dtype).reshape(*leading, people * size, senders), x))
+    return sum(jnp.unstack(states.reshape(*leading, people, size, -1).astype(jnp.float32), axis=-2))  # type: ignore[return-value]
+
+
+@jax.custom_vjp
+def _mixed(weights: Array, x: Array) -> Array:
+    return weights @ x
+
+
+def _mixed_backward(saved: tuple[Array, Array], of_mixed: Array) -> tuple[Array, Array]:
+    """Turns the small `weights` around. Autodiff would turn the wide gradient, slowly on a CPU."""
+    weights, x = saved
+    return jnp.einsum("...id,...jd->...ij", of_mixed, x), weights.mT @ of_mixed
+
+
+_mixed.defvjp(lambda weights, x: (weights @ x, (weights, x)), _mixed_backward)
 
 
 def _exact(formula: str, *operands: Array) -> Array:

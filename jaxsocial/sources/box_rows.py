@@ -1,15 +1,17 @@
-"""Headerless annotation files, in which a row describes a box."""
+"""What the readers of Volleyball and Collective share: rows of boxes, tracks and images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float32
 
 from jaxsocial.errors import UserError, unknown
+from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.progress import log
-from jaxsocial.sources.annotated import Annotated
+from jaxsocial.sources.annotated import Annotated, divide_options
+from jaxsocial.sources.footage import Options
 from jaxsocial.sources.table import column_key, read_rows
 
 LARGEST = 1e9
@@ -88,6 +90,14 @@ def matches(score: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
     rows, columns = linear_sum_assignment(np.maximum(score - least, 0), maximize=True)
     good = score[rows, columns] > least
     return rows[good], columns[good]
+
+
+def keeping_frames(
+    options: Options, values: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> tuple[Options, ExtractionConfig]:
+    """With pixels, frames are kept by default: the paper's presets train on them."""
+    pixels = divide_options(options, values, {**defaults, "keep_frames": True})[1].pixels
+    return divide_options(options, values, {**defaults, "keep_frames": pixels})
 
 
 def with_images(clips: list[Annotated], missing: str) -> list[Annotated]:

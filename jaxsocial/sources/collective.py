@@ -16,8 +16,9 @@ from jaxsocial.data.records import LabelGroup
 from jaxsocial.errors import UserError
 from jaxsocial.extract.boxes import overlap
 from jaxsocial.settings import setting
-from jaxsocial.sources.annotated import Annotated, annotated_contents, divide_options, given_scene
+from jaxsocial.sources.annotated import Annotated, annotated_contents, given_scene
 from jaxsocial.sources.box_rows import (
+    keeping_frames,
     left_to_right,
     matches,
     renumbered_tracks,
@@ -57,7 +58,7 @@ class Frame(NamedTuple):
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
-    options, config = divide_options(CollectiveOptions(), values, EXTRACTION)
+    options, config = keeping_frames(CollectiveOptions(), values, EXTRACTION)
     window = options.window or (3 if config.reads_images else 17)
     if window % 2 == 0:
         raise UserError(f"window={window} has no middle frame to label. Give an odd number.")

@@ -13,9 +13,10 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.boxes import overlap
 from jaxsocial.progress import log
 from jaxsocial.settings import setting
-from jaxsocial.sources.annotated import Annotated, annotated_contents, divide_options, given_scene
+from jaxsocial.sources.annotated import Annotated, annotated_contents, given_scene
 from jaxsocial.sources.box_rows import (
     Row,
+    keeping_frames,
     left_to_right,
     matches,
     renumbered_tracks,
@@ -71,7 +72,7 @@ class Players(NamedTuple):
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
-    options, config = divide_options(VolleyballOptions(), values, EXTRACTION)
+    options, config = keeping_frames(VolleyballOptions(), values, EXTRACTION)
     if 0 not in options.offsets:
         raise UserError("'offsets' must include 0, the key frame, as in offsets=-10,0,9.")
     videos, files = _annotation_files(source, options.corrected)

@@ -12,6 +12,7 @@ MODEL = Model(
     groups=("backbone", "sub_groups", "individuals"),
     levels=("clip", "person"),
     stages=lambda config: fine_tuning_stages(config.backbone),
+    reads_features=lambda config: config.inputs != "geometry",
     reads_pixels=lambda config: bool(config.backbone.name),
     pretrained=lambda config: pretrained_groups(backbone=config.backbone),
     explain=explain,

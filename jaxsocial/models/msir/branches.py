@@ -12,6 +12,7 @@ from jaxsocial.graph.sub_groups import squash
 from jaxsocial.graph.target import Target
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.models.msir.config import MSIRConfig
+from jaxsocial.models.msir.dense import Dense
 
 Nodes = Float[Array, "batch frames people width"]
 Centres = Float32[Array, "batch frames people 2"]  # in frame widths
@@ -30,8 +31,8 @@ class SubGroups(nn.Module):
     ) -> tuple[Nodes, dict[str, Any]]:
         config, dtype = self.config, self.target.dtype
         positions = (centres - usual.mean) / usual.deviation
-        hidden = nn.relu(nn.Dense(config.position_width, dtype=dtype, name="position")(positions))
-        features = x + nn.Dense(config.width, dtype=dtype, name="position_out")(hidden)
+        hidden = nn.relu(Dense(config.position_width, dtype=dtype, name="position")(positions))
+        features = x + Dense(config.width, dtype=dtype, name="position_out")(hidden)
         similarity = graph.cosine_similarities(features, mask)
 
         by_distance = config.division == "distance"
@@ -40,11 +41,11 @@ class SubGroups(nn.Module):
         divisions = [largest[..., :size] for size in config.scales]
         relations = self.relate(similarity, positions, kept)
 
-        projected = nn.Dense(config.width, use_bias=False, dtype=dtype, name="between")(x)
+        projected = Dense(config.width, use_bias=False, dtype=dtype, name="between")(x)
         options = {"normalize": config.normalize, "pool_first": config.pool_first}
         options["unroll"] = self.target.platform != "cpu"
         heard = [graph.sub_group_gcn(projected, relations, own, **options) for own in divisions]
-        star = nn.Dense(config.width, use_bias=False, dtype=dtype, name="star")
+        star = Dense(config.width, use_bias=False, dtype=dtype, name="star")
         groups = {
             f"k={size}": (own[..., None] == jnp.arange(mask.shape[-1])).any(-2)
             for size, own in zip(config.scales, divisions, strict=True)
@@ -78,7 +79,7 @@ class Individuals(nn.Module):
         # A softmax, which needs no shift: a cosine is at most 1.
         weights = jnp.where(near, jnp.exp(graph.cosine_similarities(x, mask)), 0)
         weights /= jnp.maximum(weights.sum(-1, keepdims=True), 1e-6)
-        layer = nn.Dense(self.config.width, use_bias=False, dtype=self.target.dtype, name="gcn")
+        layer = Dense(self.config.width, use_bias=False, dtype=self.target.dtype, name="gcn")
         return nn.relu(layer(weights.astype(x.dtype) @ x)), weights
 
 
@@ -94,7 +95,7 @@ class Teams(nn.Module):
         most = masked_max(x[:, :, None], teams)
         summary = jnp.concatenate([most, shares.astype(x.dtype) @ x], axis=-1)
         both = jnp.concatenate([summary, summary[:, :, ::-1]], axis=-1)
-        dense = partial(nn.Dense, x.shape[-1], dtype=self.target.dtype)
+        dense = partial(Dense, x.shape[-1], dtype=self.target.dtype)
         heard = teams.mT.astype(x.dtype) @ dense(name="teams")(both)
         return jnp.where(mask[..., None], x + nn.relu(dense(name="own")(x) + heard), 0)
 

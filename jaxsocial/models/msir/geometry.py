@@ -10,6 +10,7 @@ from jaxsocial.graph.sub_groups import divide_sub_groups
 from jaxsocial.models.msir.config import MSIRConfig
 
 Values = Float32[Array, "batch frames people"]
+Frames = Int32[Array, "batch chosen"] | None  # None: all
 NEIGHBOURS = 3
 DEPTH = 2.0  # about the heights that a person walks away from the camera to shrink by a factor e
 
@@ -33,8 +34,10 @@ class People(NamedTuple):
         x = (left + right - size[..., 0] / size[..., 1]) / 2
         return cls(x, foot, height, width - height, mask, jnp.where(mask, track, -1))
 
-    def at(self, frames: Int32[Array, "batch chosen"]) -> "People":
+    def at(self, frames: Frames) -> "People":
         """Those of these frames. There is nobody before the clip or after it."""
+        if frames is None:
+            return self
         inside = ((frames >= 0) & (frames < self.x.shape[1]))[..., None]
         own = People(*(jnp.take_along_axis(v, frames[..., None], 1, mode="clip") for v in self))
         return own._replace(mask=own.mask & inside, track=jnp.where(inside, own.track, -1))
@@ -57,7 +60,7 @@ class People(NamedTuple):
 
 
 def describe(
-    clip: People, frames: Int32[Array, "batch chosen"], config: MSIRConfig
+    clip: People, frames: Frames, config: MSIRConfig
 ) -> Float32[Array, "batch chosen people features"]:
     """The people of these `frames`. Motion comes from all of the clip's."""
     own, cues = clip.at(frames), config.cues
@@ -126,11 +129,13 @@ def _neighbours(own: People, carried: list[Values]) -> list[Values]:
 
 
 def _motion(
-    clip: People, own: People, frames: Array, spans: list[int]
+    clip: People, own: People, frames: Frames, spans: list[int]
 ) -> tuple[list[Values], list[Values]]:
     """Change a frame along a track, within each span; and the velocity within the longest."""
     longest = min(spans[-1], clip.x.shape[1] - 1)
     gaps = np.outer(1 << np.arange(longest.bit_length()), (-1, 1)).ravel()  # 1, 2, 4, ... each way
+    if frames is None:
+        frames = jnp.broadcast_to(jnp.arange(clip.x.shape[1]), clip.x.shape[:2])
     other = clip.at((frames[..., None] + gaps).reshape(len(frames), -1))
     other = People(*(v.reshape(*frames.shape, len(gaps), -1) for v in other))
     same = (own.track[:, :, None, :, None] == other.track[..., None, :]) & other.mask[..., None, :]

@@ -22,9 +22,8 @@ from jaxsocial.models.contract import Context, Term
 from jaxsocial.models.msir import chance
 from jaxsocial.models.msir.branches import Individuals, Nodes, SubGroups, Teams, masked_max
 from jaxsocial.models.msir.config import MSIRConfig
-from jaxsocial.models.msir.geometry import People, describe
-
-Frames = Int32[Array, "batch chosen"] | None  # None: all
+from jaxsocial.models.msir.dense import Dense
+from jaxsocial.models.msir.geometry import Frames, People, describe
 
 
 class MSIR(nn.Module):
@@ -51,7 +50,7 @@ class MSIR(nn.Module):
         mask, centres = _at(batch.mask, frames), _at(_centres(batch), frames)
         x = jnp.where(mask[..., None], nn.relu(x), 0)
         for layer in range(config.team_layers):
-            right = _people(batch).at(_all(batch, frames)).on_the_right
+            right = _people(batch).at(frames).on_the_right
             x = Teams(self.target, name=f"teams_{layer}")(x, right, mask)
         states, individual = Individuals(config, self.target, name="individuals")(x, centres, mask)
         outputs: dict[str, Any] = {}
@@ -89,7 +88,7 @@ class MSIR(nn.Module):
         cues = (self.geometry(batch, frames) - usual.mean) / usual.deviation
         if training:
             cues = chance.dropped(cues, self.config.cue_dropout, batch.seed, "cues")
-        dense = partial(nn.Dense, self.config.width, dtype=self.target.dtype)
+        dense = partial(Dense, self.config.width, dtype=self.target.dtype)
         return dense(name="geometry_out")(nn.relu(dense(name="geometry")(cues)))
 
     def classify(
@@ -147,7 +146,7 @@ class MSIR(nn.Module):
 
     @nn.nowrap
     def geometry(self, batch: SceneBatch, frames: Frames = None) -> Float[Array, "... features"]:
-        return describe(_people(batch), _all(batch, frames), self.config)
+        return describe(_people(batch), frames, self.config)
 
     @nn.nowrap
     def standardized(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
@@ -211,11 +210,6 @@ def _beside_mirror_images(batch: SceneBatch) -> SceneBatch:
 
 def _people(batch: SceneBatch) -> People:
     return People.of(batch.boxes, batch.mask, batch.track, batch.size)
-
-
-def _all(batch: SceneBatch, frames: Frames) -> Array:
-    every = jnp.broadcast_to(jnp.arange(batch.mask.shape[1]), batch.mask.shape[:2])
-    return every if frames is None else frames
 
 
 def _centres(batch: SceneBatch) -> Array:
