@@ -5,6 +5,6 @@ train:
   batch_size: 128
   epochs: 25
   optimizer: sgd
-  learning_rate: 1
-  learning_rates: {examples: 1, graph: 1}
+  learning_rate: 0.01
+  learning_rates: {examples: 0.5, decoders: 0.1}
   best_by: average_precision

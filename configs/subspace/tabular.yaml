@@ -3,7 +3,7 @@ model:
   name: subspace
   bins: 6
   decoder: []
-  orthonormal: true
+  keep_lengths: true
   fit_steps: 1
   label_width: 128
   gcn: [256]
@@ -11,7 +11,7 @@ model:
   refit_share: 0.67
   hidden: 512
   bias: true
-  noise: 0.06
+  noise: 0.07
   dropout: 0.5
 data:
   validation: 0 # the rate ends at 0, so the last checkpoint serves and no row is held out
@@ -20,7 +20,6 @@ train:
   steps: 750
   schedule: cosine
   optimizers: {decoders: sgd}
-  learning_rate: 0.003
-  learning_rates: {examples: 1, decoders: 0.5}
-  weight_decay: 0
+  learning_rate: 0.001
+  learning_rates: {examples: 1, decoders: 0.5, graph: 0.0005}
   best_by: average_precision

@@ -15,7 +15,7 @@ class SubspaceConfig:
 
     width: int = setting(512, low=1, high=16_384)  # of h
     decoder: tuple[int, ...] = setting((1024,), low=1, high=16_384)  # hidden layers; none: linear
-    orthonormal: bool = False  # a loss that makes distances in h those between the views
+    keep_lengths: bool = False  # a loss that keeps the rebuilt views as long as h
     fit_steps: int = setting(20, low=1, high=10_000)
 
     graph: bool = setting(True, traced=True)  # false: the identity

@@ -26,11 +26,12 @@ class Decoders(nn.Module):
         """A pure function, which a loop may differentiate."""
         dtype = self.target.dtype
 
-        def kernel(name: str, *shape: int) -> Array:
-            return self.param(name, nn.initializers.orthogonal(), shape).astype(dtype)
+        def kernel(name: str, inputs: int, outputs: int) -> Array:
+            # The gradient comes out this way round, and a CPU updates across it five times slower.
+            return self.param(name, nn.initializers.orthogonal(), (outputs, inputs)).astype(dtype)
 
         def product(x: Array, kernel: Array) -> Array:
-            return jnp.matmul(x.astype(dtype), kernel, preferred_element_type=jnp.float32)
+            return jnp.inner(x.astype(dtype), kernel, preferred_element_type=jnp.float32)
 
         # The views' first layers are one matrix: one product, and orthogonal to each other.
         sizes = [(*self.hidden, size) for size in outputs]
@@ -74,9 +75,9 @@ def squared_length(parts: Sequence[Float[Array, "batch codes"]]) -> Float[Array,
 
 
 def distortion(decode: Decode, h: Vectors) -> Float[Array, " batch"]:
-    """|J^T f(h) - h|^2, which is 0 for orthonormal linear decoders, and needs no W W^T."""
-    rebuilt, transposed = jax.vjp(decode, h)
-    return squared_length([transposed(rebuilt)[0] - h])
+    """(|f(h)| - |h|)^2. Unchecked, SGD stretches the decoders until h's own step overshoots."""
+    rebuilt, own = (jnp.sqrt(squared_length(x) + 1e-12) for x in (decode(h), [h]))
+    return jnp.square(rebuilt - own)
 
 
 def fit_vectors(residual: Decode, start: Vectors, steps: int) -> Vectors:

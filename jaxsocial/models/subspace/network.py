@@ -56,8 +56,8 @@ class Subspace(nn.Module):
                 name: squared_length([error]) / (squared_length([view]) + 1e-20)
                 for name, error, view in zip(names, errors, views, strict=True)
             }
-        if context.stage == FREE and config.orthonormal:
-            outputs["distortion"] = distortion(decode, lax.stop_gradient(h)) / 4
+        if context.stage == FREE and config.keep_lengths:
+            outputs["distortion"] = distortion(decode, lax.stop_gradient(h))
         if context.stage == FREE and config.training == "label_free":
             return outputs
 
@@ -97,7 +97,11 @@ class Subspace(nn.Module):
     def loss(self, outputs: dict[str, Any], batch: ViewsBatch) -> dict[str, Term]:
         """Equation 8, or the part of it that the stage trains."""
         real = (batch.example >= 0).astype(jnp.float32)
-        terms = {key: Term(outputs[key], real) for key in ("reconstruction", "distortion") if key in outputs}
+        terms = {
+            key: Term(outputs[key], real)
+            for key in ("reconstruction", "distortion")
+            if key in outputs
+        }
         for name, logits in outputs.get("logits", {}).items():
             multi = self.layout.schema.labels[name].multi
             values = cross_entropy(logits, batch.labels[name], multi=multi)

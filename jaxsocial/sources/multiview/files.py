@@ -41,7 +41,7 @@ def read_samples(source: Path, options: MultiviewOptions) -> Samples:
     for part, own in zip(parts, shapes, strict=True):
         if not own.items() <= shapes[0].items():
             raise UserError(
-                f"{part.path}: The {part.split} split has the views {own}, and training {shapes[0]}."
+                f"{part.path}: The {part.split} split has the views {own}, not {shapes[0]}."
             )
         if set(part.classes) != set(parts[0].classes):
             raise UserError(f"{part.path}: The {part.split} split has other labels than training.")

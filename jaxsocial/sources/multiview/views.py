@@ -76,7 +76,7 @@ def _parsed(name: str, spec: str, arrays: Mapping[str, Any]) -> tuple[str, list[
 def vectors(
     cuts: Mapping[str, Cut], arrays: Mapping[str, np.ndarray], row: int, dtype: Any, where: str
 ) -> dict[str, np.ndarray]:
-    """A view with no value at all is missing. In any other, a missing value is its column's mean."""
+    """A view without any value is missing. In others, a missing value is its column's mean."""
     found = {}
     for name, cut in cuts.items():
         if cut.array not in arrays:

@@ -1,0 +1,65 @@
+"""Videos as the subspace paper sees them: a visual, an audio and a motion view."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsocial.data.records import Schema, Views
+from jaxsocial.data.store import Entry
+from jaxsocial.extract.decode import VIDEO_SUFFIXES, Clip
+from jaxsocial.settings import apply
+from jaxsocial.sources.footage import check_headers
+from jaxsocial.sources.label_words import with_words
+from jaxsocial.sources.labels import entries as labelled
+from jaxsocial.sources.listing import Contents, Origin
+from jaxsocial.sources.video_views.annotations import list_videos
+from jaxsocial.sources.video_views.options import VideoViewOptions, ViewConfig
+
+INPUT_SUFFIXES = VIDEO_SUFFIXES
+
+
+def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    options = apply(VideoViewOptions(), values)
+    items, clips, groups = list_videos(source, options)
+    schema = with_words(Schema(groups, 0, 0, "bfloat16"), options)
+    check_headers(clips)
+    config = _config(asdict(options))
+    if (weights := Path(config.backbone).expanduser()).exists():
+        config = replace(config, backbone=str(weights.absolute()))
+    extractor = _extractor(config)
+    extraction = {"format": "video_views", **asdict(config)}
+
+    def entries(places: Sequence[int]) -> Iterator[Entry]:
+        records: Any = map(Views, extractor.each(clips[place] for place in places))
+        for entry in labelled([items[place] for place in places], groups, records):
+            classes = {key: np.flatnonzero(hot) for key, hot in entry.scene.labels.items()}
+            yield entry._replace(scene=replace(entry.scene, labels=classes))
+
+    def origin(place: int) -> Origin:
+        item, clip = items[place], clips[place]
+        return Origin(item.split, [clip.path], (item.group, item.labels, clip))
+
+    schema = replace(schema, views=extractor.views, extraction=extraction)
+    return Contents(schema, [item.name for item in items], entries, origin)
+
+
+def read_inputs(
+    path: Path, schema: Schema, start: float | None = None, end: float | None = None
+) -> Iterator[tuple[str, Views]]:
+    """A video, or its part from `start` to `end` in seconds."""
+    (vectors,) = _extractor(_config(schema.extraction or {})).each([Clip(path, start, end)])
+    yield str(path), Views(vectors)
+
+
+def _config(values: Mapping[str, Any]) -> ViewConfig:
+    return ViewConfig(**{field.name: values[field.name] for field in fields(ViewConfig)})
+
+
+def _extractor(config: ViewConfig) -> Any:
+    # Imports JAX and OpenCV, which a mistake in the listing need not wait for.
+    from jaxsocial.sources.video_views.extractor import extractor
+
+    return extractor(config)

@@ -1,0 +1,44 @@
+"""The paper's annotation format, from AI Challenger 2018: `video,label[,label...]`, no header."""
+
+from pathlib import Path
+
+from jaxsocial.data.records import LabelGroup
+from jaxsocial.errors import UserError
+from jaxsocial.extract.decode import VIDEO_SUFFIXES, Clip
+from jaxsocial.sources.labels import DEFAULT_GROUP, label_groups
+from jaxsocial.sources.listing import Item
+from jaxsocial.sources.splits import with_splits
+from jaxsocial.sources.table import read_rows
+from jaxsocial.sources.video_views.options import VideoViewOptions
+from jaxsocial.sources.videos import grouped_by_video, list_clips
+
+
+def list_videos(
+    source: Path, options: VideoViewOptions
+) -> tuple[list[Item], list[Clip], dict[str, LabelGroup]]:
+    """From annotation files, or else from whatever `prepare videos` takes."""
+    is_text = source.is_file() and not _is_video(source.name)
+    if not (is_text and _is_video(next(iter(read_rows(source).values()), [""])[0])):
+        if options.test_file:
+            raise UserError(
+                f"test_file goes with an annotation file. Give {source} a split column."
+            )
+        return list_clips(source, options)
+    files = {"": source}
+    if options.test_file:
+        files = {"train": source, "test": Path(options.test_file).expanduser()}
+    items, clips = [], []
+    for split, path in files.items():
+        root = Path(options.root).expanduser() if options.root else path.parent
+        for line, (video, *labels) in read_rows(path).items():
+            name, where = video.replace("\\", "/"), f"{path}, line {line}"
+            if any(map(_is_video, labels)):
+                raise UserError(f"{where}: Give one video a line: video,label[,label...]")
+            items.append(Item(name, where, {DEFAULT_GROUP: tuple(filter(None, labels))}, split))
+            clips.append(Clip(root / name))
+    items = with_splits(grouped_by_video(items, clips), options)
+    return items, clips, label_groups(items, options, {})
+
+
+def _is_video(name: str) -> bool:
+    return Path(name).suffix.lower() in VIDEO_SUFFIXES

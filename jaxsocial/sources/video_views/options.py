@@ -1,0 +1,25 @@
+"""The keys of `prepare video_views`."""
+
+from dataclasses import dataclass
+
+from jaxsocial.settings import setting
+from jaxsocial.sources.label_words import WordOptions
+from jaxsocial.sources.videos import VideoOptions
+
+
+@dataclass(frozen=True)
+class ViewConfig:
+    """Everything that decides a clip's views. A run keeps it, to read new videos alike."""
+
+    backbone: str = "timm/resnet50.a1_in1k"  # a hub name, or local safetensors
+    size: int = setting(224, low=32, high=1024)  # frames are stretched to this square
+    frames: int = setting(15, low=1, high=256)  # key frames
+    stretches: int = setting(
+        3, low=1, high=32
+    )  # of successive frames, in which points are followed
+    trajectory_frames: int = setting(15, low=2, high=64)
+
+
+@dataclass(frozen=True)
+class VideoViewOptions(ViewConfig, WordOptions, VideoOptions):
+    test_file: str | None = None  # a second annotation file
