@@ -9,10 +9,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxsocial.layers.wide_dense import product
+
 Tokens = Float[Array, "batch tokens width"]
 Heads = Float[Array, "batch tokens heads each"]
 # Whether a token (rows) may attend to another (columns). Either leading axis may have length 1.
 Visible = Bool[Array, "batch heads tokens tokens"]
+
+
+def _times(x: Float[Array, "rows features"], kernel: Array, *_: Any, **__: Any) -> Array:
+    """The backward pass has to transpose the rows or the weights, and takes the smaller."""
+    return product(x, kernel) if len(x) < len(kernel) else x @ kernel
+
+
+INITIAL = nn.initializers.normal(0.02)
+Dense = partial(nn.Dense, kernel_init=INITIAL, dot_general=_times)  # for rows of features
 
 
 def attend(query: Heads, key: Heads, value: Heads, visible: Visible) -> Heads:
@@ -43,7 +54,7 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, x: Tokens, visible: Visible) -> Tokens:
         batch, tokens, width = x.shape
-        dense = partial(nn.Dense, dtype=self.dtype, kernel_init=nn.initializers.normal(0.02))
+        dense = partial(Dense, dtype=self.dtype)
         norm = partial(nn.LayerNorm, 1e-5, dtype=self.dtype)
         inner = width + -width % self.heads
         x = x.reshape(batch * tokens, width)

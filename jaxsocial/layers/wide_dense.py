@@ -21,13 +21,13 @@ class WideDense(nn.Module):
         total = self.param("bias", nn.initializers.zeros, (self.width,)).astype(self.dtype)
         for name, x in parts.items():
             kernel = self.param(name, initial, (x.shape[-1], self.width)).astype(self.dtype)
-            rows = _product(x.reshape(-1, x.shape[-1]).astype(self.dtype), kernel)
+            rows = product(x.reshape(-1, x.shape[-1]).astype(self.dtype), kernel)
             total += rows.reshape(*x.shape[:-1], self.width)
         return total
 
 
 @jax.custom_vjp
-def _product(x: Float[Array, "rows features"], kernel: Float[Array, "features width"]) -> Array:
+def product(x: Float[Array, "rows features"], kernel: Float[Array, "features width"]) -> Array:
     return x @ kernel
 
 
@@ -37,4 +37,4 @@ def _backward(saved: Sequence[Array], of_rows: Array) -> tuple[Array, Array]:
     return jnp.dot(kernel, of_rows.T).T, jnp.dot(x.T, of_rows)
 
 
-_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)
+product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)

@@ -6,12 +6,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
-from jaxsocial.layers.transformer import Encoder, Visible
+from jaxsocial.layers.transformer import INITIAL, Encoder, Visible
 from jaxsocial.models.contract import Term
 from jaxsocial.models.film_tagger.catalogue import Actors, Catalogue, Titles, take
 from jaxsocial.models.film_tagger.chance import Seeds, Stream, happens, integers
 from jaxsocial.models.film_tagger.config import FilmTaggerConfig
-from jaxsocial.models.film_tagger.tagger import INITIAL
 
 
 class Subgraph(NamedTuple):

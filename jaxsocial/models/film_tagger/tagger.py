@@ -11,12 +11,11 @@ from jaxtyping import Array, Bool, Float
 from jaxsocial.data.batch import ViewsBatch
 from jaxsocial.layers.pooling import dropout, masked_pool
 from jaxsocial.layers.standardized import Moments
-from jaxsocial.layers.transformer import Encoder
+from jaxsocial.layers.transformer import INITIAL, Dense, Encoder
 from jaxsocial.models.film_tagger.chance import Stream, happens, integers
 from jaxsocial.models.film_tagger.config import TITLE, FilmTaggerConfig
 from jaxsocial.models.film_tagger.similarity import unit
 
-INITIAL = nn.initializers.normal(0.02)
 # Adam moves a weight by about the learning rate, and two numbers must follow a whole network.
 CALIBRATION_PACE = 20.0
 
@@ -56,7 +55,7 @@ class Tagger(nn.Module):
     @nn.compact
     def __call__(self, batch: ViewsBatch, moments: dict[str, Moments]) -> Tagged:
         config = self.config
-        dense = partial(nn.Dense, kernel_init=INITIAL, dtype=self.dtype)
+        dense = partial(Dense, dtype=self.dtype)
         tokens, masks = [], []
         for number, (name, (x, present)) in enumerate(tokens_of(batch).items()):
             if config.standardize:

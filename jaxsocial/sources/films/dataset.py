@@ -29,7 +29,7 @@ from jaxsocial.sources.films.samples import (
     samples_of,
 )
 from jaxsocial.sources.labels import label_groups
-from jaxsocial.sources.listing import Contents, Item, Origin
+from jaxsocial.sources.listing import Contents, Item, Origin, folded
 from jaxsocial.sources.splits import with_splits
 from jaxsocial.sources.table import Table
 
@@ -84,11 +84,11 @@ def _of_samples(table: Table, options: FilmOptions) -> Contents:
     schema = _schema(catalogue, levels, views, embedded, most, options)
     if catalogue.titles:
         schema.tables["sampled"] = np.array(sorted({t for t in titles if t is not None}), np.int32)
-    numbers = {key: {n.casefold(): i for i, n in enumerate(g.names)} for key, g in levels.items()}
+    numbers = {key: {folded(n): i for i, n in enumerate(g.names)} for key, g in levels.items()}
 
     def labels(place: int) -> dict[str, list[int]]:
         named = {key: items[place].labels[key] for key in levels}
-        own = {k: [numbers[k][n.casefold()] for n in names] for k, names in named.items() if names}
+        own = {k: [numbers[k][folded(n)] for n in names] for k, names in named.items() if names}
         return own | ({} if (title := titles[place]) is None else {"title": [title]})
 
     def entries(places: Sequence[int]) -> Iterator[Entry]:
