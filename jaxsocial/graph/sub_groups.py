@@ -22,7 +22,12 @@ def squash(x: Array | float) -> Array:
 
 
 def cosine_similarities(x: Float[Array, "... people width"], mask: Mask) -> Between:
-    """cos(x_i, x_j), which is 0 for an empty slot or a vector of zeros."""
+    """cos(x_i, x_j), which is 0 for an empty slot or a vector of zeros.
+
+    >>> x, mask = jnp.array([[2.0, 0], [-1, 0], [1, 1]]), jnp.array([True, True, False])
+    >>> cosine_similarities(x, mask)[0].round().tolist()
+    [1.0, -1.0, 0.0]
+    """
     x = jnp.where(mask[..., None], x, 0)
     products = jnp.einsum(
         "...id,...jd->...ij", x, x, precision="highest", preferred_element_type=jnp.float32
@@ -32,7 +37,11 @@ def cosine_similarities(x: Float[Array, "... people width"], mask: Mask) -> Betw
 
 
 def squared_distances(p: Float[Array, "... people channels"], mask: Mask) -> Between:
-    """|p_i - p_j|^2. An empty slot lies at the origin."""
+    """|p_i - p_j|^2. An empty slot lies at the origin.
+
+    >>> squared_distances(jnp.array([[1.0, 1], [4, 5]]), jnp.array([True, True])).tolist()
+    [[0.0, 25.0], [25.0, 0.0]]
+    """
     p = jnp.where(mask[..., None], p, 0).astype(jnp.float32)
     return sum(jnp.square(c[..., :, None] - c[..., None, :]) for c in jnp.unstack(p, axis=-1))  # type: ignore[return-value]
 
@@ -98,6 +107,10 @@ def sub_group_gcn(
 
     The centre hears through D^-1/2 A D^-1/2, for the star A with self-loops. `x` is already
     projected. `pool_first` takes the mean inside the ReLU, which is `people` times less work.
+
+    >>> x, alone = jnp.array([[1.0], [2.0]]), jnp.array([[0], [1]])
+    >>> sub_group_gcn(x, jnp.ones((2, 2)), alone, normalize=False).tolist()
+    [[2.0], [1.0]]
     """
     people, size = members.shape[-2:]
     present, filled = members[..., 0] >= 0, members >= 0
