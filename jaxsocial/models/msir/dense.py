@@ -7,7 +7,7 @@ import jax
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxsocial.layers.wide_dense import _product
+from jaxsocial.layers.wide_dense import product
 
 
 class Dense(nn.Module):
@@ -20,7 +20,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "... features"]) -> Float[Array, "... width"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.width))
-        rows = _product(x.reshape(-1, len(kernel)).astype(self.dtype), kernel.astype(self.dtype))
+        rows = product(x.reshape(-1, len(kernel)).astype(self.dtype), kernel.astype(self.dtype))
         if self.use_bias:
             rows += self.param("bias", nn.initializers.zeros, (self.width,)).astype(self.dtype)
         return _gradient_once(rows).reshape(*x.shape[:-1], self.width)
