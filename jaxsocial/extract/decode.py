@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float64, Int32, UInt8
-from PIL import ExifTags, Image, ImageOps
 
 from jaxsocial.errors import UserError
+from jaxsocial.extract.images import image_size, read_image
 from jaxsocial.extract.sampling import Size, spread
 from jaxsocial.extract.video import Pixels, count_frames, read_video, video_frames, video_times
 
@@ -19,7 +18,8 @@ VIDEO_SUFFIXES = frozenset(
     | {".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
 )
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif"}
+    | {".tiff", ".webp"}
 )
 FOLDER_RATE = 25  # frames a second, which a folder of frames does not state
 
@@ -54,7 +54,7 @@ def read_frames(clip: Clip, frames: int, scaled: Callable[[Size], Size]) -> Fram
 
 
 def frame_times(clip: Clip) -> tuple[int, Float64[np.ndarray, " frames"]]:
-    """The number of the clip's first frame, and each frame's seconds. Decodes none."""
+    """The number of the clip's first frame, and each frame's seconds, without decoding them."""
     if images := _images_of(clip):
         return 0, np.arange(len(images)) / FOLDER_RATE
     return video_times(Path(clip.path), clip.start, clip.end)
@@ -73,11 +73,9 @@ def image_frames(
     files: Sequence[Path], numbers: np.ndarray | None, scaled: Callable[[Size], Size]
 ) -> Iterator[tuple[int, Size, Pixels]]:
     """`each_frame` of image files. All are stretched as the first is."""
-    size = None
+    size = image_size(files[0])
     for number in range(len(files)) if numbers is None else numbers[numbers < len(files)].tolist():
-        picture = _read_image(files[number])
-        size = size or picture.size
-        yield number, size, _scale(picture, scaled(size))
+        yield number, size, read_image(files[number], scaled(size))
 
 
 def probe(path: Path) -> dict[str, int]:
@@ -114,31 +112,3 @@ def _image_files(path: Path) -> list[Path]:
 def _natural_order(file: Path) -> tuple[list[int | str], str]:
     parts = re.split(r"(\d+)", file.stem.lower())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], file.name
-
-
-def image_size(path: Path) -> Size:
-    """As shown, from the header."""
-    with _opened_image(path) as image:
-        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if sideways else image.size
-
-
-@contextmanager
-def _opened_image(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(f"{path}: Cannot decode this image ({error}). Replace it.") from None
-
-
-def _read_image(path: Path) -> Image.Image:
-    with _opened_image(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
-
-
-def _scale(image: Image.Image, size: Size) -> UInt8[np.ndarray, "height width 3"]:
-    return np.asarray(image.resize(size, Image.Resampling.BILINEAR))

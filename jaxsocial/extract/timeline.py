@@ -1,5 +1,6 @@
-"""What a video's packets say about its frames, read without decoding any."""
+"""What a video's packets say about its frames, read without decoding them."""
 
+import contextlib
 import functools
 import itertools
 import threading
@@ -19,6 +20,11 @@ from jaxsocial.errors import UserError
 
 # PyAV 18 refuses a title that is not UTF-8 unless told otherwise; 19 has no such argument.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
+_TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg would play a text file
+# In these, a packet is one frame and its timestamp says where the frame is shown.
+_EXACT_CODECS = {"h264", "hevc", "vp9"}
+_EXACT_CONTAINERS = {"mov", "matroska"}
+_FARTHEST = 32  # frames between where one is stored and where it is shown
 _NO_STAMP = np.iinfo(np.int64).min
 _PACKET = np.dtype([("pts", "i8"), ("dts", "i8"), ("key", "?"), ("hidden", "?")])
 
@@ -33,6 +39,7 @@ class Timeline:
     entry_packets: Int64[np.ndarray, " entries"]  # where decoding can start; the first is 0
     entry_frames: Int64[np.ndarray, " entries"]  # the first frame that it then gives
     stamped: bool  # every packet has a timestamp of its own
+    exact: bool  # and each decoded frame can be told by it
 
     def entry_before(self, frame: int) -> tuple[int, int]:
         """The latest packet from which `frame` can be decoded, and that packet's frame."""
@@ -58,7 +65,8 @@ def open_video(path: Path) -> InputContainer:
 
 def video_stream(container: InputContainer) -> VideoStream:
     for stream in container.streams.video:
-        if not stream.disposition & Disposition.attached_pic and stream.codec_context:
+        is_cover = stream.disposition & Disposition.attached_pic
+        if not is_cover and stream.codec_context and stream.codec_context.name not in _TEXT_CODECS:
             return stream
     raise UserError(f"{container.name}: This file holds no video that can be decoded. Replace it.")
 
@@ -89,23 +97,47 @@ def _read(path: Path) -> Timeline:
     with open_video(path) as container:
         stream = video_stream(container)
         tick, rate = float(stream.time_base or 0), float(stream.guessed_rate or 25)
+        codec, kind = stream.codec_context.name, container.format.name.split(",")[0]
+        reorders = stream.codec_context.has_b_frames
         rows = (
             (_stamp(packet.pts), _stamp(packet.dts), packet.is_keyframe, packet.is_discard)
             for packet in _packets(container)
         )
         packets = np.fromiter(rows, _PACKET)
-    pts = packets["pts"]
-    stamped = bool(_NO_STAMP not in pts and len(np.unique(pts)) == len(pts))
-    order = pts if stamped else np.arange(len(pts))
+    pts, stored = packets["pts"], np.arange(len(packets))
+    moved = np.abs(np.argsort(pts, kind="stable") - stored).max(initial=0)
+    # The clock starts again where recordings were joined. A browser's may repeat a stamp.
+    timed = _NO_STAMP not in pts and moved <= _FARTHEST
+    stamped = bool(timed and len(np.unique(pts)) == len(pts))
+    order = pts if stamped else stored
+    starts_whole = bool(packets["key"][:1].all())
+    if not starts_whole or (kind != "avi" and (order < order[:1])[~packets["hidden"]].any()):
+        packets["hidden"] |= order < order[_first_decoded(path)]
     shown = np.flatnonzero(~packets["hidden"])
     packet_of = shown[np.argsort(order[shown])]
     stamps = order[packet_of]
-    seconds = (stamps - stamps[:1]) * (tick if stamped else 1 / rate)
+    ticks, tick = (np.sort(pts[shown]), tick) if timed else (stamps, 1 / rate)
+    seconds = (ticks - ticks[:1]) * tick
     keys = np.flatnonzero(packets["key"] & ~packets["hidden"])
     key_frames = np.searchsorted(stamps, order[keys])
     later = key_frames > 0
     entries = np.append(0, keys[later]), np.append(0, key_frames[later])
-    return Timeline(packets, packet_of, seconds, *entries, stamped)
+    exact = stamped and starts_whole and codec in _EXACT_CODECS and kind in _EXACT_CONTAINERS
+    # A raw stream that was copied into a container is stamped as it is stored.
+    exact = exact and bool(moved or not reorders)
+    return Timeline(packets, packet_of, seconds, *entries, stamped, exact)
+
+
+def _first_decoded(path: Path) -> int:
+    """The packet of the first frame. A cut leaves some before it that need what was cut off."""
+    with open_video(path) as container:
+        codec = video_stream(container).codec_context
+        for number, packet in enumerate(_packets(container)):
+            packet.pts = number
+            with contextlib.suppress(av.InvalidDataError):
+                for frame in codec.decode(packet):
+                    return frame.pts or 0
+    return 0
 
 
 def _stamp(value: int | None) -> int:

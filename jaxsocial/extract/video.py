@@ -8,19 +8,20 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Interpolation, VideoReformatter
 from jaxtyping import Float64, Int32, UInt8
 
 from jaxsocial.errors import UserError
+from jaxsocial.extract.hdr import HDR_TRANSFERS, tone_mapped
+from jaxsocial.extract.images import MOST_PIXELS, too_large
 from jaxsocial.extract.sampling import Size, spread
 from jaxsocial.extract.timeline import Timeline, open_video, timeline, video_stream
 
 Pixels = UInt8[np.ndarray, "height width 3"]
 Sample = tuple[Size, Int32[np.ndarray, " frames"], list[Pixels]]
 
-# In these, a packet is one frame and its timestamp says where the frame is shown.
-_EXACT_CODECS = {"h264", "hevc", "vp9"}
-_EXACT_CONTAINERS = {"mov", "matroska"}
+# Tone mapping would magnify the rounding of the scaler's fast path.
+_PRECISE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 def read_video(
@@ -31,7 +32,7 @@ def read_video(
         line = timeline(path)
         first, stop = _frame_range(path, line, start, end)
         total = (len(line.seconds) if stop is None else stop) - first
-        if _is_exact(container, line):
+        if line.exact:
             numbers = first + spread(total, frames)
             painter = _Painter(container, scaled)
             pixels = [painter(frame) for frame in _only(container, line, numbers)]
@@ -74,7 +75,7 @@ def video_frames(
         found: Iterator[tuple[int, av.VideoFrame]]
         if numbers is None:
             found = enumerate(_in_order(container, line, 0, None))
-        elif _is_exact(container, line):
+        elif line.exact:
             numbers = numbers[numbers < len(line.seconds)]
             stamps = line.packets["pts"][line.packet_of[numbers]]
             number_of = dict(zip(stamps.tolist(), numbers.tolist(), strict=True))
@@ -97,8 +98,12 @@ def count_frames(path: Path) -> int:
 def opened_video(path: Path) -> Iterator[InputContainer]:
     try:
         with open_video(path) as container:
+            stream = video_stream(container)
+            codec, widening = stream.codec_context, max(stream.sample_aspect_ratio or 1, 1)
+            if codec.width * widening * codec.height > MOST_PIXELS:
+                raise too_large(path)
             # Clips are decoded side by side, which costs less than threads within a clip.
-            video_stream(container).codec_context.thread_count = 1
+            codec.thread_count = 1
             yield container
     except av.FFmpegError as error:
         reason = error.strerror
@@ -122,21 +127,12 @@ def _frame_range(
     return first, stop if stop < len(line.seconds) else None
 
 
-def _is_exact(container: InputContainer, line: Timeline) -> bool:
-    return (
-        line.stamped
-        and bool(line.packets["key"][0])
-        and video_stream(container).codec_context.name in _EXACT_CODECS
-        and container.format.name.split(",")[0] in _EXACT_CONTAINERS
-    )
-
-
 def _in_order(
     container: InputContainer, line: Timeline, first: int, stop: int | None
 ) -> Iterator[av.VideoFrame]:
     """Frames `first` to `stop`, numbered as the decoder gives them, whatever their timestamps."""
     packet, entry = line.entry_before(first)
-    frames = _decode(container, line.packets_from(container, packet))
+    frames = _decode(container, line.packets_from(container, packet), fill=True)
     if packet:  # frames shown before a key frame may depend on packets that were passed over
         frames = itertools.dropwhile(lambda frame: not frame.key_frame, frames)
     return itertools.islice(frames, first - entry, None if stop is None else stop - entry)
@@ -167,29 +163,48 @@ def _only(
         codec.flush_buffers()
 
 
-def _decode(container: InputContainer, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+def _decode(
+    container: InputContainer, packets: Iterable[av.Packet], fill: bool = False
+) -> Iterator[av.VideoFrame]:
+    """As in players, a damaged packet does not end a video.
+
+    With `fill`, the frame before it stands in, so that those after it keep their numbers.
+    """
     codec = video_stream(container).codec_context
+    frames: list[av.VideoFrame] = []
     for packet in itertools.chain(packets, [None]):
         try:
-            yield from codec.decode(packet)
+            decoded = codec.decode(packet)
         except av.InvalidDataError:
-            continue  # as players do: one damaged packet does not end a video
+            decoded = frames[-1:] if fill and packet else []
+        frames = decoded or frames
+        yield from decoded
 
 
 class _Painter:
-    """Turns a clip's frames into upright RGB. One call of the scaler resizes and converts."""
+    """Turns a clip's frames into upright RGB. One call of the scaler resizes and converts.
+
+    Where the size changes along the way, all frames are stretched to the one that the file states.
+    """
 
     size: Size
 
     def __init__(self, container: InputContainer, scaled: Callable[[Size], Size]) -> None:
-        self._pixel_aspect = video_stream(container).sample_aspect_ratio or 1
+        stream = video_stream(container)
+        self._stated = stream.codec_context.width, stream.codec_context.height
+        self._pixel_aspect = stream.sample_aspect_ratio or 1
         self._scaled = scaled
         self._scaler = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> Pixels:
         if not hasattr(self, "size"):
             self._orient(frame)
-        rgb = self._scaler.reformat(frame, *self._target, "rgb24", threads=1).to_ndarray()
+        is_hdr = frame.color_trc in HDR_TRANSFERS
+        flags = _PRECISE if is_hdr else None
+        rgb = self._scaler.reformat(
+            frame, *self._target, "rgb24", interpolation=flags, threads=1
+        ).to_ndarray()
+        rgb = tone_mapped(rgb, frame.color_trc) if is_hdr else rgb
         return (rgb.swapaxes(0, 1) if self._turned else rgb)[:: self._down, :: self._right]
 
     def _orient(self, frame: av.VideoFrame) -> None:
@@ -198,7 +213,8 @@ class _Painter:
         a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5].tolist() if tag else (1, 0, 0, 0, 1)
         self._turned = abs(b) > abs(a)
         self._right, self._down = (-1 if x < 0 else 1 for x in ((c, b) if self._turned else (a, d)))
-        width, height = max(round(frame.width * self._pixel_aspect), 1), frame.height
+        width, height = self._stated if all(self._stated) else (frame.width, frame.height)
+        width = max(round(width * self._pixel_aspect), 1)
         self.size = (height, width) if self._turned else (width, height)
         width, height = self._scaled(self.size)
         self._target = (height, width) if self._turned else (width, height)

@@ -11,6 +11,7 @@ from PIL import Image
 from jaxsocial.errors import UserError
 from jaxsocial.extract import timeline, video
 from jaxsocial.extract.decode import Clip, probe, read_frames
+from jaxsocial.extract.hdr import HLG, tone_mapped
 from tests.extract.videos import moving_pattern, write_video
 
 FORMATS = {
@@ -40,9 +41,11 @@ def every_frame(path):
 def decoded(monkeypatch):
     """Grows by one for each frame that the decoder gives."""
     given, decode = [], video._decode
-    monkeypatch.setattr(
-        video, "_decode", lambda *args: (given.append(1) or frame for frame in decode(*args))
-    )
+
+    def counted(*args, **options):
+        return (given.append(1) or frame for frame in decode(*args, **options))
+
+    monkeypatch.setattr(video, "_decode", counted)
     return given
 
 
@@ -88,7 +91,7 @@ def test_a_stream_cut_between_key_frames_is_sampled_over_what_decodes(tmp_path):
     stored = path.read_bytes()
     path.write_bytes(stored[len(stored) // 188 // 3 * 188 :])
     truth = every_frame(path)
-    assert len(truth) < len(timeline.timeline(path).seconds)
+    assert 0 < len(truth) < 40
     got = read(path, 2)
     assert got.source_frames.tolist() == [len(truth) // 4, 3 * len(truth) // 4]
     np.testing.assert_array_equal(got.pixels, truth[got.source_frames])
@@ -208,7 +211,10 @@ def test_real_videos_are_decoded_in_one_pass(real_data, decoded, name, frames):
         for number, frame in enumerate(container.decode(video=0)):
             if number in pixels:
                 shown = np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90)
-                assert np.abs(pixels[number].astype(int) - shown).max() <= 1
+                if "hdr" in name:
+                    assert np.abs(pixels[number].astype(int) - tone_mapped(shown, HLG)).mean() < 3
+                else:
+                    assert np.abs(pixels[number].astype(int) - shown).max() <= 1
 
 
 def test_real_images(real_data):
