@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -17,6 +16,7 @@ from jaxsocial.data.config import DataConfig
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.paths import to_path
 from jaxsocial.settings import setting
+from jaxsocial.yaml_text import MOST_BYTES, parse_yaml
 
 MOST_BASES = 16
 _FILE_KEYS = ("base", "sweep")  # of a file, and no part of its config
@@ -114,7 +114,7 @@ def read_layers(source: str | Path) -> list[Layer]:
         tree = read_yaml(source)
         base, sweep = tree.pop("base", None), tree.pop("sweep", None)
         for key in tree.keys() - {section.name for section in dataclasses.fields(Config)}:
-            if difflib.get_close_matches(key, _FILE_KEYS, cutoff=0.7):
+            if difflib.get_close_matches(key.lower(), _FILE_KEYS, cutoff=0.7):
                 raise unknown("key", key, _FILE_KEYS, str(source))
         layers.insert(0, Layer(str(source), settings.flatten(tree), sweep or {}))
         if not base:
@@ -138,37 +138,13 @@ def override(config: Config, values: Mapping[str, Any], where: str = "") -> Conf
 
 def read_yaml(source: str | Path) -> dict[str, Any]:
     if to_path(source).is_file():
-        text = to_path(source).read_bytes()
+        with to_path(source).open("rb") as file:
+            text = file.read(MOST_BYTES + 1)  # enough to be refused
     elif str(source) in presets():
         text = resources.files("jaxsocial.configs").joinpath(f"{source}.yaml").read_bytes()
     else:
         raise unknown("config file or preset", source, presets())
-    try:
-        # Every value stays text until its field's type is known: 3e-4 is a rate, 007 a group.
-        tree = yaml.load(text, _UniqueKeys) or {}
-    except yaml.YAMLError as error:
-        raise UserError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(tree, dict):
-        raise UserError(f"{source} must hold keys and values, such as 'seed: 0'.")
-    return tree
-
-
-class _UniqueKeys(yaml.BaseLoader):
-    """Refuses a repeated key, which would silently replace the first, and follows `<<`."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        tree: dict[Any, Any] = super().construct_mapping(node, deep)
-        merged = tree.pop("<<", [])
-        dotted = [name for key, value in tree.items() for name in settings.flatten({key: value})]
-        for keys in ([key.value for key, _ in node.value], dotted):
-            for key, count in Counter(keys).items():
-                if count > 1:
-                    raise yaml.MarkedYAMLError(f"'{key}' is given twice", node.start_mark)
-        for other in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(other, dict):
-                raise yaml.MarkedYAMLError("'<<' takes a mapping", node.start_mark)
-            tree = other | tree
-        return tree
+    return parse_yaml(text, source)
 
 
 def to_yaml(config: Config) -> str:
