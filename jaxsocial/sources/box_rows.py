@@ -12,7 +12,7 @@ from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.progress import log
 from jaxsocial.sources.annotated import Annotated, divide_options
 from jaxsocial.sources.footage import Options
-from jaxsocial.sources.table import column_key, read_rows
+from jaxsocial.sources.table import below_title, column_key, read_rows
 
 LARGEST = 1e9
 
@@ -64,12 +64,10 @@ class Row(NamedTuple):
 
 
 def rows_of(path: Path) -> Iterator[Row]:
-    """Those below any title and header, whose first cell is no number."""
-    rows = [Row(f"{path}, line {line}", cells) for line, cells in read_rows(path).items()]
-    first = next((n for n, row in enumerate(rows) if row.cells[0][:1].isdecimal()), None)
-    if first is None:
+    """Those below any title and header."""
+    if not (rows := below_title(read_rows(path))):
         raise UserError(f"{path} has no annotations: no line begins with a number.")
-    return iter(rows[first:])
+    return (Row(f"{path}, line {line}", cells) for line, cells in rows.items())
 
 
 def left_to_right(boxes: Float32[np.ndarray, "boxes 4"]) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxsocial.data.records import LabelGroup, Scene
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.progress import log
-from jaxsocial.sources.listing import Item, ListingOptions, spellings
+from jaxsocial.sources.listing import Item, ListingOptions, folded, spellings
 
 DEFAULT_GROUP = "label"
 
@@ -46,15 +46,13 @@ def entries(
     items: Sequence[Item], groups: Mapping[str, LabelGroup], scenes: Iterable[Scene]
 ) -> Iterator[Entry]:
     """Each item's scene with its labels."""
-    places = {key: {n.casefold(): i for i, n in enumerate(g.names)} for key, g in groups.items()}
+    places = {key: {folded(n): i for i, n in enumerate(g.names)} for key, g in groups.items()}
     for item, scene in zip(items, scenes, strict=True):
         labels = {}
         for key, group in groups.items():
             if _is_known(item, key, group):
                 labels[key] = np.zeros(len(group.names), bool)
-                labels[key][[places[key][name.casefold()] for name in item.labels[key] or ()]] = (
-                    True
-                )
+                labels[key][[places[key][folded(name)] for name in item.labels[key] or ()]] = True
         yield Entry(item.name, item.split, item.group, replace(scene, labels=labels))
 
 
@@ -70,22 +68,22 @@ def _group(key: str, items: Sequence[Item], listed: Sequence[str], multi: bool) 
     if not names:
         raise UserError(f"No clip has a label in '{key}'. Fill it in or leave it out.")
     check_classes(key, len(names))
-    known = {name.casefold() for name in names}
+    known = {folded(name) for name in names}
     if len(known) < len(names):
         raise UserError(f"The classes of '{key}' list a name twice, letter case aside.")
     for name, item in uses:
-        if name.casefold() not in known:
+        if folded(name) not in known:
             raise unknown("label", name, names, item.where)
     if not listed:
         _check_trained(key, uses)
-    several = any(len({n.casefold() for n in item.labels.get(key) or ()}) > 1 for item in items)
+    several = any(len({folded(n) for n in item.labels.get(key) or ()}) > 1 for item in items)
     return LabelGroup(names, multi=several or multi)
 
 
 def _check_trained(key: str, uses: Sequence[tuple[str, Item]]) -> None:
     """A class that training never sees is a typo if it nearly spells one that training does."""
-    trained = {name.casefold() for name, item in uses if item.split == "train"}
-    untrained = {n.casefold(): item for n, item in reversed(uses) if n.casefold() not in trained}
+    trained = {folded(name) for name, item in uses if item.split == "train"}
+    untrained = {folded(n): item for n, item in reversed(uses) if folded(n) not in trained}
     if not trained or not untrained:
         return
     shown = sorted(untrained)[:30]

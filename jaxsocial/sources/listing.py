@@ -1,6 +1,7 @@
 """What every reader finds out about its clips before any of them is read."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -74,8 +75,13 @@ def children(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: natural(path.name))
 
 
+def folded(text: str) -> str:
+    """For comparing names, whatever their letter case and however their accents are stored."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
 def spellings(texts: Iterable[str]) -> dict[str, str]:
-    """From each text in lower case to its commonest spelling, in natural order."""
+    """From each text, `folded`, to its commonest spelling, in natural order."""
     counts = Counter(texts)
-    commonest = {text.casefold(): text for text in sorted(counts, key=lambda t: (counts[t], t))}
+    commonest = {folded(text): text for text in sorted(counts, key=lambda t: (counts[t], t))}
     return {key: commonest[key] for key in sorted(commonest, key=lambda k: (natural(k), k))}

@@ -72,7 +72,7 @@ def read_info(path: Path) -> dict[str, tuple[tuple[int, int], Any]]:
             str(int(own["id"])): ((int(own["imgW"]), int(own["imgH"])), own["bbox"])
             for own in listed
         }
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, OverflowError, TypeError, ValueError):
         raise UserError(f"{path} must list each image's id, imgW, imgH and bbox.") from None
 
 
@@ -80,5 +80,5 @@ def _pairs(where: str, labels: Any, image: str) -> list[list[int]]:
     """The files count people and classes from 1."""
     try:
         return [[int(n) - 1 for n in (*two.split(), label)] for two, label in labels[image].items()]
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, OverflowError, TypeError, ValueError):
         raise UserError(f'{where}: Expected pairs and their classes, like {{"1 2": 3}}.') from None

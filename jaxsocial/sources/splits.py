@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from jaxsocial.data.records import SPLITS
 from jaxsocial.errors import UserError, unknown
-from jaxsocial.sources.listing import Item, ListingOptions, spellings
+from jaxsocial.sources.listing import Item, ListingOptions, folded, spellings
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -19,7 +19,7 @@ SPLIT_NAMES = {
 def with_splits(items: Sequence[Item], options: ListingOptions) -> list[Item]:
     """The items with one of SPLITS each: their own, checked, or else chosen by group."""
     groups = spellings(item.group for item in items)
-    items = [replace(item, group=groups[item.group.casefold()]) for item in items]
+    items = [replace(item, group=groups[folded(item.group)]) for item in items]
     splits = _given(items) if any(item.split for item in items) else _chosen(items, options)
     return [replace(item, split=split) for item, split in zip(items, splits, strict=True)]
 
@@ -48,9 +48,7 @@ def _chosen(items: Sequence[Item], options: ListingOptions) -> list[str]:
     sizes = Counter(units)
     classes: dict[str, set[tuple[str, str]]] = defaultdict(set)
     for unit, item in zip(units, items, strict=True):
-        classes[unit] |= {
-            (g, c.casefold()) for g, names in item.labels.items() for c in names or ()
-        }
+        classes[unit] |= {(g, folded(c)) for g, names in item.labels.items() for c in names or ()}
     in_training = Counter(label for labels in classes.values() for label in labels)
     order = _stratified(classes, in_training, options.split_seed)
     held: dict[str, str] = {}

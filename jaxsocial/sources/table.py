@@ -16,7 +16,8 @@ from jaxsocial.errors import UserError, unknown
 
 MAX_BYTES = 256 * 2**20
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 30  # rows
+HEADER_WITHIN = 30  # rows
+_EXCEL_HINT = re.compile(r'^"?sep=.*', re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
@@ -73,6 +74,7 @@ class Table:
                     f"{self.where(commas[0])}: '{cell}' is ambiguous. Write "
                     f"{cell.replace(',', '.')} or {cell.replace(',', '')}."
                 ) from None
+            self.refuse_thousands_points([place])
         for row in np.flatnonzero(~np.isfinite(values) | (whole & (values != values.round()))):
             if cells[row] or empty is None:
                 raise UserError(
@@ -80,6 +82,17 @@ class Table:
                     f"number, got '{cells[row][:40]}'."
                 )
         return values
+
+    def refuse_thousands_points(self, places: Collection[int]) -> None:
+        """Beside a decimal comma, 1.200 may well be 1200."""
+        cells = [(line, row[place]) for line, row in self.rows.items() for place in places]
+        if any("," in cell for _, cell in cells):
+            for line, cell in cells:
+                if "." in cell and _THOUSANDS.fullmatch(comma := cell.replace(".", ",")):
+                    raise UserError(
+                        f"{self.path}, line {line}: '{cell}' is ambiguous beside decimal commas. "
+                        f"Write {comma}0 or {cell.replace('.', '')}."
+                    )
 
 
 def column_key(name: str) -> str:
@@ -111,17 +124,28 @@ def read_json(path: Path) -> Any:
 
 def read_rows(path: Path) -> dict[int, list[str]]:
     """By line, the cells of a file of numbers or single words, which has no header."""
-    text = read_text(path)
-    # Commas come last: beside another delimiter they are decimal marks.
-    delimiter = next((mark for mark in ";\t|," if mark in text), None)
+    lines = read_text(path).split("\n")
+    lines[0] = _EXCEL_HINT.sub("", lines[0])
+    delimiter = _delimiter(lines)
     rows = {}
-    for line, content in enumerate(text.split("\n"), 1):
-        cells = [cell.strip(' "\t') for cell in content.split(delimiter)]
+    for line, content in enumerate(lines, 1):
+        cells = content.split(delimiter)
+        if delimiter and '"' in content:
+            cells = _cells(content, delimiter)
+        cells = [cell.strip().strip('"').strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
             rows[line] = cells
     return rows
+
+
+def below_title(rows: dict[int, list[str]]) -> dict[int, list[str]]:
+    """From the first row that begins with a number, or has a box's four and so is a faulty row."""
+    for first, cells in rows.items():
+        if cells[0][:1].isdecimal() or sum(_number(cell, None) is not None for cell in cells) >= 4:
+            return {line: own for line, own in rows.items() if line >= first}
+    return {}
 
 
 def read_table(
@@ -163,17 +187,35 @@ def read_table(
     return Table(path, header, rows)
 
 
+def _delimiter(lines: Sequence[str]) -> str | None:
+    """The mark that half of the first rows have. None: spaces."""
+    rows = list(islice(filter(None, map(str.strip, lines)), 1000))
+    rows = [row for row in rows if row[0].isdecimal()] or rows  # a title has marks of its own
+    # Commas come last: beside another delimiter they are decimal marks.
+    for mark in ";\t|,":
+        if 2 * sum(mark in row for row in rows) >= max(len(rows), 1):
+            return mark
+    return None
+
+
 def _find_header(text: str, landmarks: set[str], columns: int) -> tuple[int, str, list[str]] | None:
-    for line, content in enumerate(islice(io.StringIO(text), _HEADER_WITHIN), 1):
+    """A title may hold a landmark too, but it is narrower than the header below it."""
+    found = []
+    for line, content in enumerate(islice(io.StringIO(text), HEADER_WITHIN), 1):
         for delimiter in _DELIMITERS:
-            start = content[: csv.field_size_limit()]
-            raw = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
-            cells = [cell.strip() for cell in raw]
-            if sum(map(bool, cells)) >= columns and landmarks & set(map(column_key, cells)):
+            cells = _cells(content, delimiter)
+            named = sum(map(bool, cells))
+            if named >= columns and landmarks & set(map(column_key, cells)):
                 while not cells[-1]:
                     cells.pop()
-                return line, delimiter, cells
-    return None
+                found.append((line, delimiter, cells))
+    return max(found, key=lambda header: len(header[2]), default=None)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    start = line[: csv.field_size_limit()]
+    raw = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
+    return [cell.strip() for cell in raw]
 
 
 def _number(cell: str, empty: float | None) -> float | None:

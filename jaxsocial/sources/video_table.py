@@ -30,6 +30,7 @@ def list_table(
     table = read_table(path, [columns.path] if columns.path else NAMES["path"])
     fields, label_places = find_columns(table, columns)
     flags = _holds_flags(table, label_places)
+    table.refuse_thousands_points([fields[key] for key in ("start", "end") if key in fields])
     items, clips = [], []
     for line, cells in table.rows.items():
         where = f"{path}, line {line}"

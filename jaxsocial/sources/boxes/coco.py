@@ -45,14 +45,14 @@ def read_coco(path: Path, options: BoxOptions) -> dict[str, Boxes]:
     rows: list[tuple[Image, str, list[float]]] = []
     with _entries(lambda: where(len(rows))):
         for box in listed:
-            image = str(box["image_id"])
+            image = _id(box["image_id"])
             if images and image not in images:
                 raise UserError(f"{where(len(rows))}: {index_path} lists no image {image}.")
             left, top, width, height = box["bbox"]
             ignored = bool(int(box.get("iscrowd") or box.get("ignore") or 0))
             numbers = [left, top, width, height, _track(box), box.get("score", 1), ignored]
             own = images.get(image) or Image(str(box.get("file_name", image)))
-            rows.append((own, str(box.get("category_id", "")), [float(n) for n in numbers]))
+            rows.append((own, _id(box.get("category_id", "")), [float(n) for n in numbers]))
     values = np.array([numbers for _, _, numbers in rows]).reshape(-1, 7)
     for row in np.flatnonzero(~np.isfinite(values).all(1)):
         raise UserError(f"{where(row)}: Its numbers must be finite.")
@@ -75,13 +75,13 @@ def _index(
 ) -> tuple[dict[str, Image], dict[str, str]]:
     """The images and the categories' names, by id."""
     with _entries(lambda: f"{path}, among its images, videos and categories"):
-        names = {str(own["id"]): str(own["name"]).strip() for own in index.get("categories", ())}
+        names = {_id(own["id"]): str(own["name"]).strip() for own in index.get("categories", ())}
         videos = {
             own["id"]: own.get("file_name") or own.get("name") for own in index.get("videos", ())
         }
         images, frames = {}, {}
         for image in index.get("images", ()):
-            key, name = str(image["id"]), str(image["file_name"]).replace("\\", "/")
+            key, name = _id(image["id"]), str(image["file_name"]).replace("\\", "/")
             size = int(image.get("width") or 0), int(image.get("height") or 0)
             frame = next((int(image[k]) for k in _FRAME_KEYS if k in image), None)
             if frame is not None and "video_id" in image:
@@ -92,6 +92,11 @@ def _index(
     first = options.first_frame
     first = int(0 not in frames.values()) if first is None else first
     return images | {k: images[k]._replace(frame=n - first) for k, n in frames.items()}, names
+
+
+def _id(value: Any) -> str:
+    """Detectors that keep classes in an array of floats write 1.0 for 1."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _track(box: dict[str, Any]) -> Any:

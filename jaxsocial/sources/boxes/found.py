@@ -1,6 +1,5 @@
 """The boxes of one input, and the rules that all their formats share."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -132,11 +131,6 @@ def confident(boxes: Boxes, options: BoxOptions) -> Bool[np.ndarray, " boxes"]:
     if options.min_score is None:
         return (boxes.score >= LEAST_SCORE) | (boxes.track >= 0)
     return boxes.score >= options.min_score
-
-
-def folded(text: str) -> str:
-    """For comparing names, whatever their letter case and however their accents are stored."""
-    return unicodedata.normalize("NFC", text).casefold()
 
 
 def rows_by(keys: Iterable[Key]) -> dict[Key, np.ndarray]:

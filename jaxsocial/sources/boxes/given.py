@@ -8,11 +8,11 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from jaxsocial.sources.boxes.coco import read_coco
 from jaxsocial.sources.boxes.columns import find_columns, landmarks
-from jaxsocial.sources.boxes.found import Boxes, folded, joined
+from jaxsocial.sources.boxes.found import Boxes, joined
 from jaxsocial.sources.boxes.mot import read_mot
 from jaxsocial.sources.boxes.options import BoxOptions
 from jaxsocial.sources.boxes.rows import gather, paths
-from jaxsocial.sources.listing import children
+from jaxsocial.sources.listing import children, folded
 from jaxsocial.sources.table import read_table, read_text
 
 __all__ = ["BoxOptions", "GivenBoxes", "read_boxes"]

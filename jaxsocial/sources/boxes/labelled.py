@@ -20,7 +20,7 @@ from jaxsocial.sources.boxes.options import BoxOptions
 from jaxsocial.sources.boxes.rows import Gathered, gather, paths, texts
 from jaxsocial.sources.extents import contents_of
 from jaxsocial.sources.labels import entries, label_groups
-from jaxsocial.sources.listing import Contents, Item, ListingOptions
+from jaxsocial.sources.listing import Contents, Item, ListingOptions, folded
 from jaxsocial.sources.splits import with_splits
 from jaxsocial.sources.table import Table, read_table
 
@@ -62,15 +62,13 @@ def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
         own.boxes.scene(None, own.frames if len(own.frames) else [0]) for own in gathered.values()
     )
     of_clips = {key: group for key, group in groups.items() if group.level == "clip"}
-    numbers = {key: {n.casefold(): i for i, n in enumerate(g.names)} for key, g in groups.items()}
+    numbers = {key: {folded(n): i for i, n in enumerate(g.names)} for key, g in groups.items()}
     clips = []
     for entry, own, by_column in zip(
         entries(items, of_clips, scenes), gathered.values(), said, strict=True
     ):
         finer = {
-            key: np.array(
-                [numbers[key].get(text.casefold(), -1) for text in by_column[key]], np.int32
-            )
+            key: np.array([numbers[key].get(folded(text), -1) for text in by_column[key]], np.int32)
             for key in groups.keys() - of_clips.keys()
         }
         scene = replace(entry.scene, labels=entry.scene.labels | finer)
@@ -130,7 +128,7 @@ class _Listing:
         for row, subject in of_row.items():
             text = unicodedata.normalize("NFC", " ".join(self.cells[row][place].split()))
             known = values[subject]
-            if text and known and text.casefold() != known.casefold():
+            if text and known and folded(text) != folded(known):
                 raise UserError(
                     f"{self._where(row)}: '{self.table.header[place]}' is '{text}' here, and "
                     f"'{known}' in an earlier row. {mend}"

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.found import Boxes, are_people, checked_boxes, confident, corners_of
 from jaxsocial.sources.boxes.options import BoxOptions
-from jaxsocial.sources.table import Table, read_rows, read_text
+from jaxsocial.sources.table import Table, below_title, read_rows, read_text
 
 COLUMNS = ["frame", "id", "left", "top", "width", "height", "confidence", "class", "x", "y"]
 _LEAST_COLUMNS = 6
@@ -18,8 +18,7 @@ _PEOPLE = ("1", "2", "7")  # pedestrian, person on a vehicle, static person
 
 def read_mot(path: Path, options: BoxOptions) -> Boxes:
     rows = {line: cells for line, cells in read_rows(path).items() if not cells[0].startswith("#")}
-    first = next((line for line, cells in rows.items() if cells[0][:1].isdecimal()), 0)
-    rows = {line: cells for line, cells in rows.items() if line >= first}  # below any title
+    rows = below_title(rows) or rows
     width = statistics.mode(map(len, rows.values())) if rows else 0
     for line, cells in rows.items():
         if len(cells) != max(width, _LEAST_COLUMNS):

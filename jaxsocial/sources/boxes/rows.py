@@ -14,10 +14,10 @@ from jaxsocial.sources.boxes.found import (
     are_people,
     checked_boxes,
     confident,
-    folded,
     rows_by,
 )
 from jaxsocial.sources.boxes.options import BoxOptions
+from jaxsocial.sources.listing import folded
 from jaxsocial.sources.table import Table, column_key
 
 

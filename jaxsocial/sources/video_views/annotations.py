@@ -1,5 +1,6 @@
 """The paper's annotation format, from AI Challenger 2018: `video,label[,label...]`, no header."""
 
+from itertools import dropwhile
 from pathlib import Path
 
 from jaxsocial.data.records import LabelGroup
@@ -18,7 +19,7 @@ def list_videos(
 ) -> tuple[list[Item], list[Clip], dict[str, LabelGroup]]:
     """From annotation files, or else from whatever `prepare videos` takes."""
     is_text = source.is_file() and not _is_video(source.name)
-    if not (is_text and _is_video(next(iter(read_rows(source).values()), [""])[0])):
+    if not (is_text and _is_video(next(iter(_rows(source).values()), [""])[0])):
         if options.test_file:
             raise UserError(
                 f"test_file goes with an annotation file. Give {source} a split column."
@@ -30,7 +31,7 @@ def list_videos(
     items, clips = [], []
     for split, path in files.items():
         root = Path(options.root).expanduser() if options.root else path.parent
-        for line, (video, *labels) in read_rows(path).items():
+        for line, (video, *labels) in _rows(path).items():
             name, where = video.replace("\\", "/"), f"{path}, line {line}"
             if any(map(_is_video, labels)):
                 raise UserError(f"{where}: Give one video a line: video,label[,label...]")
@@ -38,6 +39,16 @@ def list_videos(
             clips.append(Clip(root / name))
     items = with_splits(grouped_by_video(items, clips), options)
     return items, clips, label_groups(items, options, {})
+
+
+def _rows(path: Path) -> dict[int, list[str]]:
+    """Those below any title or comment."""
+
+    def is_title(row: tuple[int, list[str]]) -> bool:
+        first, *others = row[1]
+        return not _is_video(first) and (not others or first.startswith("#"))
+
+    return dict(dropwhile(is_title, read_rows(path).items()))
 
 
 def _is_video(name: str) -> bool:
