@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +97,9 @@ def _change_axes(grid: Grid, fixed: Mapping[str, Any], axes: Mapping[str, Any]) 
         grid.axes[key] = list(islice(values, MOST_RUNS + 1))  # enough to be refused
         if not grid.axes[key]:
             raise UserError(f"The axis '{key}' is empty. Give it values, as in {key}=a,b,c.")
+        for whole, decimals in pairwise(map(str, grid.axes[key])):
+            if key != FOLD and whole == "0" and re.fullmatch("0[0-9]+", decimals):
+                raise UserError(f"The axis '{key}' has 0,{decimals}. Write 0.{decimals}.")
 
 
 def _variants(section: Any, where: str) -> dict[str, dict[str, Any]]:
