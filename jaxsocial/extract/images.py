@@ -81,7 +81,7 @@ def _orientation(image: Image.Image) -> int:
 def _opaque(image: Image.Image) -> Image.Image:
     """In RGB or CMYK. What is transparent turns white."""
     if image.mode.startswith(("I", "F")):
-        image = _eight_bits(np.nan_to_num(image))
+        image = _eight_bits(np.nan_to_num(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode in ("RGB", "CMYK") else image.convert("RGB")

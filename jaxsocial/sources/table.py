@@ -27,9 +27,9 @@ class Table:
     header: list[str]
     rows: dict[int, list[str]]  # by line; as long as the header
 
-    def where(self, row: int) -> str:
+    def where(self, row: int | np.integer) -> str:
         """The file and line of a row, which is counted from 0."""
-        return f"{self.path}, line {next(islice(self.rows, row, None))}"
+        return f"{self.path}, line {next(islice(self.rows, int(row), None))}"
 
     def place(self, name: str) -> int:
         places = [i for i, cell in enumerate(self.header) if column_key(cell) == column_key(name)]
