@@ -5,10 +5,10 @@ import functools
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxsocial.backbones.weights import Params, Weights
+from jaxsocial.layers.convolution import convolve
 
 
 class Conv(nn.Module):
@@ -28,11 +28,8 @@ class Conv(nn.Module):
         if self.size == 1:  # as a matrix product, XLA fuses it with its neighbours
             y = x[:, :: self.stride, :: self.stride] @ kernel[0, 0]
         else:
-            padding = [(side // 2 * self.padded,) * 2 for side in sides]
-            layout = ("NHWC", "HWIO", "NHWC")
-            y = lax.conv_general_dilated(
-                x, kernel, (self.stride, self.stride), padding, dimension_numbers=layout
-            )
+            margins = (sides[0] // 2, sides[1] // 2) if self.padded else (0, 0)
+            y = convolve(x, kernel, self.stride, margins)
         return y + bias[None, None, None]
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxsocial.backbones.resnet import Conv
 from jaxsocial.backbones.weights import Params, Weights
 
 GRID = 7  # the side of the map that the first dense layer reads
@@ -46,7 +47,7 @@ class VGG(nn.Module):
         x, maps = images, []
         for stage, widths in enumerate(self.stages):
             for i, width in enumerate(widths):
-                x = nn.relu(nn.Conv(width, (3, 3), name=f"conv{stage}_{i}")(x))
+                x = nn.relu(Conv(width, 3, name=f"conv{stage}_{i}")(x))
             x = nn.max_pool(x, (2, 2), (2, 2))
             maps.append(x)
         return maps
