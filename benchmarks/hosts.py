@@ -23,6 +23,7 @@ TOLERANCE, STEPS = 1e-5, 20
 SETTINGS = [
     *("msgrm/demo", f"train.steps={STEPS}", "train.precision=float32", "model.dropout=0.1"),
     *("train.batch_size=17", "train.checkpoint_every=10", "train.log_every=5", "data.mirror=true"),
+    *("model.layers=1", "model.scales=[2]"),
 ]
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 import jaxsocial
@@ -94,19 +96,23 @@ def test_a_file_changes_the_grid_of_its_base(plan, study):
 
 
 def test_all_folds_are_the_groups_of_the_dataset(plan, tmp_path):
-    schema, names, read = synthetic.read(None, {"clips": 20, "frames": 4, "groups": 10})
-    entries = (e._replace(group=str(int(e.group) + 11)) for e in read(range(20)))
-    write_dataset(tmp_path / "second", schema, entries, total=len(names))
+    contents = synthetic.read(None, {"clips": 20, "frames": 4, "groups": 10})
+    entries = (e._replace(group=str(int(e.group) + 11)) for e in contents.entries(range(20)))
+    write_dataset(tmp_path / "second", contents.schema, entries, total=20)
     [row] = plan("msgrm/demo", "data.fold=all", data=tmp_path / "second").sweep.rows
     assert [repeat.fold for repeat in row.repeats] == [str(n) for n in range(11, 21)]
 
 
 @pytest.mark.parametrize("preset", presets())
-def test_every_preset_plans(plan, preset):
+def test_every_preset_plans(plan, preset, monkeypatch):
+    if not (is_msgrm := preset.startswith("msgrm/")):  # other models need other data
+        monkeypatch.setattr(
+            "jaxsocial.sweeps.plan.task_for", lambda *_: SimpleNamespace(sources={})
+        )
     has_grid = any(layer.sweep for layer in read_layers(preset))
     made = plan(preset, grid=[] if has_grid else ["seed=0"])
     assert len(runs(made)) == len(set(runs(made))) == sum(len(jobs) for _, jobs in made.programs)
-    if len(made.sweep.rows) > 1:
+    if is_msgrm and len(made.sweep.rows) > 1:
         assert made.sweep.baseline
         assert len(made.sweep.rows[0].repeats) == 3 * 4  # seeds and folds
 
