@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError
+from jaxsocial.paths import is_bucket, to_path
 from jaxsocial.prediction import InputsFailed
 from jaxsocial.prediction.files import check_out, write_out
 from jaxsocial.prediction.folders import Failure
@@ -50,14 +51,14 @@ class Predictor:
         if not inputs and boxes:
             raise UserError("Name the video or photo that --boxes belong to.")
         cutting, given = Cutting(segment, stride), _read_boxes(boxes, box_settings)
-        paths = [own for path in inputs for own in self._reader.expand(Path(path).expanduser())]
+        paths = [own for path in inputs for own in self._reader.expand(_local(path))]
         if out is not None:
-            check_out(out := Path(out).expanduser(), overwrite)
+            check_out(out := _local(out), overwrite)
         renderer = None
         if render is not None:
             from jaxsocial.render.renderer import Renderer
 
-            renderer = Renderer(Path(render).expanduser(), self._scorer, paths)
+            renderer = Renderer(_local(render), self._scorer, paths)
         predictions, failures, done = [], [], 0
         with progress("Predicting", len(paths)) as advance:
             scored = self._scored(self._reader.pieces(paths, cutting, given), advance)
@@ -72,6 +73,8 @@ class Predictor:
             if predictions:
                 advance(len(paths) - done, " ")
         result: Json = {"predictions": predictions} | ({"failures": failures} if failures else {})
+        if failures and not predictions:  # a mistyped name must not wipe earlier answers
+            raise InputsFailed(result)
         if renderer:
             result["page"] = str(renderer.write_page(failures))
         if out is not None:
@@ -110,6 +113,12 @@ def _prediction(pieces: Iterable[tuple[Piece, Any]], renderer: Any) -> Json | Fa
             return Failure.of(piece.name, error)
 
 
+def _local(path: str | Path) -> Path:
+    if is_bucket(located := to_path(path)):
+        raise UserError(f"{path} lies in a bucket. Only the run may: give predict a local path.")
+    return located
+
+
 def _read_boxes(path: str | Path | None, values: Mapping[str, Any] | Sequence[str]) -> Any:
     if path is None:
         if values:
@@ -119,4 +128,4 @@ def _read_boxes(path: str | Path | None, values: Mapping[str, Any] | Sequence[st
     from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
 
     values = flatten(values) if isinstance(values, Mapping) else parse_pairs(values)
-    return read_boxes(Path(path).expanduser(), apply(BoxOptions(), values))
+    return read_boxes(_local(path), apply(BoxOptions(), values))

@@ -1,6 +1,7 @@
 """Predictions as a JSON or CSV file."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ def check_out(out: Path, overwrite: bool) -> None:
                     "--overwrite."
                 )
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.touch()  # a place that cannot be written is found before the work, and not after
+    if not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise UserError(f"--out {out} cannot be written. Choose another place.")
 
 
 def write_out(out: Path, result: Json) -> None:

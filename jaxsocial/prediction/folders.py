@@ -1,5 +1,6 @@
 """What the paths given to `predict` stand for."""
 
+import os
 from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,7 @@ def expand(path: Path, files: Set[str], frames: Set[str]) -> list[Path | Failure
 
     A folder that has none of them, but has `frames`, is itself one clip.
     """
-    if not path.exists():
+    if not os.path.exists(path):  # which, unlike pathlib, never raises
         return [Failure.of(path, UserError(f"{path} does not exist."))]
     if not path.is_dir():
         return [path]

@@ -1,6 +1,7 @@
 """Whether a video is scored whole or in segments, and how the segments' answers join."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -32,7 +33,7 @@ class Cutting:
     def is_asked(self) -> bool:
         return bool(self.length or self.stride)
 
-    def of(self, path: Path, clip_frames: tuple[int, int] | None) -> tuple[float, float] | None:
+    def of(self, path: Path, clip_frames: Sequence[int] | None) -> tuple[float, float] | None:
         """The length and stride for a video, or None to take it whole."""
         from jaxsocial.extract.decode import Clip, frame_times
 

@@ -105,7 +105,7 @@ def _picture(
     return Picture(
         behind,
         stage.size,
-        (*corner.tolist(), share),
+        (corner[0], corner[1], share),
         is_diagram,
         shapes,
         [mark for mark in marks if isinstance(mark, Tag)],

@@ -13,6 +13,7 @@ from jaxsocial.render.stage import Boxes, Pair, Stage
 COLORS = ("#38bdf8", "#f472b6", "#4ade80", "#a78bfa", "#fb923c", "#5eead4", "#d9f99d", "#f87171")
 PLAIN, GLOW = "#f1f5f9", "#fbbf24"
 MOST_EDGES, MOST_GLOWING, MOST_PAIRS = 24, 4, 4
+TAG_SIZE = (0.25, 0.04)  # roughly, in fractions of the frame
 MOST_NAMED = 16  # in a larger crowd, tags hold numbers alone
 
 
@@ -85,7 +86,9 @@ def _people(stage: Stage, layer: People, frame: int, boxes: Boxes) -> Iterator[M
                 _corners(boxes[slot]), color, 3 if layer.only else 1.5 if len(slots) > 8 else 2
             )
             if person >= 0:
-                yield Tag(*boxes[slot, :2], color, str(person), labels.get(person, ""))
+                yield Tag(
+                    boxes[slot, 0], boxes[slot, 1], color, str(person), labels.get(person, "")
+                )
 
 
 def _nodes(stage: Stage, layer: Nodes, frame: int, boxes: Boxes) -> Iterator[Mark]:
@@ -130,6 +133,7 @@ def _groups(stage: Stage, layer: Groups, frame: int, boxes: Boxes) -> Iterator[M
 def _pairs(stage: Stage, layer: Pairs, frame: int, boxes: Boxes) -> Iterator[Mark]:
     slots = {person: slot for slot, person in enumerate(stage.ids[frame].tolist())}
     pairs = stage.foremost(frame, layer.pairs)[:MOST_PAIRS]
+    taken = np.zeros((0, 2))
     for number, pair in enumerate(pairs):
         two = boxes[[slots[person] for person in pair["people"]]]
         # Each line has its own height, as people in a row would otherwise share one.
@@ -138,7 +142,10 @@ def _pairs(stage: Stage, layer: Pairs, frame: int, boxes: Boxes) -> Iterator[Mar
         yield Shape(ends, PLAIN, 2, 0.9)
         for end, person in zip(ends, pair["people"], strict=True):
             yield Shape(_around(end[None], 0.008, stage), color_of(person), 1, fill=1)
-        (label, score), (x, y) = ranked(pair["scores"])[0], ends.mean(0)
+        spots = ends[0] + np.array([[0.5], [0.3], [0.7], [0.15]]) * (ends[1] - ends[0])
+        is_free = (abs(spots[:, None] - taken) > TAG_SIZE).any(-1).all(-1)
+        (label, score), (x, y) = ranked(pair["scores"])[0], spots[is_free.argmax()]
+        taken = np.append(taken, [(x, y)], axis=0)
         yield Tag(x, y, PLAIN, f"{score:.0%}", label, "middle")
 
 

@@ -109,9 +109,9 @@ class Drawing:
             self._movie.finish()
             files.append(self._movie.path)
         if stage or self._seconds is not None:
-            at = stage.source_frames[stage.key] if stage else len(self._seconds) // 2  # type: ignore[arg-type]
+            at = int(stage.source_frames[stage.key]) if stage else self._middle(prediction)
             files.append(self._file(".jpg"))
-            picture = paint.smoothly_painted(self._still(int(at), stage), overlay.marks(at))
+            picture = paint.smoothly_painted(self._still(at, stage), overlay.marks(at))
             picture.save(files[-1], quality=90, subsampling=0)
         self._renderer.page.add(
             prediction, files, lambda: cards.of(key, shown, stage, lambda n: self._frame(n, stage))
@@ -121,6 +121,14 @@ class Drawing:
     def close(self) -> None:
         if self._movie:
             self._movie.close()
+
+    def _middle(self, prediction: dict[str, Any]) -> int:
+        """The frame in the middle of the key segment, or of all."""
+        assert self._seconds is not None
+        if "timeline" not in prediction:
+            return len(self._seconds) // 2
+        key = prediction["timeline"][prediction["key_segment"]]
+        return int(abs(self._seconds - (key["start"] + key["end"]) / 2).argmin())
 
     def _shots_of(self, stage: Stage | None) -> Iterator[Shot] | None:
         if self._piece.picture and self._seconds is not None:
@@ -141,7 +149,8 @@ class Drawing:
 
     def _still(self, number: int, stage: Stage | None) -> Image.Image:
         if not self._piece.picture:
-            return paint.blank(stage.size)  # type: ignore[union-attr]
+            assert stage
+            return paint.blank(stage.size)
         if number not in self._stills:
             found = [*each_frame(self._piece.picture, np.array([number]), paint.fitted)]
             if not found:

@@ -28,14 +28,17 @@ class Table:
 def metric_names(results: Json, group: str = "") -> list[str]:
     """The metrics of a label group, or of all together, with the main one first.
 
-    That is the config's own choice of `train.best_by`, or else the first of `TITLES`.
+    That is the config's own choice of `train.best_by`, or else the model's first. F1 micro, with
+    which the metrics of several labels begin, gives way to the order of `TITLES`.
     """
     found = dict.fromkeys(name for row in results["rows"] for name in row["mean"])
     own = {name.rpartition("/")[2]: name for name in found if name.rpartition("/")[0] == group}
     # With one label a clip, these two only repeat the accuracy.
     hidden = ("loss", "f1_micro", "subset_accuracy") if "accuracy" in own else ("loss",)
     chosen = results["best_by"].rpartition("/")[2]
-    order = dict.fromkeys([*([] if chosen == TrainConfig.best_by else [chosen]), *TITLES, *own])
+    leading = [chosen] if chosen != TrainConfig.best_by else []
+    leading += [name for name in list(own)[:1] if name != "f1_micro"]
+    order = dict.fromkeys([*leading, *TITLES, *own])
     return [own[name] for name in order if name in own.keys() - hidden]
 
 

@@ -25,7 +25,7 @@ def predictions_of(inferred: Json, layout: Layout, inputs: Sequence[str]) -> lis
 
 def rows_of(inferred: Json) -> list[Json]:
     leaves, tree = jax.tree.flatten(inferred)
-    return [tree.unflatten(row) for row in zip(*leaves, strict=True)]
+    return [jax.tree.unflatten(tree, row) for row in zip(*leaves, strict=True)]
 
 
 def answer_of(row: Json, layout: Layout, source_frames: np.ndarray | None = None) -> Json:
@@ -34,7 +34,8 @@ def answer_of(row: Json, layout: Layout, source_frames: np.ndarray | None = None
     answer: Json = {"scores": _named(row["scores"], schema, "clip")}
     if row.get("mask") is None:
         return answer
-    if not row["mask"][:, : layout.people].any():
+    expects_people = schema.extraction or layout.labels_people  # users' features may have no boxes
+    if expects_people and not row["mask"][:, : layout.people].any():
         answer["nobody"] = True
     if not (layout.labels_people or groups):
         return answer
@@ -51,7 +52,7 @@ def with_overall_scores(answer: Json, schema: Schema) -> Json:
     """A run without labels for clips gives the mean of the pairs, or else of the people."""
     if schema.groups("clip"):
         return answer
-    return answer | {"scores": mean_scores(answer.get("pairs", answer["people"]))}
+    return answer | {"scores": mean_scores(answer["pairs" if "pairs" in answer else "people"])}
 
 
 def mean_scores(scored: Sequence[Json]) -> dict[str, float]:

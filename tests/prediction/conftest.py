@@ -45,7 +45,7 @@ def photo(tmp_path):
 
 @pytest.fixture
 def walk(tmp_path):
-    """A video of 10 frames a second, and its boxes: 3 stands at 8, and 9 is at the frame's number."""
+    """A video of 10 frames a second, and its boxes: 3 stands at 8, and 9 walks a pixel a frame."""
 
     def write(frames, name="walk.mp4"):
         rows = [(name, n, who, x) for n in range(frames) for who, x in ((3, 8), (9, n))]

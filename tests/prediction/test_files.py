@@ -72,5 +72,7 @@ def test_out_replaces_only_predictions(for_videos, walk, tmp_path):
     assert boxes.read_bytes() == before
     for name in ("out.csv", "out.json") * 2:
         for_videos.predict(video, boxes=boxes, out=tmp_path / name)
+    with pytest.raises(InputsFailed):
+        for_videos.predict(tmp_path / "wakl.mp4", out=tmp_path / "out.csv")
     for_videos.predict(video, boxes=boxes, out=boxes, overwrite=True)
     assert boxes.read_bytes() == (tmp_path / "out.csv").read_bytes()
