@@ -68,8 +68,8 @@ def _exported(trained: Trained) -> jax.export.Exported:
         batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), one)._replace(**given)
         batch = _without_padding(batch)
         batch = batch._replace(invariants=task.network().invariants(batch))
-        constants = jax.tree.map(jnp.asarray, trained.constants)
-        scores = task.infer(trained.params, constants, batch)[0]["scores"]
+        params, constants = jax.tree.map(jnp.asarray, (trained.params, trained.constants))
+        scores = task.infer(params, constants, batch)[0]["scores"]
         plain = {k: own._asdict() if isinstance(own, Ranked) else own for k, own in scores.items()}
         return jax.tree.map(lambda x: x[0], plain)
 
