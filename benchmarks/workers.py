@@ -34,6 +34,9 @@ def workspace(cache: Path | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         cache = (cache or Path(folder)).resolve()
         os.environ.update(
+            # The product has glibc keep freed memory on a CPU, and so the twins get the same.
+            MALLOC_MMAP_MAX_="0",
+            MALLOC_TRIM_THRESHOLD_=str(1 << 30),
             XLA_PYTHON_CLIENT_PREALLOCATE="false",
             JAX_COMPILATION_CACHE_DIR=str(cache / "jax"),
             TORCHINDUCTOR_CACHE_DIR=str(cache / "inductor"),

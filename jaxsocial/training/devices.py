@@ -1,6 +1,8 @@
 """The devices at hand: precision, kernels, the mesh, memory and the compilation cache."""
 
+import ctypes
 import os
+import platform
 import re
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from jaxsocial.graph.target import CPU_OPTIONS, Target
 RUNS, DATA = "runs", "data"
 # Whole cards with the chip on which the kernels were measured. The LSTM's needs many processors.
 KERNEL_DEVICES = re.compile(r"NVIDIA G?H[12]00\b(?!.*MIG)")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of malloc.h
 
 
 def local_target(config: TrainConfig) -> Target:
@@ -56,6 +59,18 @@ def _local_memory() -> int:
     if stats := jax.local_devices()[0].memory_stats():
         return int(0.9 * stats["bytes_limit"])
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // jax.local_device_count()
+
+
+def keep_freed_memory() -> None:
+    """For the rest of the process, glibc keeps up to 1 GiB of freed memory for its next use.
+
+    On a CPU a step's temporaries are one block. Above 32 MiB glibc would map it anew for each step,
+    and the page faults can cost more than the step's own work.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def cache_folder() -> Path:

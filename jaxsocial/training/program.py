@@ -14,7 +14,7 @@ from jaxsocial.data.loader import Loader
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.training.constants import constants_of, fitted_on
-from jaxsocial.training.devices import compiler_options
+from jaxsocial.training.devices import compiler_options, keep_freed_memory
 from jaxsocial.training.members import BY_EXAMPLE, BY_RUN, EVERYWHERE, Members
 from jaxsocial.training.moments import batch_moments
 from jaxsocial.training.step import Constants, State, Task
@@ -58,6 +58,8 @@ class Program(Members):
 
         The state is donated.
         """
+        if self.task.target.platform == "cpu":
+            keep_freed_memory()
         stages = range(len(self.task.stages))
         return [self.trace_step(stage).lower().compile() for stage in stages]
 
