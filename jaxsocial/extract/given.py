@@ -89,7 +89,9 @@ def with_objects(scene: Scene, other: Scene, rows: np.ndarray) -> Scene:
     added = {key: getattr(other, key)[rows] for key in _PER_BOX}
     added |= {"is_person": np.zeros(len(rows), bool), "track": np.full(len(rows), -1, np.int32)}
     order = np.argsort(np.concatenate([scene.frame, added["frame"]]), kind="stable")
-    columns = {key: np.concatenate([getattr(scene, key), added[key]])[order] for key in _PER_BOX}
+    columns: dict[str, Any] = {
+        key: np.concatenate([getattr(scene, key), added[key]])[order] for key in _PER_BOX
+    }
     return replace(scene, pairs=np.argsort(order).astype(np.int32)[scene.pairs], **columns)
 
 

@@ -48,7 +48,7 @@ def _given_boxes(options: _GivenOptions, clips: Sequence[Clip]) -> dict[Path, Sc
     if not options.boxes or not (path := Path(options.boxes).expanduser()).exists():
         raise UserError(f"boxes={options.boxes} does not exist. Give a file or folder of boxes.")
     own = {key.name: getattr(options, key.name) for key in fields(BoxOptions)}
-    given = read_boxes(path, BoxOptions(**own | {"columns": options.box_columns}))
+    given = read_boxes(path, replace(BoxOptions(**own), columns=options.box_columns))
     videos = dict.fromkeys(clip.path for clip in clips)
     return {video: given.of(video, only=len(videos) == 1).scene() for video in videos}
 
