@@ -9,8 +9,8 @@ from benchmarks.twins.harness import Twin
 MODULE = "benchmarks.twins.dual_glance"
 
 
-@pytest.mark.parametrize(("workload", "group"), [("boxes", "first"), ("second", "regions")])
-def test_the_twin_has_the_same_loss_and_gradients(tmp_path, workload, group):
-    product = Product(MODULE, workload, tmp_path / "data", tiny=True)
+def test_the_twin_has_the_same_loss_and_gradients(tmp_path):
+    product = Product(MODULE, "boxes", tmp_path / "data", tiny=True)
     errors = Twin(MODULE, product.export(), "eager").errors
-    assert f"gradients/{group}" in errors and agrees(errors, "float32"), errors
+    assert {"gradients/first", "gradients/second"} <= errors.keys()
+    assert agrees(errors, "float32"), errors

@@ -59,7 +59,8 @@ class DualGlance(nn.Module):
     def __call__(
         self, batch: SceneBatch, moments: dict[str, Moments], context: Context
     ) -> dict[str, Any]:
-        config, outputs = self.config, {}
+        config = self.config
+        outputs: dict[str, Any] = {}
         assert batch.pairs is not None
         if context.training:
             drawn = draw_pairs(batch, dict(context.fitted), config.pairs)
@@ -75,7 +76,7 @@ class DualGlance(nn.Module):
             seen = self.every_pair(images, pairs)
 
         seen = {key: x.reshape(*batch.mask.shape[:2], *x.shape[1:]) for key, x in seen.items()}
-        outputs["logits"] = self.by_group(seen.get("first", 0) + seen.get("second", 0))
+        outputs["logits"] = self.by_group(jnp.add(seen.get("first", 0), seen.get("second", 0)))
         if context.training:
             return outputs
         outputs["scores"] = jax.tree.map(nn.softmax, outputs["logits"])
@@ -99,7 +100,7 @@ class DualGlance(nn.Module):
         seen = {key: x.reshape(-1, *x.shape[2:]) for key, x in seen.items()}
 
         regions = self.regions(seen.get("regions"), seen["numbers"]) if at_regions else None
-        whole = {part: seen[part] for part in ("image", "scene") if part in seen}
+        whole = {part: x for part, x in seen.items() if part in ("image", "scene")}
         return (
             Images(
                 seen["boxes"], seen["mask"], seen["numbers"], seen.get("people"), whole, regions

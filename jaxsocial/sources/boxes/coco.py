@@ -1,6 +1,6 @@
 """COCO JSON: annotation files, their extension to videos, and detectors' result lists."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ def read_coco(path: Path, options: BoxOptions) -> dict[str, Boxes]:
             own = images.get(image) or Image(str(box.get("file_name", image)))
             rows.append((own, _id(box.get("category_id", "")), [float(n) for n in numbers]))
     values = np.array([numbers for _, _, numbers in rows]).reshape(-1, 7)
-    for row in np.flatnonzero(~np.isfinite(values).all(1)):
+    for row in np.flatnonzero(~np.isfinite(values).all(1)).tolist():
         raise UserError(f"{where(row)}: Its numbers must be finite.")
 
     ids = [category for _, category, _ in rows]
@@ -108,7 +108,7 @@ def _track(box: dict[str, Any]) -> Any:
 
 
 @contextmanager
-def _entries(where: Any) -> Iterator[None]:
+def _entries(where: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except UserError:

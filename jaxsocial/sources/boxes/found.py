@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int32
@@ -35,7 +35,7 @@ class Boxes:
     def take(self, rows: np.ndarray, size: tuple[int, int] | None = None) -> "Boxes":
         """These rows, frame by frame, without pairs."""
         rows = rows[np.argsort(self.frame[rows], kind="stable")]
-        return Boxes(*(getattr(self, key)[rows] for key in _ARRAYS), size=size or self.size)
+        return Boxes(**{key: getattr(self, key)[rows] for key in _ARRAYS}, size=size or self.size)
 
     def scene(
         self,
@@ -56,7 +56,7 @@ class Boxes:
             size or self.size or (0, 0),
             frames,
             frame,
-            *(getattr(self, key)[rows] for key in _ARRAYS[1:]),
+            **{key: getattr(self, key)[rows] for key in _ARRAYS[1:]},
             pairs=(self.pairs[pairs] + shift[pair_frame, None]).astype(np.int32),
         )
 
@@ -100,8 +100,8 @@ def checked_boxes(
 def joined(frames: dict[int, Boxes]) -> Boxes:
     """The boxes of single images, as these frames of one clip."""
     parts = [replace(own, frame=np.full_like(own.frame, n)) for n, own in sorted(frames.items())]
-    arrays = (np.concatenate([getattr(own, key) for own in parts]) for key in _ARRAYS)
-    return Boxes(*arrays, size=parts[0].size)
+    arrays: Any = {key: np.concatenate([getattr(own, key) for own in parts]) for key in _ARRAYS}
+    return Boxes(**arrays, size=parts[0].size)
 
 
 def corners_of(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:

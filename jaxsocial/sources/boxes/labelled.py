@@ -58,21 +58,21 @@ def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
     }
 
     root = Path(options.root).expanduser() if options.root else source.parent
-    scenes = (
-        own.boxes.scene(None, own.frames if len(own.frames) else [0]) for own in gathered.values()
-    )
+    numbers = {key: {n.casefold(): i for i, n in enumerate(g.names)} for key, g in groups.items()}
     of_clips = {key: group for key, group in groups.items() if group.level == "clip"}
-    numbers = {key: {folded(n): i for i, n in enumerate(g.names)} for key, g in groups.items()}
-    clips = []
-    for entry, own, by_column in zip(
-        entries(items, of_clips, scenes), gathered.values(), said, strict=True
-    ):
-        finer = {
-            key: np.array([numbers[key].get(folded(text), -1) for text in by_column[key]], np.int32)
+    scenes = []
+    for own, by_column in zip(gathered.values(), said, strict=True):
+        classes = {
+            key: np.array([numbers[key].get(text.casefold(), -1) for text in by_column[key]], "i4")
             for key in groups.keys() - of_clips.keys()
         }
-        scene = replace(entry.scene, labels=entry.scene.labels | finer)
-        clips.append(Annotated(*entry[:3], scene, root / os.path.expanduser(files[own.rows[0]])))
+        scene = own.boxes.scene(None, own.frames if len(own.frames) else [0])
+        scenes.append(replace(scene, labels=classes))
+    clips = []
+    for entry, scene in zip(entries(items, of_clips, scenes), scenes, strict=True):
+        pixels = root / os.path.expanduser(files[gathered[entry.name].rows[0]])
+        scene = replace(scene, labels=entry.scene.labels | scene.labels)
+        clips.append(Annotated(*entry[:3], scene, pixels))
     return contents_of(clips, groups, config)
 
 
