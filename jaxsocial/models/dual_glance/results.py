@@ -22,8 +22,10 @@ def metrics(
     hits = scores.argmax(1) == true
     present = [(name, true == n) for n, name in enumerate(group.names) if n in true]
     recalls = {f"recall_{name}": float(hits[own].mean()) for name, own in present}
-    mean = {"mean_recall": float(np.mean(list(recalls.values())))}
-    return classification_metrics(scores, truth, multi=False) | mean | recalls
+    usual = classification_metrics(scores, truth, multi=False)
+    # Reports lead with the first.
+    leading = {"map": usual["map"], "mean_recall": float(np.mean(list(recalls.values())))}
+    return leading | usual | recalls
 
 
 def explain(config: DualGlanceConfig, layout: Layout, example: Example) -> list[Shown]:
