@@ -8,6 +8,6 @@ sweep:
     identity for the label graph: {model.graph: false}
     no noise: {model.noise: 0}
     no bins: {model.bins: 0}
-    no hidden features: {model.hidden: 0}
+    no prototypes: {model.prototypes: 0}
     classifiers on free vectors: {model.training: joint}
   baseline: tabular

@@ -9,9 +9,10 @@ model:
   gcn: [256]
   training: label_free
   refit_share: 0.67
-  hidden: 512
+  prototypes: 512
+  unit: true
   bias: true
-  noise: 0.07
+  noise: 0.0625
   dropout: 0.5
 data:
   validation: 0 # the rate ends at 0, so the last checkpoint serves and no row is held out
@@ -20,6 +21,6 @@ train:
   steps: 750
   schedule: cosine
   optimizers: {decoders: sgd}
-  learning_rate: 0.001
+  learning_rate: 0.0009
   learning_rates: {examples: 1, decoders: 0.5, graph: 0.0005}
   best_by: average_precision

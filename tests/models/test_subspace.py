@@ -56,6 +56,7 @@ TRUTH = np.hstack(list(BATCH.labels.values()))
 FITTED = MODEL.fit(
     RUN.model, LAYOUT, {k: csr_array(y * 1) for k, y in BATCH.labels.items()}, RECORDS
 )
+FITTED["sparsity"] = np.float32(0.5)
 NETWORK = MODEL.network(RUN.model, LAYOUT, PORTABLE, {})
 
 
@@ -100,12 +101,13 @@ def plain_residual(params, record, h):
 
 def plain_scores(params, h):
     graph, weights = plain_graph(TRUTH), params["graph"]
+    h = h / np.sqrt(h @ h + 1e-4)
     x = graph @ weights["vectors"] @ weights["layer0"]["kernel"]
     classifiers = graph @ np.maximum(x, 0.2 * x) @ weights["layer1"]["kernel"] / np.sqrt(5)
-    hidden = np.maximum(2 * h @ params["hidden"]["kernel"] + params["hidden"]["bias"], 0)
+    near = softmax(2 * h @ params["prototypes"]["kernel"] + params["prototypes"]["bias"])
     share = (TRUTH.sum(0) + 0.5) / 13
     prior = np.log(share / np.r_[1 - share[:4], 1, 1])
-    logits = classifiers @ np.r_[2 * h, hidden] + prior + params["bias"]
+    logits = classifiers @ np.r_[4 * 0.5**2 * 2 * h, np.sqrt(7) * near] + prior + params["bias"]
     return expit(logits[:4]), softmax(logits[4:])
 
 
@@ -207,6 +209,12 @@ def test_targets_ignore_units_and_have_length_one(bins):
     np.testing.assert_allclose(coded(scaled), coded(RECORDS), atol=1e-4)
     assert coded(RECORDS).shape == (8, 3 * max(bins, 1))
     assert np.square(coded(RECORDS)).sum(1).mean() == pytest.approx(1, abs=1e-4)
+
+
+def test_sparsity_is_the_share_of_zeros():
+    records = [Views({"sound": np.eye(3, dtype="f4")[:1]})] * 2
+    found = fit_scales(SubspaceConfig(views=("sound",)), LAYOUT, records)
+    assert found["sparsity"] == pytest.approx(2 / 3)
 
 
 def test_an_unknown_view_is_refused():

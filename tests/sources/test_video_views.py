@@ -15,7 +15,7 @@ from tests.extract.videos import moving_pattern, write_video
 
 
 def sliding_square(frames, speed=2):
-    """A textured square of 24 pixels, which begins at (8, 32) and slides right over a still wall."""
+    """A textured square of 24 pixels that begins at (8, 32), and slides right over a wall."""
     wall, square = (moving_pattern(1, side, side, seed)[0] for side, seed in ((96, 0), (24, 1)))
     pictures = [wall.copy() for _ in range(frames)]
     for number, picture in enumerate(pictures):
@@ -86,7 +86,7 @@ def test_annotations_to_views_to_predictions(tmp_path):
     assert views == [["visual", "audio", "motion"], ["visual", "motion"], ["visual"]]
     [(_, again)] = video_views.read_inputs(tmp_path / "loud.mkv", data.schema)
     for name, stored in data[0].vectors.items():
-        np.testing.assert_array_equal(again.vectors[name].astype(stored.dtype), stored)
+        np.testing.assert_array_equal(again.vectors[name], stored)
 
     small = {"width": 4, "decoder": [], "gcn": [], "label_width": 2, "fit_steps": 1}
     run = tmp_path / "run"

@@ -16,7 +16,7 @@ from jaxsocial.models.subspace.label_graph import fit_labels
 from jaxsocial.models.subspace.network import Subspace
 from jaxsocial.models.subspace.targets import fit_scales
 
-_CLASSIFIER = ("graph", "hidden", "bias")
+_CLASSIFIER = ("graph", "prototypes", "bias")
 
 
 def _network(config: SubspaceConfig, layout: Layout, target: Target, _: Any = None) -> Subspace:

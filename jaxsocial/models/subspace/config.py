@@ -33,7 +33,9 @@ class SubspaceConfig:
     refit_share: float = setting(0.5, low=0.01, high=0.99)  # of all steps
     label_weight: float = setting(0.01, low=0, traced=True)  # of the labels' pull on h
 
-    hidden: int = setting(0, low=0, high=65_536)  # ReLU features that classifiers read beside h
+    prototypes: int = setting(0, low=0, high=65_536)  # classifiers read h's nearness to each
+    sparse_gain: float = setting(4.0, low=0, traced=True)  # of h itself beside them, if all is 0
+    unit: bool = False  # classify h's direction: a new or partial example's h is shorter
     bias: bool = False
     noise: float = setting(0.0, low=0, traced=True)  # on each entry of h, whose length is about 1
-    dropout: float = setting(0.0, low=0, high=0.99, traced=True)  # of the hidden features
+    dropout: float = setting(0.0, low=0, high=0.99, traced=True)  # of the prototypes

@@ -76,14 +76,21 @@ class Subspace(nn.Module):
     ) -> Float[Array, "batch labels"]:
         """Equation 6: h G^T."""
         config, dtype = self.config, self.target.dtype
+        if config.unit:
+            h *= lax.rsqrt(squared_length([h]) + 1e-4)[:, None]
         if context.training:
             draw = partial(jax.random.normal, shape=h.shape[1:])
             h += config.noise * jax.vmap(lambda own: draw(jax.random.key(own)))(seed)
         features = h * config.width**0.5
-        if config.hidden:
-            hidden = nn.relu(nn.Dense(config.hidden, dtype=dtype, name="hidden")(features))
-            hidden = dropout(hidden, config.dropout, seed, stream=1) if context.training else hidden
-            features = jnp.concatenate([features, hidden], 1)
+        if config.prototypes:
+            begin = nn.initializers.normal(0.5 / config.width**0.5)
+            match = nn.Dense(config.prototypes, dtype=dtype, kernel_init=begin, name="prototypes")
+            near = nn.softmax(match(features).astype(jnp.float32)) * config.prototypes**0.5
+            near = dropout(near, config.dropout, seed, stream=1) if context.training else near
+            # A single word can decide a label, which takes a linear classifier. On dense
+            # measurements, one only overfits.
+            gain = config.sparse_gain * context.fitted["sparsity"] ** 2
+            features = jnp.concatenate([gain * features, near], 1)
         classifiers = LabelGCN(config, self.target, name="graph")(context.fitted, features.shape[1])
         logits = jnp.matmul(
             features.astype(dtype), classifiers.T.astype(dtype), preferred_element_type=jnp.float32

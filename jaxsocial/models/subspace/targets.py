@@ -13,6 +13,7 @@ from jaxsocial.errors import UserError, unknown
 from jaxsocial.layers.pooling import masked_pool
 from jaxsocial.models.subspace.config import SubspaceConfig
 
+_SCALES = ("start", "slope", "mean", "gain")
 _LIMIT = 10.0  # standard deviations; one wild value must not decide h
 _TAIL = 0.01  # of a feature's values, below the first bin and above the last
 
@@ -33,15 +34,20 @@ def fit_scales(
     """For each view, the arrays that `targets` reads."""
     widths = view_widths(config, layout)
     bins = min(config.bins, max(config.most_codes // sum(widths.values()), 1))
-    fitted, variance = {}, 0.0
+    fitted, variance, zeros = {}, 0.0, 0.0
     for number, (name, width) in enumerate(widths.items()):
         rows = [r.vectors[name].astype(np.float32).mean(0) for r in records if name in r.vectors]
         x = np.array(rows or np.zeros((1, width)), np.float32)
         start, slope = _ramps(x, bins) if bins else _standardising(x)
         codes = _coded(x, start, slope, bins)
-        variance += float(codes.var(0).sum())
-        fitted |= {f"start{number}": start, f"slope{number}": slope, f"mean{number}": codes.mean(0)}
-    return fitted | {"length": np.array(np.sqrt(variance) or 1, np.float32)}
+        spread = codes.var(0).reshape(start.shape)
+        variance, zeros = variance + spread.sum(), zeros + (x == 0).mean(0).sum()
+        # A feature's outer bins vary less than its middle ones, and are to count as much.
+        gain = np.sqrt(spread.mean(0) * _inverse(spread)).ravel()
+        arrays = zip(_SCALES, (start, slope, codes.mean(0), gain), strict=True)
+        fitted |= {f"{key}{number}": array for key, array in arrays}
+    overall = {"length": np.sqrt(variance) or 1, "sparsity": zeros / sum(widths.values())}
+    return fitted | {key: np.array(value, np.float32) for key, value in overall.items()}
 
 
 def targets(
@@ -50,9 +56,9 @@ def targets(
     """Each view, and where it is present. A view of several vectors is their mean."""
     views, present = [], []
     for number, name in enumerate(view_widths(config, layout)):
-        start, slope, mean = (fitted[f"{key}{number}"] for key in ("start", "slope", "mean"))
+        start, slope, mean, gain = (fitted[f"{key}{number}"] for key in _SCALES)
         x = masked_pool(batch.vectors[name], batch.present[name], (1,))
-        views.append((_coded(x, start, slope, config.bins) - mean) / fitted["length"])
+        views.append((_coded(x, start, slope, config.bins) - mean) * (gain / fitted["length"]))
         # A view that never varied in training, or never came, says nothing.
         present.append(batch.present[name].any(1) & jnp.any(slope > 0))
     return views, present

@@ -67,7 +67,8 @@ class ViewExtractor:
                 maps[[place[number] for number, _ in clip.stops]], [at for _, at in clip.stops]
             ),
         }
-        return {name: vector[None] for name, vector in views.items() if vector is not None}
+        # Rounded as a dataset stores them, so that `predict` sees what training saw.
+        return {name: x[None].astype(jnp.bfloat16) for name, x in views.items() if x is not None}
 
 
 @lru_cache(maxsize=1)
