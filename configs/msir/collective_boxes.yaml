@@ -1,3 +1,5 @@
+# MSIR on Collective from boxes alone. Settings were chosen by cross-validation over the training
+# sequences. They are few, so it trains briefly, and on no cue that tells one camera from another.
 model:
   name: msir
   width: 48
@@ -19,7 +21,7 @@ data:
   mirror: true
 train:
   batch_size: 32
-  epochs: 8
+  epochs: 6
   learning_rate: 0.005
   schedule: cosine
   warmup: 0.05

@@ -1,3 +1,5 @@
+# MSIR on Volleyball from boxes alone. Settings were chosen on the official validation videos,
+# which data.train_on_validation=false holds out again.
 model:
   name: msir
   width: 96
