@@ -1,5 +1,6 @@
 """Paths of datasets and runs, on a disk or in a bucket, and writing that survives a crash."""
 
+import errno
 import os
 import re
 import shutil
@@ -93,6 +94,9 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network disks sync no folder
+            raise
     finally:
         os.close(descriptor)
 
