@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxsocial import cli
+from jaxsocial import api, cli
 from tests.data.ragged import save_clips
 from tests.training.tiny import TINY
 
@@ -73,6 +73,10 @@ def test_the_demo_beats_its_graph_free_baseline(tmp_path):
     result = json.loads(done.stdout)
     assert result["step"] > 0
     assert result["metrics"]["accuracy"] > 0.9 and result["baseline"]["accuracy"] < 0.4
+    [drawn] = api.predict(tmp_path / "msgrm", tmp_path / "clip.npz", render=tmp_path)["predictions"]
+    assert max(drawn["scores"].values()) > 0.9 and len(drawn["files"]) == 2
+    page = (tmp_path / "index.html").read_text(encoding="utf-8")
+    assert "<figcaption>Graph<" in page and "<figcaption>Attention<" in page
 
 
 def test_results_as_json_and_as_text(command, tiny_run, clips):
@@ -116,6 +120,9 @@ TRAIN = "train msgrm/demo --data {data} --out {tmp}/new"
         ("evaluate {run} --data {tmp}/none", "does not exist"),
         ("predict {run} {tmp}/none.mp4", "does not exist"),
         ("predict {run} {data}/index.npz", "index.npz"),
+        ("predict {run} {data}/index.npz --segment 2", "holds whole clips"),
+        ("predict {run} {data}/index.npz --render gs://b/page", "local path"),
+        ("export {run} --out {tmp}/new --people 3", "--people"),
         ("prepare synthetic --out {data}", "--overwrite"),
         ("inspect {tmp}/none", "none"),
     ],
