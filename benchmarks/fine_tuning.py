@@ -36,7 +36,7 @@ CASES = {
     "msir": (
         "volleyball",
         "volleyball/sample",
-        "missing=skip image_size=320,180",
+        "skip_missing=true image_size=320,180",
         "msir/volleyball",
         "model.width=128 train.batch_size=1",
     ),

@@ -24,12 +24,12 @@ from benchmarks.workloads import Workload
 from jaxsocial.config import Config, load_config
 from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
-from jaxsocial.models.msgrm import sliding_scales
+from jaxsocial.models.msgrm.config import sliding_scales
 from jaxsocial.sources.synthetic import GROUP
 from jaxsocial.training.constants import constants_of, fitted_on
 from jaxsocial.training.devices import make_mesh
 from jaxsocial.training.evaluation import paced
-from jaxsocial.training.loop import measure_moments
+from jaxsocial.training.grid import measure_moments
 from jaxsocial.training.placement import training_program
 from jaxsocial.training.single import task_for
 

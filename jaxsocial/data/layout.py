@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int32
 
 from jaxsocial.data.config import MOST_FRAMES, DataConfig
-from jaxsocial.data.records import Index, LabelGroup, Level, Scene, Schema
+from jaxsocial.data.records import Index, LabelGroup, Level, Schema
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.progress import log
 
@@ -93,13 +93,10 @@ class Layout:
     ) -> "Layout":
         return cls(**{**stored, "schema": Schema.from_json(stored["schema"], tables)})
 
-    def arrange(self, scene: Scene) -> Int32[np.ndarray, "frames slots"]:
-        """The box in each slot of each stored frame, or -1. The most confident boxes get slots."""
-        return self.arrange_boxes(scene.num_frames, scene.frame, scene.is_person, scene.score)
-
-    def arrange_boxes(
+    def arrange(
         self, frames: int, frame: np.ndarray, is_person: np.ndarray, score: np.ndarray
     ) -> Int32[np.ndarray, "frames slots"]:
+        """The box in each slot of each frame, or -1. The most confident boxes get slots."""
         order = np.lexsort((-score, ~is_person, frame))
         frame, is_person = frame[order], is_person[order]
         run = 2 * frame + ~is_person

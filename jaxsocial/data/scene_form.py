@@ -172,7 +172,7 @@ class SceneForm(Form):
             [(scene.num_frames, len(scene.frame), len(scene.pairs)) for scene in scenes]
         ).T
         frame = joined("frame") + np.repeat(frames.cumsum() - frames, boxes)
-        slots = self.layout.arrange_boxes(frames.sum(), frame, joined("is_person"), joined("score"))
+        slots = self.layout.arrange(frames.sum(), frame, joined("is_person"), joined("score"))
         laid = {
             "num_frames": frames,
             "size": np.array([scene.size for scene in scenes]),

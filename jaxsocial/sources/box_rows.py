@@ -98,8 +98,8 @@ def keeping_frames(
     return divide_options(options, values, {**defaults, "keep_frames": pixels})
 
 
-def with_images(clips: list[Annotated], missing: str) -> list[Annotated]:
-    """The clips whose images are all there. The others are left out only if `missing` is skip."""
+def with_images(clips: list[Annotated], skip_missing: bool) -> list[Annotated]:
+    """The clips whose images are all there. The others are left out only on request."""
     absent = [next((i for i in clip.pixels if not i.exists()), None) for clip in clips]  # type: ignore[union-attr]
     whole = [clip for clip, image in zip(clips, absent, strict=True) if image is None]
     if len(whole) < len(clips):
@@ -107,8 +107,8 @@ def with_images(clips: list[Annotated], missing: str) -> list[Annotated]:
             f"{next(filter(None, absent))} does not exist: {len(clips) - len(whole):,} of "
             f"{len(clips):,} clips lack an image."
         )
-        if missing != "skip" or not whole:
-            skip = ", or missing=skip to leave those clips out" * bool(whole)
+        if not skip_missing or not whole:
+            skip = ", or skip_missing=true to leave those clips out" * bool(whole)
             raise UserError(
                 f"{fault} Put the images in place, or add pixels=false to learn from boxes "
                 f"alone{skip}."

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class CollectiveOptions:
     window: int | None = setting(None, low=1, high=255)
     merge: bool = False  # crossing and walking are one class, moving
     images: str | None = None  # the folder of seq01 and the others, where it is not the source
-    missing: Literal["refuse", "skip"] = "refuse"  # clips that lack an image
+    skip_missing: bool = False  # leave out the clips that lack an image, and say how many
 
 
 class Frame(NamedTuple):
@@ -78,7 +78,7 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
             clip = _clip(sequence, frames, key, window, classes)
             images = [folder / f"frame{number:04}.jpg" for number in clip.scene.source_frames]
             clips.append(clip._replace(pixels=images))
-    clips = with_images(clips, options.missing) if config.reads_images else clips
+    clips = with_images(clips, options.skip_missing) if config.reads_images else clips
     return annotated_contents(clips, groups, config)
 
 

@@ -4,7 +4,7 @@ corrected labels (Demirel and Ozkan, 2023)."""
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class VolleyballOptions:
     corrected: str | None = None  # the folder of the corrected labels, to use in the others' place
     tracking: str | None = None  # the folder of the tracks; None: beside the videos, if it is there
     offsets: tuple[int, ...] = setting((-10, 0, 9), low=-10, high=9)  # from the key frame
-    missing: Literal["refuse", "skip"] = "refuse"  # clips that lack an image
+    skip_missing: bool = False  # leave out the clips that lack an image, and say how many
 
 
 class Players(NamedTuple):
@@ -96,7 +96,7 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
             f"{len(untracked):,} of {len(clips):,} clips have no tracks, such as {untracked[0]}, "
             "and hold their key frame alone."
         )
-    clips = with_images(clips, options.missing) if config.reads_images else clips
+    clips = with_images(clips, options.skip_missing) if config.reads_images else clips
     return annotated_contents(clips, GROUPS, config)
 
 

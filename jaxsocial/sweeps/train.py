@@ -13,7 +13,8 @@ from jaxsocial.sweeps.plan import Job, Plan
 from jaxsocial.training import devices
 from jaxsocial.training.claim import begin_runs, claimed
 from jaxsocial.training.faults import full_memory
-from jaxsocial.training.loop import Member, fit
+from jaxsocial.training.grid import Member
+from jaxsocial.training.loop import fit
 from jaxsocial.training.placement import placements, training_program
 from jaxsocial.training.program import Program
 from jaxsocial.training.step import Task

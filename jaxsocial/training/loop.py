@@ -12,14 +12,12 @@ import numpy as np
 from jaxsocial import hosts
 from jaxsocial.progress import Advance, log, progress
 from jaxsocial.training.evaluation import paced
-from jaxsocial.training.grid import Grid, Member, measure_moments
+from jaxsocial.training.grid import Grid, Member
 from jaxsocial.training.program import Program
 from jaxsocial.training.recorder import Recorder
 from jaxsocial.training.results import finish
 from jaxsocial.training.step import Report
 from jaxsocial.training.stopping import Stop, stoppable
-
-__all__ = ["Member", "fit", "measure_moments"]
 
 
 def fit(program: Program, members: Sequence[Member]) -> list[dict[str, Any]]:

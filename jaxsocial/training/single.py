@@ -22,7 +22,8 @@ from jaxsocial.training.claim import begin_runs, claimed
 from jaxsocial.training.constants import steps_of
 from jaxsocial.training.evaluation import metric_names, metrics_of
 from jaxsocial.training.faults import full_memory
-from jaxsocial.training.loop import Member, fit
+from jaxsocial.training.grid import Member
+from jaxsocial.training.loop import fit
 from jaxsocial.training.placement import placements, training_program
 from jaxsocial.training.run import KEPT, SWEEP_MANIFEST, Run, check_destination, is_run
 from jaxsocial.training.step import Task

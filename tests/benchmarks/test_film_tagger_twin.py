@@ -11,9 +11,9 @@ from benchmarks.twins.harness import Twin
 MODULE = "benchmarks.twins.film_tagger"
 
 
-@pytest.mark.parametrize("name", ["default_tagger", "paper_corrector"])
-def test_the_twin_agrees(tmp_path, name):
-    exported = Product(MODULE, name, tmp_path / "data", tiny=True).export()
+def test_the_correctors_twin_agrees(tmp_path):
+    """The benchmark itself checks every workload before it times one."""
+    exported = Product(MODULE, "paper_corrector", tmp_path / "data", tiny=True).export()
     errors = Twin(MODULE, exported, "eager").errors
-    assert f"gradients/{name.partition('_')[2]}" in errors
+    assert "gradients/corrector" in errors
     assert agrees(errors, "float32"), errors

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from jaxsocial.models.appearance import with_features_dropped
+from jaxsocial.models.msgrm.appearance import with_features_dropped
 from tests.models.scenes import random_batch
 
 

@@ -71,7 +71,7 @@ def test_annotations_to_views_to_predictions(tmp_path):
     write_with_sound(tmp_path / "loud.mkv", sliding_square(12), tone(440))
     write_video(tmp_path / "mute.mp4", sliding_square(12, 3))
     write_video(tmp_path / "still.mp4", sliding_square(1))
-    (tmp_path / "train.txt").write_text("loud.mkv,9,10\r\n\r\nmute.mp4,9,\r\n")
+    (tmp_path / "train.txt").write_text("loud.mkv,9,10.0\r\n\r\nmute.mp4,9,\r\n")
     (tmp_path / "test.txt").write_text("still.mp4,10\n")
     (tmp_path / "names.txt").write_text("9,dog\n10,singing\n")
     files = {"test_file": tmp_path / "test.txt", "label_names": tmp_path / "names.txt"}

@@ -89,9 +89,9 @@ def test_missing_images_are_refused_unless_skipping_is_asked_for(official, caplo
     (official / "videos/4/100").mkdir()
     Image.new("RGB", (128, 72)).save(official / "videos/4/100/100.jpg")
     frames = {"keep_frames": True, "image_size": (64, 36)}
-    with pytest.raises(UserError, match=r"90\.jpg does not exist: 2 of 3 clips.*missing=skip"):
+    with pytest.raises(UserError, match=r"90\.jpg does not exist: 2 of 3 clips.*skip_missing"):
         entries(official, **frames)
-    [clip] = entries(official, missing="skip", **frames).values()
+    [clip] = entries(official, skip_missing=True, **frames).values()
     assert (clip.name, len(clip.scene.images)) == ("4/100", 1)
     assert "2 of 3 clips lack an image" in caplog.text
 

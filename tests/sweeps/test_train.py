@@ -17,7 +17,8 @@ from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.settings import parse_pairs
 from jaxsocial.sweeps import train
 from jaxsocial.training import devices
-from jaxsocial.training.loop import Member, fit
+from jaxsocial.training.grid import Member
+from jaxsocial.training.loop import fit
 from jaxsocial.training.placement import training_program
 from jaxsocial.training.program import Program
 from jaxsocial.training.run import Run
@@ -175,7 +176,7 @@ def test_a_member_is_an_ordinary_run_of_a_sweep_that_moved(crossed, data, tmp_pa
 
     dataset = Dataset(data)
     scene = dataset[int(np.flatnonzero(dataset.index.group == member["fold"])[0])]
-    slots = Run(run).layout.arrange(scene)
+    slots = Run(run).layout.arrange(scene.num_frames, scene.frame, scene.is_person, scene.score)
     boxes = {k: getattr(scene, k)[slots] for k in ("boxes", "is_person", "track", "box_features")}
     clip = {"mask": slots >= 0, "size": scene.size, "frame_features": scene.frame_features}
     np.savez(tmp_path / "clip.npz", **boxes, **clip)

@@ -16,7 +16,8 @@ from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.models import MODELS
 from jaxsocial.training import devices
-from jaxsocial.training.loop import Member, fit
+from jaxsocial.training.grid import Member
+from jaxsocial.training.loop import fit
 from jaxsocial.training.placement import training_program
 from jaxsocial.training.run import Run
 from jaxsocial.training.single import task_for

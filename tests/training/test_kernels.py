@@ -14,7 +14,7 @@ from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
 from jaxsocial.training import devices
 from jaxsocial.training.constants import constants_of
-from jaxsocial.training.loop import measure_moments
+from jaxsocial.training.grid import measure_moments
 from jaxsocial.training.program import Program
 from jaxsocial.training.single import task_for
 from tests.kernels import KERNELS

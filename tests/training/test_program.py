@@ -11,7 +11,7 @@ from jaxsocial.training import devices, moments, placement
 from jaxsocial.training import program as programs
 from jaxsocial.training.constants import constants_of
 from jaxsocial.training.evaluation import infer_rows
-from jaxsocial.training.loop import measure_moments
+from jaxsocial.training.grid import measure_moments
 from tests.data.ragged import training_plan
 from tests.training.tiny import assert_close, checkpoint, program_of
 

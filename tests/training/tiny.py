@@ -9,7 +9,7 @@ from orbax.checkpoint import v1 as orbax
 from jaxsocial.config import load_config
 from jaxsocial.data.splits import split_rows
 from jaxsocial.training import devices
-from jaxsocial.training.loop import Member
+from jaxsocial.training.grid import Member
 from jaxsocial.training.placement import training_program
 from jaxsocial.training.run import Run
 from jaxsocial.training.single import task_for

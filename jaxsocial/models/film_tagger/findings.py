@@ -19,7 +19,7 @@ def measures(inferred: dict[str, Any]) -> dict[str, float]:
         known, truth = inferred["labelled"][name], inferred["labels"][name]
         return values[known], (truth if truth.ndim == 1 else truth.argmax(1))[known]
 
-    figures = {}
+    figures: dict[str, float] = {}
     for name, features in inferred["measured"]["features"].items():
         distances = class_distances(*with_truth(name, features))
         figures |= {f"{name}/{key}": value for key, value in distances.items()}

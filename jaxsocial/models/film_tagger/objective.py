@@ -1,7 +1,5 @@
 """The loss of stage 1."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32
 
@@ -82,7 +80,8 @@ def _triplets(
 
 
 def _angular(config: FilmTaggerConfig, level: Level, labels: Array) -> Array:
-    inputs: Any = level.similar, level.centres, labels
+    assert level.centres is not None
+    inputs = level.similar, level.centres, labels
     if config.similarity == "arcface":
         return arcface(*inputs, margin=config.arcface_margin, scale=config.arcface_scale)
     return sphereface(*inputs, margin=config.sphereface_margin, blend=config.sphereface_blend)

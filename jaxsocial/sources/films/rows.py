@@ -23,7 +23,7 @@ def read_records(path: Path, landmarks: Sequence[str], key: str, columns: int) -
     if path.suffix.lower() not in (".json", *JSON_LINES):
         return read_table(path, landmarks, key, columns=columns)
     objects = _lines(path) if path.suffix.lower() in JSON_LINES else _entries(path)
-    records, header = {}, {}
+    records, header = {}, dict[str, None]()
     for number, record in objects:
         if not isinstance(record, dict):
             raise UserError(f'{where(path, number)}: Expected an object, as in {{"title": "Up"}}.')

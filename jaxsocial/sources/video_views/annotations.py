@@ -1,5 +1,6 @@
 """The paper's annotation format, from AI Challenger 2018: `video,label[,label...]`, no header."""
 
+import re
 from itertools import dropwhile
 from pathlib import Path
 
@@ -35,7 +36,9 @@ def list_videos(
             name, where = video.replace("\\", "/"), f"{path}, line {line}"
             if any(map(_is_video, labels)):
                 raise UserError(f"{where}: Give one video a line: video,label[,label...]")
-            items.append(Item(name, where, {DEFAULT_GROUP: tuple(filter(None, labels))}, split))
+            # pandas writes 9 as 9.0 in a column that has gaps.
+            names = tuple(re.sub(r"^(\d+)\.0+$", r"\1", label) for label in labels if label)
+            items.append(Item(name, where, {DEFAULT_GROUP: names}, split))
             clips.append(Clip(root / name))
     items = with_splits(grouped_by_video(items, clips), options)
     return items, clips, label_groups(items, options, {})

@@ -1,8 +1,6 @@
-"""MSGRM: a multi-scale graph reasoning model for social relations in video."""
+"""MSGRM from a batch to its loss, in the order of the paper's equations."""
 
-import math
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,82 +13,24 @@ from jaxsocial.graph import person_object
 from jaxsocial.graph.band import Band, reach_of
 from jaxsocial.graph.rows import Rows
 from jaxsocial.graph.target import Target
-from jaxsocial.graph.windows import Scale
 from jaxsocial.layers.attention import GatedAttention
 from jaxsocial.layers.geometry import box_geometry
 from jaxsocial.layers.losses import cross_entropy, probabilities
 from jaxsocial.layers.lstm import LSTM
-from jaxsocial.layers.multi_scale import MultiScaleGCN, Nodes, Propagation
+from jaxsocial.layers.multi_scale import MultiScaleGCN, Nodes
 from jaxsocial.layers.plugged import BuiltGraph, MultiScaleOperator
-from jaxsocial.layers.pooling import Pooling, dropout, masked_pool
+from jaxsocial.layers.pooling import dropout, masked_pool
 from jaxsocial.layers.standardized import Moments, StandardizedDense
-from jaxsocial.models.appearance import as_changes, with_features_dropped
 from jaxsocial.models.backbone import (
     Backbone,
-    BackboneConfig,
-    fine_tuning_stages,
-    pretrained_groups,
 )
-from jaxsocial.models.contract import Context, Model, Term
-from jaxsocial.models.msgrm_shown import explain
+from jaxsocial.models.contract import Context, Term
+from jaxsocial.models.msgrm.appearance import as_changes, with_features_dropped
+from jaxsocial.models.msgrm.config import MSGRMConfig, sliding_scales
 from jaxsocial.operators.builder import Builder, choose_builder
 from jaxsocial.operators.facts import node_facts
 from jaxsocial.operators.operator import Operator, choose_operator
 from jaxsocial.plugins.source import Sources, read_sources
-from jaxsocial.settings import setting
-
-
-@dataclass(frozen=True)
-class MSGRMConfig:
-    name: str = "msgrm"
-    width: int = setting(512, low=1, high=16_384)
-    # What describes a box. Without appearance features in the dataset, geometry stands in.
-    inputs: Literal["appearance", "geometry", "both", "none"] = "appearance"
-    backbone: BackboneConfig = field(default_factory=BackboneConfig)
-    changes: bool = False  # read how appearance changes within a clip, and not what it is
-    feature_dropout: float = setting(0.0, low=0, high=0.99)
-    lstm: bool = True
-
-    graph: bool = True  # false: the same layers, but no node hears another
-    links: person_object.LinkRule = "different"
-    tau: float = setting(0.2, low=0, high=2, traced=True)
-    reach: int = setting(1, low=1, high=16)
-    builder: str = "person_object"  # or module:Class
-    builder_args: dict[str, Any] = field(default_factory=dict)
-
-    operator: str = "gcn"  # one of `OPERATORS`, or module:Class
-    operator_args: dict[str, Any] = field(default_factory=dict)
-    layers: int = setting(2, low=0, high=64)
-    scales: tuple[int, ...] = setting((1, 2, 4), low=1)  # window = frames / scale, rounded up
-    overlap: int = setting(1, low=1)  # stride = window / overlap, rounded up
-    windows: tuple[int, ...] | None = setting(None, low=1)  # in frames, in place of `scales`
-    strides: tuple[int, ...] | None = setting(None, low=1)  # in frames, in place of `overlap`
-    propagation: Propagation = "band"  # of gcn
-
-    attention: bool = True
-    query: Literal["sequence", "frame"] = "sequence"
-    gates: Literal["class", "one"] = "class"
-
-    pooling: Pooling = "mean"
-    lstm_in_head: bool = False
-    dropout: float = setting(0.0, low=0, high=0.99, traced=True)
-
-
-def sliding_scales(config: MSGRMConfig, frames: int) -> tuple[Scale, ...]:
-    windows = config.windows or [math.ceil(frames / scale) for scale in config.scales]
-    strides = config.strides or [math.ceil(window / config.overlap) for window in windows]
-    if not windows or len(strides) != len(windows):
-        raise UserError(
-            f"Give at least one of model.scales, and one of model.strides for each window: got "
-            f"windows {list(windows)} and strides {list(strides)}."
-        )
-    for window, stride in zip(windows, strides, strict=True):
-        if stride > window:
-            raise UserError(
-                f"model.strides: {stride} is longer than its window of {window}, which would skip "
-                f"frames. Use at most {window}."
-            )
-    return tuple(map(Scale, windows, strides))
 
 
 class MSGRM(nn.Module):
@@ -271,15 +211,3 @@ def network(
         config.builder, config.builder_args, sources, clip, config.reach, target.dtype
     )
     return MSGRM(config, layout, target, operator, builder)
-
-
-MODEL = Model(
-    MSGRMConfig,
-    network,
-    ("graph", "builder", "lstm", "attention", "head", "backbone"),
-    plugins,
-    stages=lambda config: fine_tuning_stages(config.backbone),
-    reads_pixels=lambda config: bool(config.backbone.name),
-    pretrained=lambda config: pretrained_groups(backbone=config.backbone),
-    explain=explain,
-)
