@@ -69,7 +69,7 @@ class Corrector(nn.Module):
     def learned(self, graph: Subgraph) -> Float[Array, "batch tokens width"]:
         nodes = self.nodes(graph)
         is_actor = (jnp.arange(nodes.shape[1]) >= graph.titles.shape[1])[None]
-        return take(self.table, nodes) + self.kinds[is_actor * 1]
+        return take(self.table, nodes) + take(self.kinds, is_actor * 1)
 
     def described(self, graph: Subgraph) -> Float[Array, "batch tokens width"]:
         """Nodes by their place in the graph and not by name, which holds for any title or actor."""
