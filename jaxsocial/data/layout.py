@@ -14,6 +14,8 @@ from jaxsocial.progress import log
 
 # Extraction settings that change what a feature means, and not only how many there are.
 _FEATURE_SETTINGS = ("backbone", "box_backbone", "backbone_size", "crop_size", "stage", "bands")
+_VIEW_SETTINGS = ("clip", "backbone", "size")
+_VIEW_TABLES = ("attributes", "columns")  # how the names begin of those that say what a column is
 
 
 @dataclass(frozen=True)
@@ -142,11 +144,19 @@ class Layout:
                     "Prepare it as the run's dataset was prepared."
                 )
         ours, theirs = self.schema.extraction or {}, other.extraction or {}
-        for key in _FEATURE_SETTINGS if ours and theirs and self.schema.box_width else ():
+        keys = _VIEW_SETTINGS if other.views else _FEATURE_SETTINGS * bool(self.schema.box_width)
+        for key in keys if ours and theirs else ():
             if ours.get(key) != theirs.get(key):
                 raise UserError(
                     f"{where} does not fit the run: it was prepared with {key}={theirs.get(key)}. "
                     f"Prepare it with {key}={ours.get(key)}."
+                )
+        for name in other.tables.keys() & self.schema.tables.keys():
+            own, given = self.schema.tables[name], other.tables[name]
+            if name.startswith(_VIEW_TABLES) and not np.array_equal(own, given):
+                raise UserError(
+                    f"{where} does not fit the run: its views hold other columns, or the same in "
+                    "another order. Prepare it alike, or give its file to 'jaxsocial predict'."
                 )
         for name, group in self.schema.labels.items():
             if name not in other.labels:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jaxsocial.data.records import Scene
+from jaxsocial.data.records import Scene, Schema
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, each_frame, frame_times
 from jaxsocial.models.shown import Edges, Shown, Weights
@@ -48,14 +48,22 @@ class Renderer:
         return self.page.write(failures)
 
 
+def _headline(scores: dict[str, float], schema: Schema) -> list[tuple[str, float]]:
+    """The clip's best label, of the group that has the most classes and so says the most."""
+    groups = schema.groups("clip")
+    if len(groups) > 1:
+        finest = max(groups, key=lambda name: len(groups[name].names))
+        scores = {label: own for label, own in scores.items() if label.startswith(f"{finest}/")}
+    return ranked(scores)[:1] if groups else []
+
+
 class Overlay:
     """All that goes on the frames of a clip or segment at once."""
 
     def __init__(self, answered: Answered, shown: Sequence[Shown]) -> None:
         answer = answered.answer
         self.stage = Stage(answered) if isinstance(answered.record, Scene) else None
-        best = ranked(answer["scores"])[:1] if answered.layout.schema.groups("clip") else []
-        best = [] if "nobody" in answer else best
+        best = [] if "nobody" in answer else _headline(answer["scores"], answered.layout.schema)
         self._caption = [Tag(0, 0, PLAIN, f"{s:.0%}", label, "below") for label, s in best]
         groups, pairs = answer.get("groups", {}), answer.get("pairs", [])
         weights = [own for own in shown if isinstance(own, Weights)]

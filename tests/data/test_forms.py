@@ -15,6 +15,7 @@ from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.store import Entry
 from jaxsocial.data.streamed import StreamedLoader
+from jaxsocial.errors import UserError
 from jaxsocial.training.devices import make_mesh
 from tests.data import ragged
 from tests.training import toy
@@ -109,3 +110,19 @@ def test_views_come_back_matched_to_the_run_by_name(tmp_path, kind):
             np.flatnonzero(batch.labels["tags"][row]), want.labels["tags"]
         )
         assert batch.ids["actors"][row].tolist() == [-1, 0 if row % 3 == 2 else -1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"extraction": {"clip": "other"}}, "clip=other"),
+        ({"tables": {"attributes": np.array(["b", "a"])}}, "other columns"),
+    ],
+)
+def test_views_of_equal_width_that_mean_something_else_are_refused(change, message):
+    ours = replace(
+        toy.SCHEMA, extraction={"clip": "one"}, tables={"attributes": np.array(["a", "b"])}
+    )
+    Layout(0, 0, 0, ours).check_dataset("same", ours)
+    with pytest.raises(UserError, match=message):
+        Layout(0, 0, 0, ours).check_dataset("other", replace(ours, **change))
