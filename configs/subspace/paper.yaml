@@ -6,5 +6,5 @@ train:
   epochs: 25
   optimizer: sgd
   learning_rate: 0.01
-  learning_rates: {examples: 0.5, decoders: 0.1}
+  learning_rates: {examples: 0.1, decoders: 0.1} # at 0.5, h overshoots as the decoders grow
   best_by: average_precision

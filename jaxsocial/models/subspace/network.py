@@ -104,7 +104,7 @@ class Subspace(nn.Module):
     def loss(self, outputs: dict[str, Any], batch: ViewsBatch) -> dict[str, Term]:
         """Equation 8, or the part of it that the stage trains."""
         real = (batch.example >= 0).astype(jnp.float32)
-        terms = {
+        terms: dict[str, Term] = {
             key: Term(outputs[key], real)
             for key in ("reconstruction", "distortion")
             if key in outputs

@@ -34,7 +34,8 @@ def fit_scales(
     """For each view, the arrays that `targets` reads."""
     widths = view_widths(config, layout)
     bins = min(config.bins, max(config.most_codes // sum(widths.values()), 1))
-    fitted, variance, zeros = {}, 0.0, 0.0
+    fitted: dict[str, np.ndarray] = {}
+    variance = zeros = 0.0
     for number, (name, width) in enumerate(widths.items()):
         rows = [r.vectors[name].astype(np.float32).mean(0) for r in records if name in r.vectors]
         x = np.array(rows or np.zeros((1, width)), np.float32)
