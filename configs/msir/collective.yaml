@@ -3,7 +3,6 @@ model:
   name: msir
   backbone: {name: inception_v3, stages: [2, 3], bins: 5, share: 0.2}
 data:
-  frames: 3
   train_on_validation: true
 train:
   batch_size: 17

@@ -1,10 +1,10 @@
-# MSIR on Collective from boxes alone. Settings were chosen by cross-validation over the training
-# sequences. They are few, so it trains briefly, and on no cue that tells one camera from another.
+# MSIR on Collective from boxes alone. It has few sequences, so this trains briefly on few cues.
+# docs/msir.md says how the settings came about, and how little they can be trusted.
 model:
   name: msir
   width: 48
   inputs: geometry
-  cues: [count, neighbours, motion]
+  cues: [place, count, motion]
   residual: true
   pool_first: true
   pooling: mean
@@ -12,10 +12,6 @@ model:
   mirror_average: true
   action_weight: 1
   dropout: 0.1
-  cue_dropout: 0.2
-  jitter: 0.01
-  sway: 0.2
-  warp: 0.2
 data:
   train_on_validation: true
   mirror: true

@@ -87,7 +87,7 @@ def _clip(
 ) -> Annotated:
     """Past a sequence's ends the window has frames without people, which keep `key` central."""
     numbers = key + STEP * (np.arange(window) - window // 2)
-    shown = {place: frames[number] for place, number in enumerate(numbers) if number in frames}
+    shown = {place: frames[n] for place, n in enumerate(numbers.tolist()) if n in frames}
     frame = np.repeat(list(shown), [len(own.boxes) for own in shown.values()])
     boxes, action, track = (np.concatenate([own[n] for own in shown.values()]) for n in range(3))
     labels = {"action": np.where(frame == window // 2, classes[action], -1).astype(np.int32)}
@@ -106,9 +106,9 @@ def read_sequence(path: Path) -> dict[int, Frame]:
         width = width or len(row.cells)
         row.expect(len(row.cells) == width and width in (7, 9), f"{_FORMS}, alike on all lines")
         social = width == 9
-        box, action = row.box(1, corners=social), row.whole(5, "action", 1, len(ACTIONS)) - 1
+        box, does = row.box(1, corners=social), row.whole(5, "action", 1, len(ACTIONS)) - 1
         ids = (row.whole(7, "track"), row.whole(8, "group")) if social else (-1, -1)
-        listed[row.whole(0, "frame", 1)].append((box, action, *ids))
+        listed[row.whole(0, "frame", 1)].append((box, does, *ids))
     frames = {}
     for number in sorted(number for number in listed if number % STEP == 1):
         boxes, action, track, group = map(np.array, zip(*listed[number], strict=True))

@@ -144,10 +144,10 @@ def _tracked(path: Path, listed: Players, key: int, frames: list[int]) -> Player
             found[frame, player] = frame, row.box(1, corners=True), player, action, lost
     if not any(frame == key for frame, _ in found):
         raise UserError(f"{path} has no boxes of its key frame, {key}. Get the file again.")
-    *columns, lost = map(np.array, zip(*found.values(), strict=True))
+    *columns, is_lost = map(np.array, zip(*found.values(), strict=True))
     players = Players(*columns)
     # Every track is marked as lost where it ends, though the player is in view.
-    players = players.some((lost == 0) | (players.frame == last))
+    players = players.some((is_lost == 0) | (players.frame == last))
     at_key = np.flatnonzero(players.frame == key)
     ours, theirs = matches(overlap(players.boxes[at_key, None], listed.boxes[None]), SAME_PLAYER)
     players.action[at_key[ours]] = listed.action[theirs]

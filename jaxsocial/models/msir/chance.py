@@ -15,8 +15,9 @@ Seeds = UInt32[Array, " batch"]
 Mask = Bool[Array, "batch frames people"]
 Boxes = Float32[Array, "batch frames people 4"]
 _STREAMS = ("nodes", "edges", "tracks", "clip", "frames", "cues", "group", "people")
-_SWAY = np.float32([1, 0.4, 0.4, 0.6])  # across, down, log size and log aspect
-_WARP = np.float32([0.5, 1, 0.25, 0.25, 1])  # log stretch of places and of sizes, and shear
+_ACROSS = np.array([1, 0], "f4")
+_SWAY = np.array([1, 0.4, 0.4, 0.6], "f4")  # across, down, log size and log aspect
+_WARP = np.array([0.5, 1, 0.25, 0.25, 1], "f4")  # log stretch of places and of sizes, and shear
 
 
 def nodes_kept(mask: Mask, rate: float | Array, seed: Seeds) -> Mask:
@@ -38,12 +39,12 @@ def disturbed(batch: SceneBatch, config: MSIRConfig) -> Boxes:
     own = 4 * batch.invariants[..., None].astype(jnp.uint32) + np.arange(4, dtype=np.uint32)
     sway = (2 * _hashed(seed[:, None, None, None], "tracks", own) - 1) * config.sway * _SWAY
     centre += sway[..., :2] * sides[..., 1:]
-    sides *= jnp.exp(sway[..., 2:3] + sway[..., 3:] * np.float32([1, 0]))
+    sides *= jnp.exp(sway[..., 2:3] + sway[..., 3:] * _ACROSS)
 
     warp = (2 * _uniform(seed, "clip", (1, 1, 5)) - 1) * config.warp * _WARP
     middle = batch.size[:, None, None] / 2
     centre = (centre - middle) * jnp.exp(warp[..., :2])
-    centre += middle + centre[..., 1:] * warp[..., 4:] * np.float32([1, 0])
+    centre += middle + centre[..., 1:] * warp[..., 4:] * _ACROSS
     sides *= jnp.exp(warp[..., 2:4])
 
     moved = jnp.concatenate([centre - sides / 2, centre + sides / 2], axis=-1)

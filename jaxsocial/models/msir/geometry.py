@@ -43,7 +43,7 @@ class People(NamedTuple):
         return own._replace(mask=own.mask & inside, track=jnp.where(inside, own.track, -1))
 
     @property
-    def count(self) -> Int32[Array, "batch frames 1"]:
+    def number(self) -> Int32[Array, "batch frames 1"]:
         return jnp.maximum(self.mask.sum(-1, keepdims=True), 1)
 
     @property
@@ -52,11 +52,11 @@ class People(NamedTuple):
         return self.rank(self.x) > 0
 
     def mean(self, values: Array) -> Float32[Array, "... batch frames 1"]:
-        return values.sum(-1, where=self.mask, keepdims=True) / self.count
+        return values.sum(-1, where=self.mask, keepdims=True) / self.number
 
     def rank(self, values: Values) -> Values:
         """From -1 for the least to 1 for the greatest, nearly."""
-        return -jnp.sign(_offsets(values)).sum(-1, where=self.mask[..., None, :]) / self.count
+        return -jnp.sign(_offsets(values)).sum(-1, where=self.mask[..., None, :]) / self.number
 
 
 def describe(
@@ -68,7 +68,7 @@ def describe(
     if "place" in cues:
         features += [own.x, own.foot, own.log_height]
     if "count" in cues:
-        features += [jnp.log(own.count)]
+        features += [jnp.log(own.number)]
     if "crowd" in cues:
         features += _in_the_crowd(own)
     if "sides" in cues:
