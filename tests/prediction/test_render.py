@@ -17,7 +17,7 @@ from tests.reports.test_page import QUIET
 def left_edge(pixels, person):
     """Of that person's box, in the input's pixels, by its colour in a row below all else."""
     row = np.asarray(pixels)[round(0.75 * len(pixels))].astype(int)
-    alike = np.abs(row - ImageColor.getrgb(color_of(person))).sum(-1) < 80
+    alike = np.abs(row - ImageColor.getrgb(color_of(person))).sum(-1) < 108  # H.264 blurs it
     return alike.argmax() * 64 / len(row)
 
 

@@ -114,7 +114,10 @@ def test_every_preset_plans(plan, preset, monkeypatch):
     assert len(runs(made)) == len(set(runs(made))) == sum(len(jobs) for _, jobs in made.programs)
     if is_msgrm and len(made.sweep.rows) > 1:
         assert made.sweep.baseline
-        assert len(made.sweep.rows[0].repeats) == 3 * 4  # seeds and folds
+        repeats = made.sweep.rows[0].repeats
+        seeds, folds = ({getattr(own, key) for own in repeats} for key in ("seed", "fold"))
+        assert len(seeds) > 1 and len(repeats) == len(seeds) * len(folds)
+        assert len(folds) == (1 if "collective" in preset else 4)
 
 
 def test_a_presets_baseline_goes_with_its_axis_or_value(plan):
