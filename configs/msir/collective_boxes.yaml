@@ -2,9 +2,13 @@
 # docs/msir.md says how the settings came about, and how little they can be trusted.
 model:
   name: msir
-  width: 48
+  width: 32
+  position_width: 4
   inputs: geometry
-  cues: [place, count, motion]
+  cues: [count, motion]
+  spans: [8]
+  warp: 0.5
+  balance: true
   residual: true
   pool_first: true
   pooling: mean
@@ -17,8 +21,8 @@ data:
   mirror: true
 train:
   batch_size: 32
-  epochs: 6
-  learning_rate: 0.005
+  epochs: 2
+  learning_rate: 0.01
   schedule: cosine
   warmup: 0.05
   weight_decay: 0.3

@@ -13,7 +13,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.graph.rows import Rows
 from jaxsocial.graph.target import PORTABLE
 from jaxsocial.models.contract import Context
-from jaxsocial.models.msir import MSIRConfig, chance, network
+from jaxsocial.models.msir import MODEL, MSIRConfig, chance, network
 from jaxsocial.models.msir.geometry import People, describe
 from jaxsocial.sweeps.grid import read_grid
 from tests.graph.reference import assert_gradients
@@ -208,3 +208,9 @@ def test_a_run_scores_clips_and_counts_each_labelled_person(tmp_path):
     right = result["metrics"]["action/accuracy"] * people
     assert 0 < right < people and right == pytest.approx(round(right))
     assert result["metrics"]["accuracy"] == result["metrics"]["activity/accuracy"]
+
+
+def test_balance_gives_each_activity_the_same_weight():
+    labels = {"activity": np.eye(3)[[0, 0, 0, 1]], "action": np.ones((4, 2))}
+    assert MODEL.sampler(MSIRConfig(), labels) is None
+    np.testing.assert_allclose(MODEL.sampler(MSIRConfig(balance=True), labels), [1 / 3] * 3 + [1])

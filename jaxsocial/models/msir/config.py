@@ -40,6 +40,7 @@ class MSIRConfig:
     pooling: Literal["max", "mean", "soft"] = (
         "max"  # over people; soft: log-sum-exp of their logits
     )
+    balance: bool = False  # training draws each class of the clips equally often
     train_frames: int | None = setting(None, low=1)  # a step reasons on so many, drawn at random
     mirror_average: bool = False  # outside training, average over a clip and its mirror image
     # How training disturbs geometry. Regions of an image stay where they are.
