@@ -152,8 +152,8 @@ class Layout:
                     f"Prepare it with {key}={ours.get(key)}."
                 )
         for name in other.tables.keys() & self.schema.tables.keys():
-            own, given = self.schema.tables[name], other.tables[name]
-            if name.startswith(_VIEW_TABLES) and not np.array_equal(own, given):
+            tables = self.schema.tables[name], other.tables[name]
+            if name.startswith(_VIEW_TABLES) and not np.array_equal(*tables):
                 raise UserError(
                     f"{where} does not fit the run: its views hold other columns, or the same in "
                     "another order. Prepare it alike, or give its file to 'jaxsocial predict'."

@@ -70,11 +70,11 @@ class Scorer:
         layout = self.run.layout
         if not isinstance(record, Scene):
             return layout
-        people = np.bincount(record.frame[record.is_person], minlength=1).max()
-        pairs = np.bincount(record.frame[record.pairs[:, 0]], minlength=1).max()
+        people = int(np.bincount(record.frame[record.is_person], minlength=1).max())
+        pairs = int(np.bincount(record.frame[record.pairs[:, 0]], minlength=1).max())
         if layout.widened(people, min(pairs, MOST_PAIRS)) == layout:
             return layout
-        crowd = max(1 << int(people - 1).bit_length(), SMALLEST_CROWD)
+        crowd = max(1 << (people - 1).bit_length(), SMALLEST_CROWD)
         return layout.widened(crowd, min(crowd * (crowd - 1) // 2, MOST_PAIRS))
 
     def _parts(self, record: Record) -> Iterator[Record]:

@@ -89,7 +89,8 @@ def _clip(
     numbers = key + STEP * (np.arange(window) - window // 2)
     shown = {place: frames[n] for place, n in enumerate(numbers.tolist()) if n in frames}
     frame = np.repeat(list(shown), [len(own.boxes) for own in shown.values()])
-    boxes, action, track = (np.concatenate([own[n] for own in shown.values()]) for n in range(3))
+    columns = zip(*((own.boxes, own.action, own.track) for own in shown.values()), strict=True)
+    boxes, action, track = map(np.concatenate, columns)
     labels = {"action": np.where(frame == window // 2, classes[action], -1).astype(np.int32)}
     if (activity := frames[key].activity) is not None:
         labels["activity"] = np.arange(1, classes.max() + 1) == classes[activity]

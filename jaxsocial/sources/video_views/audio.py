@@ -53,7 +53,8 @@ def read_samples(clip: Clip) -> Float32[np.ndarray, " samples"]:
             with contextlib.suppress(av.InvalidDataError, ValueError):
                 for frame in [None] if packet is None else packet.decode():
                     for mono in resampler.resample(frame):
-                        own = mono.to_ndarray()[0, : int(np.clip(stop - done, 0, mono.samples))]
+                        end = int(np.clip(stop - done, 0, mono.samples))
+                        own: np.ndarray = mono.to_ndarray()[0, :end]
                         parts.append(np.nan_to_num(own[max(first - done, 0) :]))
                         done += mono.samples
             if done >= stop:
