@@ -35,7 +35,8 @@ class Embedder:
         self._image_tower, self._text_tower = compiled(*image), compiled(*text)
         self._batch = 4 if on_cpu else 64
         self._side, self._positions, self.width = image[0].side, text[0].positions, text[0].width
-        self._tokenizer: Any = Tokenizer.from_file(str(find_file(source, "tokenizer.json")))
+        load: Any = Tokenizer.from_file  # the library's stubs leave out its methods
+        self._tokenizer = load(str(find_file(source, "tokenizer.json")))
         self._tokenizer.enable_truncation(self._positions)
 
     def pictures(
