@@ -32,10 +32,6 @@ def prepare(
 
     if isinstance(source, Mapping) or ("=" in str(source) and not Path(str(source)).exists()):
         source, settings = None, (source, *settings)  # type: ignore[arg-type]
-    if format != "synthetic" and format != "features":
-        from jaxsocial.training.devices import cache_compilations
-
-        cache_compilations()
     return prepare(format, source, out, _merged(*settings, keywords), overwrite)
 
 

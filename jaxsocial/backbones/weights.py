@@ -10,6 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from jaxsocial.caches import cache_compilations
 from jaxsocial.errors import UserError
 
 Params = dict[str, Any]
@@ -72,6 +73,7 @@ class Weights:
 
 def load_weights(source: str, tensors: str = _TENSORS) -> Weights:
     """Reads a .safetensors file, a folder with `tensors`, or a hub model of that name."""
+    cache_compilations()  # their network is about to be compiled
     path = Path(source).expanduser()
     file = path if path.is_file() else find_file(source, tensors)
     config = file.with_name(_CONFIG)

@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from jaxsocial.caches import cache_folder
 from jaxsocial.config import Config
 from jaxsocial.errors import UserError
 from jaxsocial.models import MODELS
 from jaxsocial.paths import files_under, remove, write_whole
 from jaxsocial.plugins.source import Source, Sources, read_sources
-from jaxsocial.training.devices import cache_folder
 
 CODE, TRUST = "code", "JAXSOCIAL_TRUST"
 Entries = dict[str, dict[str, str]]  # the module and digest of each source, for the manifest

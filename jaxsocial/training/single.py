@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxsocial import hosts
+from jaxsocial.caches import cache_compilations
 from jaxsocial.config import Config
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.splits import split_rows, stored_splits
@@ -32,7 +33,7 @@ from jaxsocial.training.trained import Trained
 
 def task_for(config: Config, dataset: Dataset) -> Task:
     """Refuses a config that does not fit the dataset."""
-    devices.cache_compilations()
+    cache_compilations()
     model = MODELS[config.model.name]
     if model.reads_views != dataset.schema.is_views:
         kinds = ("scenes of boxes", "vectors (views)")

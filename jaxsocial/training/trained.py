@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxsocial import settings
+from jaxsocial.caches import cache_compilations
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.loader import Records
 from jaxsocial.data.records import Record, Schema
@@ -49,7 +50,7 @@ class Trained:
 
         `layout` is the run's, widened for larger crowds.
         """
-        devices.cache_compilations()
+        cache_compilations()
         alone = {"train.batch_size": batch_size, "train.accumulate": 1} if batch_size else {}
         config = settings.replace(run.config, alone)
         task = Task(config, layout or run.layout, devices.local_target(config.train), run.sources())
