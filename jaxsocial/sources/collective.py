@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.errors import UserError
-from jaxsocial.extract.boxes import overlap
+from jaxsocial.layers.overlap import overlap
 from jaxsocial.settings import setting
 from jaxsocial.sources.annotated import Annotated, annotated_contents, given_scene
 from jaxsocial.sources.box_rows import (
