@@ -1,10 +1,9 @@
 """Runs each page's `bash` blocks in order, in a folder that holds the public datasets.
 
-Trainings are cut to a few steps. Of a sweep, every variant is planned and the first is trained.
-Blocks marked `sh` need a GPU, a cluster or the reader's own files.
+Trainings are cut to a few steps. Blocks marked `sh` need a GPU, a cluster, many minutes or the
+reader's own files.
 """
 
-import dataclasses
 import re
 import shlex
 import subprocess
@@ -17,7 +16,6 @@ from jaxsocial import settings
 from jaxsocial.cli import app
 from jaxsocial.config import Config, load_config, presets
 from jaxsocial.sources import FORMATS
-from jaxsocial.sweeps import train
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -38,10 +36,6 @@ def run(line):
 
 @pytest.mark.parametrize("page", sorted(RUNNABLE))
 def test_the_commands_run(page, real_data, tmp_path, monkeypatch):
-    def first_only(plan, whole=train.train_sweep):
-        whole(dataclasses.replace(plan, programs=[(t, jobs[:1]) for t, jobs in plan.programs[:1]]))
-
-    monkeypatch.setattr(train, "train_sweep", first_only)
     monkeypatch.chdir(tmp_path)
     for folder in real_data.iterdir():
         Path(folder.name).symlink_to(folder)
