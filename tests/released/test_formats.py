@@ -9,7 +9,7 @@ import pytest
 import jaxsocial
 
 
-@pytest.mark.parametrize("archive", ["version1.tar.gz"])
+@pytest.mark.parametrize("archive", ["version1.tar.gz", "version2.tar.gz"])
 def test_a_released_run_gives_the_scores_that_it_gave_then(archive, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name(archive), tmp_path, filter="data")
     then = json.loads((tmp_path / "scores.json").read_text())
