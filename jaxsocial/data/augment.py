@@ -25,17 +25,25 @@ def augmented(batch: SceneBatch, config: DataConfig, groups: dict[str, LabelGrou
     return batch
 
 
+def mirrored_boxes(batch: SceneBatch) -> Float[Array, "batch frames slots 4"]:
+    left, top, right, bottom = jnp.unstack(batch.boxes, axis=-1)
+    width = batch.size[:, 0, None, None]
+    return jnp.stack([width - right, top, width - left, bottom], axis=-1)
+
+
+def mirrored_classes(values: Array, group: LabelGroup) -> Array:
+    """`[..., classes]` with left and right exchanged."""
+    in_mirror = group.mirrored or group.names
+    return values[..., np.array([in_mirror.index(label) for label in group.names])]
+
+
 def _mirror_some(batch: SceneBatch, groups: dict[str, LabelGroup]) -> SceneBatch:
     """Mirrors the boxes, frames and labels of about half of the training examples."""
     chosen = (batch.seed != 0) & (mix(batch.seed, _MIRROR) & 1 == 1)
-    left, top, right, bottom = jnp.unstack(batch.boxes, axis=-1)
-    width = batch.size[:, 0, None, None]
-    boxes = jnp.stack([width - right, top, width - left, bottom], axis=-1)
-    labels, images = dict(batch.labels), batch.images
+    boxes, labels, images = mirrored_boxes(batch), dict(batch.labels), batch.images
     for name, group in groups.items():
         if group.mirrored:
-            order = np.array([group.mirrored.index(label) for label in group.names])
-            labels[name] = _either(chosen, labels[name][..., order], labels[name])
+            labels[name] = _either(chosen, mirrored_classes(labels[name], group), labels[name])
     if images is not None:
         images = _either(chosen, images[..., ::-1, :], images)
     return batch._replace(boxes=_either(chosen, boxes, batch.boxes), labels=labels, images=images)

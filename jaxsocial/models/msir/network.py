@@ -6,9 +6,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from jaxsocial.data.augment import mirrored_boxes, mirrored_classes
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.layout import Layout
 from jaxsocial.errors import UserError
@@ -125,9 +125,8 @@ class MSIR(nn.Module):
         """Of the batch's first half, with logits averaged with those of its mirror images."""
         plain = jax.tree.map(lambda x: x[: len(x) // 2], outputs)
         for name, group in self.layout.schema.labels.items():
-            order = np.array([group.names.index(n) for n in group.mirrored or group.names])
             own, mirrored = jnp.split(outputs["logits"][name], 2)
-            plain["logits"][name] = (own + mirrored[..., order]) / 2
+            plain["logits"][name] = (own + mirrored_classes(mirrored, group)) / 2
         return plain
 
     @nn.nowrap
@@ -200,9 +199,7 @@ def _people_alone(batch: SceneBatch, people: int) -> SceneBatch:
 
 
 def _beside_mirror_images(batch: SceneBatch) -> SceneBatch:
-    left, top, right, bottom = jnp.unstack(batch.boxes, axis=-1)
-    width = batch.size[:, 0, None, None]
-    mirrored = jnp.stack([width - right, top, width - left, bottom], axis=-1)
+    mirrored = mirrored_boxes(batch)
     same = ("mask", "track", "size", "seed", "invariants")
     doubled: Any = {key: jnp.concatenate([getattr(batch, key)] * 2) for key in same}
     return batch._replace(boxes=jnp.concatenate([batch.boxes, mirrored]), **doubled)
