@@ -11,7 +11,7 @@ from jaxsocial.settings import apply, setting
 MOST_FRAMES = 4096
 MOST_BOXES = 100  # of each kind, in a frame: DETR has no more candidates
 # Stored only where they are set, so that datasets without them keep their fingerprints.
-_OPTIONAL = ("offsets", "context", "pairs", "keep_frames", "image_size")
+_OPTIONAL = ("offsets", "context", "pairs", "keep_frames", "image_size", "fps")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +22,8 @@ class ExtractionConfig:
     frames: int = setting(32, low=1, high=MOST_FRAMES)
     # Frames this far apart, about the clip's middle. None: `frames`, spread over the clip.
     offsets: tuple[int, ...] | None = setting(None, low=-(10**6), high=10**6)
+    # The frame rate of input that states none: a folder of frames, or boxes without their video.
+    fps: float | None = setting(None, low=0.001, high=10_000)
     people: int = setting(3, low=1, high=MOST_BOXES)
     objects: int = setting(5, low=0, high=MOST_BOXES)
     context: int = setting(0, low=0, high=MOST_BOXES)  # proposals of any confidence, as objects
