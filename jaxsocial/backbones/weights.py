@@ -1,6 +1,8 @@
 """The one loader of pretrained weights: safetensors from the hub, a folder or a file."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,7 +74,7 @@ class Weights:
 
 
 def load_weights(source: str, tensors: str = _TENSORS) -> Weights:
-    """Reads a .safetensors file, a folder with `tensors`, or a hub model of that name."""
+    """Reads a .safetensors file, a folder with `tensors`, or a hub model: `repo[@revision]`."""
     cache_compilations()  # their network is about to be compiled
     path = Path(source).expanduser()
     file = path if path.is_file() else find_file(source, tensors)
@@ -95,18 +97,55 @@ def find_file(source: str, name: str) -> Path:
     return path / name if path.is_dir() else path.with_name(name)
 
 
+def pinned(name: str) -> str:
+    """Returns a hub model's name with its revision, as `repo@commit`, or a local path unchanged.
+
+    What is stored under such a name is computed with the same weights on any machine. The hub is
+    asked only if its cache does not know the model.
+    """
+    from huggingface_hub import resolve_revision
+    from huggingface_hub.errors import RevisionResolutionError
+
+    if Path(name).expanduser().exists():
+        return name
+    repo, _, revision = name.partition("@")
+    with _hub_errors(name):
+        try:
+            commit = resolve_revision(repo, revision=revision or None, local_files_only=True)
+        except RevisionResolutionError:
+            commit = resolve_revision(repo, revision=revision or None)
+    return f"{repo}@{commit.resolved}"
+
+
 def _from_hub(name: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    try:
-        # Asking the cache first spares a request, and keeps an update from changing features.
-        cached = try_to_load_from_cache(name, file)
+    # One commit for all of a model's files, even if the hub moves on between two downloads.
+    repo, _, commit = pinned(name).partition("@")
+    with _hub_errors(name):
+        cached = try_to_load_from_cache(repo, file, revision=commit)
         if isinstance(cached, str):
             return Path(cached)
         if file == _TENSORS:
-            hf_hub_download(name, _CONFIG)
-        return Path(hf_hub_download(name, file))
-    except (OSError, ValueError) as error:
+            hf_hub_download(repo, _CONFIG, revision=commit)
+        return Path(hf_hub_download(repo, file, revision=commit))
+
+
+@contextmanager
+def _hub_errors(name: str) -> Iterator[None]:
+    from huggingface_hub.errors import RevisionResolutionError, XetDownloadError
+    from huggingface_hub.utils import httpx
+
+    try:
+        yield
+    except (
+        OSError,
+        ValueError,
+        RevisionResolutionError,
+        XetDownloadError,
+        httpx.HTTPError,
+        httpx.InvalidURL,
+    ) as error:
         raise UserError(
             f"{name}: No such file or folder, and no such model could be fetched from the "
             f"Hugging Face hub ({type(error).__name__}). Check the name and the connection."

@@ -4,12 +4,31 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 Ref = Any  # a kernel's view of an array in memory; Pallas exports no type for it
 
 # For `jax.jit`. The library behind XLA's fast products on a CPU is far slower than XLA at sums.
 CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
+
+def lacks_bfloat16(device: jax.Device) -> bool:
+    """Returns whether `device` is an NVIDIA card before Ampere, such as a V100 or a T4.
+
+    XLA refuses to compile the bfloat16 products of attention for these.
+    """
+    if device.platform != "gpu":
+        return False
+    major = device.compute_capability.partition(".")[0]  # AMD's cards give a name: "gfx90a"
+    return major.isdigit() and int(major) < 8
+
+
+def default_dtype(device: jax.Device) -> np.dtype:
+    """Returns the type of activations on `device`: bfloat16 where it is fast, else float32."""
+    is_slow = device.platform == "cpu" or lacks_bfloat16(device)
+    return jnp.dtype(jnp.float32 if is_slow else jnp.bfloat16)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+from types import SimpleNamespace
+
+import jax
+import pytest
+
+from jaxsocial.graph.target import default_dtype
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"),
+    [
+        ("6.1", "float32"),
+        ("7.0", "float32"),
+        ("7.5", "float32"),
+        ("8.0", "bfloat16"),
+        ("9.0", "bfloat16"),
+        ("12.0", "bfloat16"),
+        ("gfx90a", "bfloat16"),
+    ],
+)
+def test_cards_before_ampere_compute_in_float32(capability, dtype):
+    assert default_dtype(SimpleNamespace(platform="gpu", compute_capability=capability)) == dtype
+
+
+def test_cpus_compute_in_float32_and_tpus_in_bfloat16():
+    assert default_dtype(jax.devices("cpu")[0]) == "float32"
+    assert default_dtype(SimpleNamespace(platform="tpu")) == "bfloat16"
