@@ -61,6 +61,7 @@ class Dataset:
         columns = read_arrays(self.path / INDEX)
         if self._version == 1:  # had no pairs
             columns |= dict.fromkeys(("pairs", "frame_pairs"), np.zeros_like(columns["boxes"]))
+        columns.setdefault("seconds", np.zeros(len(columns["name"]), np.float32))
         self.index = Index(**columns)
         self._shards: list[Path] = []
         self._readers: list[ArrayRecordReader] = []

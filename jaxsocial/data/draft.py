@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from jaxsocial.data import codec, dataset, join
 from jaxsocial.data.dataset import MANIFEST, is_dataset
 from jaxsocial.data.parts import OpenPart, Parts, Place, Row
-from jaxsocial.data.records import SPLITS, Record, Schema
+from jaxsocial.data.records import SPLITS, Record, Scene, Schema
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.lock import InUse, locked
 from jaxsocial.paths import children, is_bucket, remove, write_whole
@@ -222,7 +222,9 @@ def _encode(stamp: str, entry: Entry, schema: Schema) -> tuple[Row, bytes]:
     if split not in SPLITS:
         raise unknown("split", split, SPLITS, name)
     codec.check(name, scene, schema)
-    row = Row(stamp, name, group, codec.counts(scene, schema), codec.true_classes(scene, schema))
+    counts, classes = codec.counts(scene, schema), codec.true_classes(scene, schema)
+    seconds = float(scene.seconds) if isinstance(scene, Scene) else 0.0
+    row = Row(stamp, name, group, counts, classes, seconds)
     return row, codec.encode(name, group, scene, schema)
 
 

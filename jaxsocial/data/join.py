@@ -116,9 +116,9 @@ def read_fingerprint(
 
 
 def write_index(folder: Path, rows: Sequence[Row], splits: Sequence[str]) -> None:
-    _, names, groups, counts, classes = zip(*rows, strict=True)
+    _, names, groups, counts, classes, seconds, _ = zip(*rows, strict=True)
     texts = (np.array(column, str) for column in (names, splits, groups))
-    columns = (*texts, *np.array(counts, np.int32).T.copy())
+    columns = (*texts, *np.array(counts, np.int32).T.copy(), np.array(seconds, np.float32))
     index = {field.name: column for field, column in zip(fields(Index), columns, strict=True)}
     np.savez(folder / dataset.INDEX, allow_pickle=False, **index)
     np.savez(folder / dataset.LABELS, **dataset.listed_classes(classes))

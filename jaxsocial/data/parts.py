@@ -28,6 +28,9 @@ class Row(NamedTuple):
     group: str
     counts: tuple[int, ...]
     classes: list[int]
+    # With defaults, so that the notes of an earlier release can be listed and then discarded.
+    seconds: float = 0.0
+    content: int = 0  # see `copies.content_digest`
 
 
 class Part(NamedTuple):

@@ -35,6 +35,8 @@ class Scene:
     pairs: Int32[np.ndarray, "pairs 2"] = field(default_factory=lambda: np.zeros((0, 2), np.int32))
     pair_features: Shaped[np.ndarray, "pairs pair_width"] | None = None
     images: tuple[bytes, ...] = ()  # a JPEG of each frame, stretched to the schema's `image_size`
+    # How long a stretch of its source it covers; 0 if unknown. A dataset keeps it in its index.
+    seconds: float = 0.0
 
     @property
     def num_frames(self) -> int:
@@ -140,3 +142,4 @@ class Index:
     objects: Int32[np.ndarray, " records"]  # the most in one frame
     pairs: Int32[np.ndarray, " records"]
     frame_pairs: Int32[np.ndarray, " records"]  # the most in one frame
+    seconds: Float32[np.ndarray, " records"]  # 0 where unknown

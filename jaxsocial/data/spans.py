@@ -22,3 +22,9 @@ def _span(scene: Scene) -> int:
     if scene.num_frames < 2:
         return 1
     return max(round(int(np.ptp(scene.source_frames)) * (1 + 1 / (scene.num_frames - 1))), 1)
+
+
+def clip_seconds(dataset: Dataset) -> float | None:
+    """Returns the median length of the clips whose length is known, or None without any."""
+    known = dataset.index.seconds[dataset.index.seconds > 0]
+    return float(np.median(known)) if len(known) else None

@@ -14,6 +14,7 @@ import numpy as np
 from jaxsocial import settings
 from jaxsocial.config import LENGTHS, Config, load_config, to_yaml
 from jaxsocial.data.layout import Layout
+from jaxsocial.data.spans import clip_seconds
 from jaxsocial.data.store import Dataset, read_tables, write_tables
 from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.metrics.ranked import Ranked
@@ -52,6 +53,7 @@ class Run:
                 self.dataset_path = to_path(manifest["dataset"])
                 self.fingerprint: str = manifest["fingerprint"]
                 self.clip_frames: list[int] | None = manifest.get("clip_frames")
+                self.clip_seconds = manifest.get("clip_seconds")
                 self._code: code.Entries = manifest.get("sources", {})
                 self.digests = {key: entry["digest"] for key, entry in self._code.items()}
         except (KeyError, TypeError) as error:
@@ -96,6 +98,7 @@ class Run:
             "fingerprint": dataset.fingerprint,
             "layout": layout.to_json(),
             "clip_frames": clip_frames,
+            "clip_seconds": clip_seconds(dataset),
             "settings": fixed_settings(config),
             "sources": code.entries(sources),
             "job": os.environ.get(JOB) if overwrite else None,

@@ -10,7 +10,7 @@ from jaxsocial.settings import apply
 
 def index_of(groups, splits=None):
     names, ones = np.array([f"clip{i}" for i in range(len(groups))]), np.ones(len(groups), int)
-    return Index(names, np.array(splits or ["train"] * len(groups)), np.array(groups), *[ones] * 6)
+    return Index(names, np.array(splits or ["train"] * len(groups)), np.array(groups), *[ones] * 7)
 
 
 @pytest.mark.parametrize("seed", range(20))
