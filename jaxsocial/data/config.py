@@ -10,7 +10,7 @@ MOST_FRAMES = 16_384  # times the frames of the longest clip, it must fit in 32 
 
 @dataclass(frozen=True)
 class DataConfig:
-    fold: str | None = naming(traced=True)  # the group to test on
+    fold: str | None = naming(per_run=True)  # the group to test on
     # The share of training groups to validate on, where the dataset has no validation split.
     validation: float = setting(0.1, low=0, high=0.9, traced=True)
     train_on_validation: bool = False  # once settings are chosen; the last checkpoint is tested

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,16 +13,22 @@ import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
 
 from jaxsocial.data import codec
+from jaxsocial.data.copies import Digests, content_digest
 from jaxsocial.data.records import SPLITS, Index, Schema
 from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.paths import is_bucket, resolved, to_path, write_whole
+from jaxsocial.progress import progress
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "jaxsocial_dataset.json"
 INDEX, LABELS, TABLES = "index.npz", "labels.npz", "tables.npz"
+# ArrayRecord verifies each record as it is read. A shard's first bytes, which hold the checksum of
+# its first record, tell whether it is the right shard.
+SHARD_HEAD = 1 << 17
+_READ_ERRORS = (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile)
 
 
 def is_dataset(path: str | Path) -> bool:
@@ -30,6 +37,18 @@ def is_dataset(path: str | Path) -> bool:
 
 def shard_names(split: str, count: int) -> list[str]:
     return [f"scenes-{split}.array_record-{i:05}-of-{count:05}" for i in range(count)]
+
+
+def file_checksum(file: Path, is_shard: bool) -> list[int]:
+    """Returns a file's size and its CRC-32, which for a shard covers only the first bytes."""
+    with file.open("rb") as stream:
+        return [_size(file), zlib.crc32(stream.read(SHARD_HEAD if is_shard else -1))]
+
+
+def manifest_checksum(manifest: Mapping[str, Any]) -> int:
+    """Returns the CRC-32 of all that a manifest says besides that checksum."""
+    rest = {key: value for key, value in manifest.items() if key != "checksum"}
+    return zlib.crc32(json.dumps(json.loads(json.dumps(rest)), sort_keys=True).encode())
 
 
 def open_records(path: Path) -> ArrayRecordReader:
@@ -49,19 +68,24 @@ class Dataset:
             self._open()
         except UserError:
             raise
-        except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        except _READ_ERRORS as error:
             raise self._damaged(error) from error
 
     def _open(self) -> None:
         manifest = json.loads((self.path / MANIFEST).read_text(encoding="utf-8"))
         refuse_newer_format(self.path, manifest["format_version"], FORMAT_VERSION)
+        if manifest["format_version"] >= 3 or "checksum" in manifest:
+            self._verify(manifest)
         self.schema = Schema.from_json(manifest["schema"], read_tables(self.path))
+        if self.schema.ids.keys() - self.schema.tables.keys():
+            raise self._damaged(f"{TABLES} is missing")
         self.fingerprint: str = manifest["fingerprint"]
         self._version: int = manifest["format_version"]
         columns = read_arrays(self.path / INDEX)
         if self._version == 1:  # had no pairs
             columns |= dict.fromkeys(("pairs", "frame_pairs"), np.zeros_like(columns["boxes"]))
         columns.setdefault("seconds", np.zeros(len(columns["name"]), np.float32))
+        self._digests = columns.pop("digests", None)
         self.index = Index(**columns)
         self._shards: list[Path] = []
         self._readers: list[ArrayRecordReader] = []
@@ -71,6 +95,14 @@ class Dataset:
             parted = np.split(np.flatnonzero(self.index.split == split), np.cumsum(lengths)[:-1])
             for name, rows in zip(shard_names(split, len(lengths)), parted, strict=True):
                 self._open_shard(self.path / name, rows)
+
+    def _verify(self, manifest: dict[str, Any]) -> None:
+        if manifest["checksum"] != manifest_checksum(manifest):
+            raise self._damaged(f"{MANIFEST} has changed")
+        for name, checksum in manifest["files"].items():
+            file = self.path / name
+            if not file.is_file() or file_checksum(file, ".array_record" in name) != checksum:
+                raise self._damaged(f"{name} is missing, incomplete or has changed")
 
     def _open_shard(self, shard: Path, rows: np.ndarray) -> None:
         try:
@@ -97,21 +129,55 @@ class Dataset:
         return codec.decode(record, self.schema)
 
     @cached_property
-    def label_counts(self) -> dict[str, "csr_array"]:
-        """For each label group, `[records, classes]`: how often a record has each class."""
+    def digests(self) -> Digests:
+        """What tells copies of a record. Before version 3, this takes reading every record."""
+        if self._digests is not None:
+            return self._digests
+        content = np.empty(len(self), np.uint64)
+        with progress("Looking for copies", len(self)) as advance:
+            for row, name in enumerate(self.index.name.tolist()):
+                content[row] = content_digest(name, self[row])
+                advance()
+        return np.stack([content, content], axis=1)
+
+    @cached_property
+    def class_counts(self) -> "csr_array":
+        """How often each record has each class, with all label groups' classes end to end."""
         from scipy.sparse import csr_array
 
         if self._version == 1:  # did not list them apart from the records
             rows = range(len(self))
             listed = listed_classes([codec.true_classes(self[row], self.schema) for row in rows])
         else:
-            listed = read_arrays(self.path / LABELS)
-        ends = np.cumsum([len(group.names) for group in self.schema.labels.values()])
+            try:
+                listed = read_arrays(self.path / LABELS)
+            except _READ_ERRORS as error:
+                raise self._damaged(error) from error
+        shape = len(self), sum(len(group.names) for group in self.schema.labels.values())
         ones = np.ones(len(listed["classes"]), np.int32)
-        counts = csr_array((ones, listed["classes"], listed["starts"]), (len(self), ends[-1]))
+        counts = csr_array((ones, listed["classes"], listed["starts"]), shape)
         counts.sum_duplicates()
-        groups = zip(self.schema.labels.items(), ends, strict=True)
-        return {name: counts[:, end - len(group.names) : end] for (name, group), end in groups}
+        return counts
+
+    @cached_property
+    def label_counts(self) -> dict[str, "csr_array"]:
+        """For each label group, its columns of `class_counts`."""
+        counts, start = {}, 0
+        for name, group in self.schema.labels.items():
+            counts[name] = self.class_counts[:, start : start + len(group.names)]
+            start += len(group.names)
+        return counts
+
+    def missing_classes(self) -> dict[str, dict[str, list[str]]]:
+        """Returns, by split and label group, the classes that only other splits have."""
+        missing: dict[str, dict[str, list[str]]] = {}
+        for name, counts in self.label_counts.items():
+            names, occurs = np.array(self.schema.labels[name].names), counts.sum(axis=0) > 0
+            for split in self._split_sizes():
+                absent = occurs & (counts[self.index.split == split].sum(axis=0) == 0)
+                if absent.any():
+                    missing.setdefault(split, {})[name] = names[absent].tolist()
+        return missing
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Dataset, (str(self.path),)

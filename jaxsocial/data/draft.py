@@ -9,10 +9,12 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxsocial.data import codec, dataset, join
+from jaxsocial.data.copies import Digests, content_digest
 from jaxsocial.data.dataset import MANIFEST, is_dataset
 from jaxsocial.data.parts import OpenPart, Parts, Place, Row
 from jaxsocial.data.records import SPLITS, Record, Scene, Schema
@@ -25,6 +27,8 @@ SUFFIX = ".partial-jaxsocial"
 # Parts are finished after a tenth of the time so far, within these bounds. So a kill costs little,
 # and a long job does not leave countless files.
 SAVE_SECONDS = (1.0, 60.0)
+# gcsfuse answers with the first, or with the second for more files than its rename-dir-limit.
+_CANNOT_RENAME = (errno.ENOTSUP, errno.EMFILE, errno.ENOSYS, errno.EXDEV, errno.EPERM)
 _FILES = {MANIFEST, dataset.INDEX, dataset.LABELS, dataset.TABLES}
 _FILES |= {"dataset_info.json", "features.json"}
 _SHARD = re.compile(rf"scenes-({'|'.join(SPLITS)})\.array_record-\d{{5}}-of-\d{{5}}")
@@ -67,6 +71,21 @@ def _is_ours(file: Path) -> bool:
     return file.name in _FILES or bool(_SHARD.fullmatch(file.name))
 
 
+def _renames_folders(folder: Path) -> bool:
+    if is_bucket(folder):
+        return False
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        (probe := Path(scratch, "before")).mkdir()
+        (probe / "file").touch()
+        try:
+            probe.rename(Path(scratch, "after"))
+        except OSError as error:
+            if error.errno not in _CANNOT_RENAME:
+                raise
+            return False
+    return True
+
+
 class Draft:
     """Several processes may `write` at once. The other methods are for one at a time."""
 
@@ -75,8 +94,15 @@ class Draft:
         self.folder = path.parent / (path.name + tag + SUFFIX)
         self.parts = Parts(self.folder / "parts")
         self._moves, self._old = self.folder / "moves.json", self.folder / "old"
-        # A bucket cannot rename a folder. There, the manifest arrives last and makes the dataset.
-        self._new = path if is_bucket(path) else self.folder / "new"
+
+    @cached_property
+    def _new(self) -> Path:
+        """Where the dataset is put together: beside its path, and then renamed.
+
+        A bucket cannot rename a folder, even when it is mounted as a disk. There the dataset is
+        put together in place, and the manifest arrives last.
+        """
+        return self.folder / "new" if _renames_folders(self.folder) else self.path
 
     @contextmanager
     def held(self, name: str, wait: bool) -> Iterator[None]:
@@ -138,6 +164,7 @@ class Draft:
         schema: Schema,
         places: Sequence[Place],
         splits: Sequence[str],
+        digests: Digests,
         fingerprint: join.Fingerprint | None,
         overwrite: bool,
         notes: Mapping[str, Any],
@@ -147,7 +174,7 @@ class Draft:
             raise UserError("There are no clips to write.")
         self.parts.remove_unfinished(join.OWNER)
         shards = join.make_shards(self.parts, places, splits)
-        manifest = {
+        manifest: dict[str, Any] = {
             "format_version": dataset.FORMAT_VERSION,
             "fingerprint": str(
                 fingerprint or join.read_fingerprint(self.parts, shards, splits, schema)
@@ -162,11 +189,17 @@ class Draft:
         }
         with tempfile.TemporaryDirectory(prefix="jaxsocial-metadata-") as local:
             join.write_tfds_metadata(Path(local), schema, shards)
-            join.write_index(Path(local), [part.rows[at] for part, at in places], splits)
+            join.write_index(Path(local), [place.row for place in places], splits, digests)
             dataset.write_tables(Path(local), schema)
+            metadata = sorted(Path(local).iterdir())
+            files = {file.name: dataset.file_checksum(file, is_shard=False) for file in metadata}
+            for part, name in moves.items():
+                files[name] = dataset.file_checksum(self.parts.file(part), is_shard=True)
             check_destination(self.path, overwrite)  # hours may have passed
-            self._assemble(moves, list(Path(local).iterdir()))
-        write_whole(self._new / MANIFEST, json.dumps({**manifest, **notes}, indent=2))
+            self._assemble(moves, metadata)
+        manifest |= {**notes, "files": files}
+        manifest["checksum"] = dataset.manifest_checksum(manifest)
+        write_whole(self._new / MANIFEST, json.dumps(manifest, indent=2))
         if self._new != self.path:
             if self.path.exists():
                 self.path.rename(self._old)
@@ -224,7 +257,7 @@ def _encode(stamp: str, entry: Entry, schema: Schema) -> tuple[Row, bytes]:
     codec.check(name, scene, schema)
     counts, classes = codec.counts(scene, schema), codec.true_classes(scene, schema)
     seconds = float(scene.seconds) if isinstance(scene, Scene) else 0.0
-    row = Row(stamp, name, group, counts, classes, seconds)
+    row = Row(stamp, name, group, counts, classes, seconds, content_digest(name, scene))
     return row, codec.encode(name, group, scene, schema)
 
 

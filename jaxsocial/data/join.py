@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxsocial.data import codec, dataset
+from jaxsocial.data.copies import Digests
 from jaxsocial.data.parts import OpenPart, Part, Parts, Place, Row
 from jaxsocial.data.records import SPLITS, Index, Schema
 from jaxsocial.errors import UserError
@@ -115,12 +116,12 @@ def read_fingerprint(
     return fingerprint
 
 
-def write_index(folder: Path, rows: Sequence[Row], splits: Sequence[str]) -> None:
+def write_index(folder: Path, rows: Sequence[Row], splits: Sequence[str], digests: Digests) -> None:
     _, names, groups, counts, classes, seconds, _ = zip(*rows, strict=True)
     texts = (np.array(column, str) for column in (names, splits, groups))
     columns = (*texts, *np.array(counts, np.int32).T.copy(), np.array(seconds, np.float32))
     index = {field.name: column for field, column in zip(fields(Index), columns, strict=True)}
-    np.savez(folder / dataset.INDEX, allow_pickle=False, **index)
+    np.savez(folder / dataset.INDEX, allow_pickle=False, digests=digests, **index)
     np.savez(folder / dataset.LABELS, **dataset.listed_classes(classes))
 
 

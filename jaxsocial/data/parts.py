@@ -44,6 +44,10 @@ class Place(NamedTuple):
     part: Part
     position: int
 
+    @property
+    def row(self) -> Row:
+        return self.part.rows[self.position]
+
 
 class Parts:
     def __init__(self, folder: Path) -> None:

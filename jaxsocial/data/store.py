@@ -4,6 +4,8 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from jaxsocial.data import codec
 from jaxsocial.data.dataset import MANIFEST, Dataset, is_dataset, read_tables, write_tables
 from jaxsocial.data.draft import Draft, Entry, check_destination, explained
@@ -43,7 +45,8 @@ def write_dataset(
             found = draft.parts.look()
             places = [found[str(number)] for number in range(len(found))]
             splits = [place.part.split for place in places]
-            draft.publish(schema, places, splits, fingerprint, overwrite, {})
+            digests = np.array([[place.row.content] * 2 for place in places], np.uint64)
+            draft.publish(schema, places, splits, digests, fingerprint, overwrite, {})
         finally:
             draft.recover()
             draft.remove()

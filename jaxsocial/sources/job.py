@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 
+import numpy as np
+
 from jaxsocial.data.dataset import MANIFEST
 from jaxsocial.data.draft import Draft, Entry, check_destination
 from jaxsocial.data.join import OWNER, Fingerprint
@@ -67,7 +69,10 @@ class Job:
                     places = [found[own] for own in each]
                     splits = self.stamps.splits or [place.part.split for place in places]
                     schema, notes = self.contents.schema, {_SOURCES: self.stamps.whole}
-                    draft.publish(schema, places, splits, fingerprint, self.overwrite, notes)
+                    digests = np.array([[place.row.content] * 2 for place in places], np.uint64)
+                    draft.publish(
+                        schema, places, splits, digests, fingerprint, self.overwrite, notes
+                    )
                     draft.discard()
                     return None
         finished = sum(own in found for own in each)

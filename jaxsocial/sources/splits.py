@@ -1,10 +1,9 @@
 """Gives each clip its split, keeping each group of clips whole."""
 
-import hashlib
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from jaxsocial.data.holdout import Holdout, choose_splits
 from jaxsocial.data.records import SPLITS
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.sources.listing import Item, ListingOptions, folded, spellings
@@ -42,43 +41,20 @@ def _given(items: Sequence[Item]) -> list[str]:
     return splits
 
 
+def holdout_of(options: ListingOptions) -> Holdout:
+    """Returns what the options say about choosing splits."""
+    return Holdout(options.test, options.validation, options.split_seed)
+
+
+def unit_of(name: str, group: str) -> str:
+    """Returns a name for the clips that must share a split with this one."""
+    return f"group {group}" if group else f"clip {name}"
+
+
 def _chosen(items: Sequence[Item], options: ListingOptions) -> list[str]:
-    """Holds out whole groups, spread over the classes, but never a class's last training group."""
-    units = [f"group {item.group}" if item.group else f"clip {item.name}" for item in items]
-    sizes = Counter(units)
-    classes: dict[str, set[tuple[str, str]]] = defaultdict(set)
-    for unit, item in zip(units, items, strict=True):
-        classes[unit] |= {(g, folded(c)) for g, names in item.labels.items() for c in names or ()}
-    in_training = Counter(label for labels in classes.values() for label in labels)
-    order = _stratified(classes, in_training, options.split_seed)
-    held: dict[str, str] = {}
-
-    def hold(unit: str, split: str) -> bool:
-        spare = len(held) + 1 < len(sizes) and all(in_training[c] > 1 for c in classes[unit])
-        if unit in held or not spare:
-            return False
-        held[unit] = split
-        in_training.subtract(classes[unit])
-        return True
-
-    for split, share in (("test", options.test), ("validation", options.validation)):
-        room = share * len(items)
-        for unit in order:
-            if sizes[unit] <= 2 * room and hold(unit, split):
-                room -= sizes[unit]
-        if share and split not in held.values():
-            any(hold(unit, split) for unit in sorted(order, key=sizes.__getitem__))
-    return [held.get(unit, "train") for unit in units]
-
-
-def _stratified(
-    classes: dict[str, set[tuple[str, str]]], counts: Counter[tuple[str, str]], seed: int
-) -> list[str]:
-    """The units shuffled so that any stretch of them holds each rarest class in proportion."""
-    # Hashing names makes the order independent of the order of the rows.
-    draw = {unit: hashlib.sha256(ascii((seed, unit)).encode()).digest() for unit in classes}
-    strata = defaultdict(list)
-    for unit in sorted(classes, key=draw.__getitem__):
-        strata[min(classes[unit], key=lambda c: (counts[c], c), default=None)].append(unit)
-    place = {u: (i + 0.5) / len(units) for units in strata.values() for i, u in enumerate(units)}
-    return sorted(classes, key=lambda unit: (place[unit], draw[unit]))
+    labels = (
+        [(group, folded(name)) for group, names in item.labels.items() for name in names or ()]
+        for item in items
+    )
+    units = [unit_of(item.name, item.group) for item in items]
+    return choose_splits(units, labels, holdout_of(options))

@@ -1,10 +1,13 @@
+import errno
 import json
+import os
 import pickle
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -75,7 +78,7 @@ def test_index_and_description(tmp_path):
     for i, (name, split, group, s) in enumerate(rows):
         people = max(sum((s.frame == t) & s.is_person) for t in range(s.num_frames))
         objects = max(sum((s.frame == t) & ~s.is_person) for t in range(s.num_frames))
-        want = [name, split, group, s.num_frames, len(s.frame), people, objects, 0, 0]
+        want = [name, split, group, s.num_frames, len(s.frame), people, objects, 0, 0, 0]
         assert [column[i] for column in vars(dataset.index).values()] == want
     described = json.loads(json.dumps(dataset.describe()))
     assert described["splits"] == {"train": 5, "validation": 4}
@@ -204,14 +207,44 @@ def test_a_truncated_file_is_reported(tmp_path, pattern, kept):
         Dataset(tmp_path / "d")
 
 
-def test_a_flipped_bit_or_missing_shard_is_reported(tmp_path):
-    rows = entries(3)
+def test_a_flipped_bit_deep_in_a_shard_is_reported(tmp_path):
+    rows = [Entry(f"c{i}", "train", "", scene(i, boxes=3000)) for i in range(3)]
     (file,) = write(tmp_path / "d", rows).path.glob("scenes-train*")
     content = bytearray(file.read_bytes())
-    content[content.index(rows[2].scene.box_features.tobytes())] ^= 1
+    content[content.index(rows[2].scene.box_features.tobytes()[:32])] ^= 1
     file.write_bytes(content)
-    with pytest.raises(UserError, match=f"damaged.*{rows[2].name}"):
+    with pytest.raises(UserError, match=r"damaged.*c2"):
         Dataset(tmp_path / "d")[2]
-    file.unlink()
-    with pytest.raises(UserError, match="damaged"):
-        Dataset(tmp_path / "d")
+
+
+def test_every_file_is_verified(tmp_path):
+    schema = replace(SCHEMA, tables={"label_vectors.act": np.eye(2)})
+    for name, seed in (("d", 0), ("other", 3)):
+        rows = [Entry(f"c{i}", SPLITS[i % 3], f"g{seed}", scene(seed + i)) for i in range(6)]
+        write_dataset(tmp_path / name, schema, rows, total=6)
+    files = sorted((tmp_path / "d").iterdir())
+    assert len(files) == 9
+    for file in files:
+        content, others = file.read_bytes(), (tmp_path / "other" / file.name).read_bytes()
+        edited = content.replace(b'"x"', b'"z"') if file.name == MANIFEST else content + b" "
+        for changed in {edited, others} - {content}:
+            file.write_bytes(changed)
+            with pytest.raises(UserError, match="damaged"):
+                Dataset(tmp_path / "d")
+        file.unlink()
+        with pytest.raises(UserError, match=r"damaged|not a jaxsocial dataset"):
+            Dataset(tmp_path / "d")
+        file.write_bytes(content)
+    assert len(Dataset(tmp_path / "d")) == 6
+
+
+def test_a_mounted_bucket_that_renames_no_folder(tmp_path, monkeypatch):
+    def rename(source, target):
+        if source.is_dir():
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+        os.rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", rename)
+    for count in (9, 3):
+        write_dataset(tmp_path / "d", SCHEMA, entries(count), total=count, overwrite=True)
+        assert len(Dataset(tmp_path / "d")) == count and os.listdir(tmp_path) == ["d"]
