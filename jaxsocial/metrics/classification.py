@@ -2,26 +2,28 @@
 
 import numpy as np
 from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
 
 THRESHOLD = 0.5
+Metrics = dict[str, float | None]  # None: undefined on these clips
 
 
 def classification_metrics(
     scores: Float[np.ndarray, "clips classes"],
     truth: Bool[np.ndarray, "clips classes"],
     multi: bool,
-) -> dict[str, float]:
-    """Fractions in 0..1, from probabilities.
+) -> Metrics:
+    """Returns fractions in 0..1, from probabilities.
 
     A clip is given its best class (the first of tied ones) or, if `multi`, every class that
     scores 0.5 or more. A mean over classes leaves out those for which its term is undefined:
 
     - `f1_macro`: classes that are neither true nor predicted anywhere;
-    - `map`: classes that are never true;
-    - `balanced_accuracy`, the mean of (TP/P + TN/N) / 2: a class that is never true counts with
-      TN/N alone, and one that is always true with TP/P alone.
+    - `map`: classes that are never true, or always, since any order of the clips is then right;
+    - `balanced_accuracy`, the mean recall: classes that are never true. If `multi`, it is the mean
+      of (TP/P + TN/N) / 2, and a class that is never or always true counts with one rate alone.
 
-    A mean of nothing is 0. A NaN score counts as 0.
+    A mean of nothing is None. A NaN score counts as 0.
     """
     scores, truth = np.nan_to_num(np.asarray(scores, np.float64)), np.asarray(truth, bool)
     if scores.ndim != 2 or scores.shape != truth.shape:
@@ -31,17 +33,21 @@ def classification_metrics(
     positives, negatives = truth.sum(axis=0), (~truth).sum(axis=0)
     hits, rejections = (predicted & truth).sum(axis=0), (~predicted & ~truth).sum(axis=0)
     f1_totals = positives + predicted.sum(axis=0)
-    rates = hits / np.maximum(positives, 1) + rejections / np.maximum(negatives, 1)
-    defined_rates = np.sign(positives) + np.sign(negatives)
-    exact = _mean((predicted == truth).all(axis=1))
-    precisions = [average_precision(scores[:, c], truth[:, c]) for c in np.flatnonzero(positives)]
+    occurs, predicted_or_true = positives > 0, f1_totals > 0
+    if multi:
+        rates = hits / np.maximum(positives, 1) + rejections / np.maximum(negatives, 1)
+        balanced = rates / np.maximum(np.sign(positives) + np.sign(negatives), 1)
+    else:
+        balanced = hits[occurs] / positives[occurs]
+    exact = mean((predicted == truth).all(axis=1))
+    ranked = np.flatnonzero(occurs & (negatives > 0))
     return {
         **({} if multi else {"accuracy": exact}),
-        "f1_micro": float(2 * hits.sum() / max(f1_totals.sum(), 1)),
-        "f1_macro": _mean(2 * hits[f1_totals > 0] / f1_totals[f1_totals > 0]),
-        "balanced_accuracy": _mean(rates / np.maximum(defined_rates, 1)),
+        "f1_micro": float(2 * hits.sum() / f1_totals.sum()) if f1_totals.any() else None,
+        "f1_macro": mean(2 * hits[predicted_or_true] / f1_totals[predicted_or_true]),
+        "balanced_accuracy": mean(balanced) if len(truth) else None,
         "subset_accuracy": exact,
-        "map": _mean(np.array(precisions)),
+        "map": mean([average_precision(scores[:, c], truth[:, c]) for c in ranked]),
     }
 
 
@@ -55,12 +61,14 @@ def predicted_classes(
 def average_precision(
     scores: Float[np.ndarray, " clips"], truth: Bool[np.ndarray, " clips"]
 ) -> float:
-    """The mean, over true clips, of the precision among all clips that score at least as much."""
+    """Returns the mean, over true clips, of the precision among those that score no less."""
     everything, true = np.sort(scores), np.sort(scores[truth])
     retrieved = len(everything) - np.searchsorted(everything, true)
     relevant = len(true) - np.searchsorted(true, true)
-    return _mean(relevant / retrieved)
+    return mean(relevant / retrieved) or 0.0
 
 
-def _mean(values: np.ndarray) -> float:
-    return float(values.mean()) if values.size else 0.0
+def mean(values: ArrayLike) -> float | None:
+    """Returns the mean, or None of no values."""
+    values = np.asarray(values, np.float64)
+    return float(values.mean()) if values.size else None

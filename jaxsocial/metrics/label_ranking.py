@@ -3,15 +3,15 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsocial.metrics.classification import predicted_classes
+from jaxsocial.metrics.classification import Metrics, mean, predicted_classes
 
 
 def label_ranking_metrics(
     scores: Float[np.ndarray, "clips classes"],
     truth: Bool[np.ndarray, "clips classes"],
     multi: bool,
-) -> dict[str, float]:
-    """Means over clips. A tie counts against the true label, as in scikit-learn.
+) -> Metrics:
+    """Returns means over clips. A tie counts against the true label, as in scikit-learn.
 
     - `average_precision`: the share of true labels at or above each true label;
     - `coverage`: how many places below the first the last true label lies;
@@ -19,7 +19,7 @@ def label_ranking_metrics(
     - `one_error`: whether a false label has the best score;
     - `hamming_loss`: the share of wrong decisions.
 
-    The first four leave out clips without a label, and are 0 if that is all. NaN counts as 0.
+    The first four leave out clips without a label, and are None if that is all. NaN is 0.
     """
     scores, truth = np.nan_to_num(np.asarray(scores, np.float64)), np.asarray(truth, bool)
     wrong = predicted_classes(scores, multi) != truth
@@ -40,4 +40,4 @@ def label_ranking_metrics(
         "ranking_loss": false_above.sum(1, where=truth) / np.maximum(true * (classes - true), 1),
         "one_error": false_above[:, 0] > 0,
     }
-    return {name: float(values.sum() / max(len(values), 1)) for name, values in each.items()}
+    return {name: mean(values) for name, values in each.items()}

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsocial.metrics.classification import predicted_classes
+from jaxsocial.metrics.classification import Metrics, mean, predicted_classes
 from jaxsocial.metrics.ranked import Ranked
 
 TOP = (1, 3, 5, 10)
@@ -11,8 +11,8 @@ TOP = (1, 3, 5, 10)
 
 def tagging_metrics(
     scores: Float[np.ndarray, "samples classes"] | Ranked, truth: np.ndarray, multi: bool
-) -> dict[str, float]:
-    """Top-N accuracy (`accuracy` is top-1), and macro precision, recall and F1.
+) -> Metrics:
+    """Returns top-N accuracy (`accuracy` is top-1), and macro precision, recall and F1.
 
     A sample is right if a true class is among its N best; of tied ones, the first ranks higher.
     It is given its best class or, if `multi`, every class that scores 0.5 or more. The macro means
@@ -31,8 +31,8 @@ def tagging_metrics(
         hits, true, predicted = (own.sum(0) for own in (given & truth, truth, given))
     occurs = true + predicted > 0
 
-    def macro(totals: np.ndarray) -> float:
-        return float((hits / np.maximum(totals, 1e-9)).sum() / max(occurs.sum(), 1))
+    def macro(totals: np.ndarray) -> float | None:
+        return mean(hits[occurs] / np.maximum(totals[occurs], 1e-9))
 
     return {
         **{f"top{n}_" * (n > 1) + "accuracy": float(is_true[:, :n].any(1).mean()) for n in TOP},

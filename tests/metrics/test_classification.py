@@ -25,6 +25,7 @@ def test_equals_scikit_learn(seed, multi):
     }
     if not multi:
         want["accuracy"] = sk.accuracy_score(truth.argmax(1), scores.argmax(1))
+        want["balanced_accuracy"] = sk.balanced_accuracy_score(truth.argmax(1), scores.argmax(1))
     assert classification_metrics(scores, truth, multi) == pytest.approx(want, abs=1e-12)
 
 
@@ -47,6 +48,14 @@ def test_an_absent_class_counts_only_against_false_alarms():
 @pytest.mark.parametrize("clips", [0, 1, 3])
 @pytest.mark.parametrize("score", [0.0, 1.0, np.nan])
 @pytest.mark.parametrize("true", [False, True])
-def test_always_a_finite_fraction(multi, clips, score, true):
+def test_always_a_fraction_or_undefined(multi, clips, score, true):
     metrics = classification_metrics(np.full((clips, 2), score), np.full((clips, 2), true), multi)
-    assert all(type(value) is float and 0 <= value <= 1 for value in metrics.values())
+    assert metrics["map"] is None  # no class is both true and false
+    assert (metrics["subset_accuracy"] is None) == (clips == 0)
+    assert all(v is None or (type(v) is float and 0 <= v <= 1) for v in metrics.values())
+
+
+def test_one_class_alone_has_an_accuracy_but_no_map():
+    truth, scores = np.eye(3, dtype=bool)[[1, 1, 1, 1]], np.eye(3)[[1, 0, 0, 2]]
+    metrics = classification_metrics(scores, truth, multi=False)
+    assert (metrics["accuracy"], metrics["balanced_accuracy"], metrics["map"]) == (0.25, 0.25, None)

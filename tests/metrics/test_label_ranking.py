@@ -32,9 +32,9 @@ def test_one_error_of_single_labels_is_the_error_rate():
     assert found["hamming_loss"] == pytest.approx(found["one_error"] * 2 / 4)
 
 
-def test_rows_that_all_lack_labels_give_finite_figures():
+def test_rows_that_all_lack_labels_have_no_ranking():
     found = label_ranking_metrics(np.full((3, 2), 0.7), np.zeros((3, 2), bool), multi=True)
-    assert found.pop("hamming_loss") == 1 and set(found.values()) == {0}
+    assert found.pop("hamming_loss") == 1 and set(found.values()) == {None}
 
 
 def test_direction():
