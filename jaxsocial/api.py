@@ -21,7 +21,7 @@ Settings = str | Mapping[str, Any]
 
 def prepare(
     format: str,
-    source: str | Path | None = None,
+    source: str | Path | Mapping[str, Any] | None = None,
     *settings: Settings,
     out: str | Path,
     overwrite: bool = False,
@@ -30,8 +30,10 @@ def prepare(
     """Makes a dataset from files in one of `sources.FORMATS`, and describes it."""
     from jaxsocial.sources.prepare import prepare
 
-    if isinstance(source, Mapping) or ("=" in str(source) and not Path(str(source)).exists()):
-        source, settings = None, (source, *settings)  # type: ignore[arg-type]
+    if isinstance(source, Mapping) or (
+        isinstance(source, str) and "=" in source and not Path(source).exists()
+    ):
+        source, settings = None, (source, *settings)
     return prepare(format, source, out, _merged(*settings, keywords), overwrite)
 
 
@@ -117,10 +119,11 @@ def evaluate(
     """Metrics of a run's best checkpoint, and each clip's `predictions`.
 
     By default on the run's own dataset, and on its test split or else its validation split.
+    On other `data`, clips that the run was trained or validated on are left out.
     """
     from jaxsocial import hosts
+    from jaxsocial.training.evaluate import evaluate_run
     from jaxsocial.training.run import Run
-    from jaxsocial.training.single import evaluate_run
 
     with hosts.together():
         return evaluate_run(Run(run), data, split)
@@ -169,7 +172,7 @@ def demo(out: str | Path | None = None) -> Result:
     theirs = train("msgrm/demo", "model.graph=false", data=data, out=baseline)
     if not (clip := to_path(out) / "clip.npz").exists():
         dataset = Dataset(data)
-        write_scene(clip, dataset[dataset.index.split.tolist().index("test")])  # type: ignore[arg-type]
+        write_scene(clip, dataset[dataset.index.split.tolist().index("test")])
     return {"step": ours["checkpoint"], "metrics": ours["metrics"], "baseline": theirs["metrics"]}
 
 

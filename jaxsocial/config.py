@@ -29,8 +29,8 @@ Optimizer = Literal["adam", "sgd"]
 class TrainConfig:
     batch_size: int = setting(32, low=1, high=1 << 20)  # over all devices
     accumulate: int = setting(1, low=1, high=1 << 20)  # parts in which a device takes its batch
-    epochs: int | None = setting(10, low=1, traced=True)
-    steps: int | None = setting(None, low=1, high=1 << 30, traced=True)  # in place of epochs
+    epochs: int | None = setting(10, low=1, per_run=True)
+    steps: int | None = setting(None, low=1, high=1 << 30, per_run=True)  # in place of epochs
 
     optimizer: Optimizer = "adam"
     optimizers: dict[str, Optimizer] = field(default_factory=dict)  # for parameter groups
@@ -54,7 +54,7 @@ class TrainConfig:
 @dataclass(frozen=True)
 class Config:
     model: Any
-    seed: int = setting(0, low=0, high=(1 << 32) - 1, traced=True)
+    seed: int = setting(0, low=0, high=(1 << 32) - 1, per_run=True)
     data: DataConfig = field(default_factory=DataConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
 
@@ -152,12 +152,19 @@ def to_yaml(config: Config) -> str:
 
 
 def traced_values(config: Config) -> dict[str, float]:
-    """The settings that a compiled step takes as arguments."""
-    leaves = settings.leaves(config)
-    return {key: value for key, f, value in leaves if f.metadata.get("traced") and f.type is float}
+    """Returns the settings that a compiled step takes as arguments."""
+    return {key: value for key, field, value in settings.leaves(config) if _is_traced(field)}
 
 
 def static_part(config: Config) -> str:
-    """Configs with the same static part train together, as one compiled program."""
-    leaves = settings.leaves(config)
-    return repr([(key, value) for key, f, value in leaves if not f.metadata.get("traced")])
+    """Returns the settings that are compiled in. Configs that agree in them train together."""
+    static = [
+        (key, value)
+        for key, field, value in settings.leaves(config)
+        if not (_is_traced(field) or field.metadata.get("per_run"))
+    ]
+    return repr(static)
+
+
+def _is_traced(field: dataclasses.Field[Any]) -> bool:
+    return bool(field.metadata.get("traced")) and field.type is float

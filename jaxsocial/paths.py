@@ -73,6 +73,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
+def remove_if_empty(folder: Path) -> None:
+    """Removes a folder in which there are only other folders, if any."""
+    if folder.is_dir() and not os.path.islink(folder) and not files_under(folder):
+        remove(folder)
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     """A reader sees the old content or the new, also after a kill or a loss of power."""
     content = content.encode() if isinstance(content, str) else content
@@ -104,14 +110,16 @@ def sync(path: Path) -> None:
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A local folder to create and fill. Afterwards its files are safe in `folder`."""
-    if not is_bucket(folder):
+    # Orbax finds its own files by a pattern, of which the folder's path is a part.
+    if is_bucket(folder) or re.search(r"[*?[]", str(folder)):
+        with tempfile.TemporaryDirectory(prefix="jaxsocial-") as scratch:
+            yield Path(scratch, folder.name)
+            copy_files(Path(scratch, folder.name), folder)
+    else:
         yield folder
+    if not is_bucket(folder):
         for path in [*folder.rglob("*"), folder, folder.parent]:
             sync(path)
-        return
-    with tempfile.TemporaryDirectory(prefix="jaxsocial-") as scratch:
-        yield Path(scratch, folder.name)
-        copy_files(Path(scratch, folder.name), folder)
 
 
 @contextmanager
@@ -126,7 +134,7 @@ def fetched(folder: Path) -> Iterator[Path]:
 
 
 def copy_files(source: Path, target: Path) -> None:
-    """To or from a bucket."""
+    """Copies all files under `source`. Either folder may lie in a bucket."""
     from etils import epath
 
     for file in files_under(source):

@@ -1,12 +1,14 @@
 """Fills frozen dataclasses from YAML and `key=value` text, refusing what they do not declare."""
 
+import copy
 import dataclasses
+import functools
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from jaxsocial.errors import UserError, unknown
 
@@ -18,16 +20,31 @@ _ENCLOSED = re.compile(r"\[((?:[^][]|\[[^][]*\])*)\]|\(((?:[^()]|\([^()]*\))*)\)
 _ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]*?))\s*(?:,|$)""")
 
 
+class _WrongValue(Exception):
+    """A value does not fit its field. The message describes what would."""
+
+
 def setting(
-    default: Any, *, low: float = -math.inf, high: float = math.inf, traced: bool = False
+    default: Any,
+    *,
+    low: float = -math.inf,
+    high: float = math.inf,
+    traced: bool = False,
+    per_run: bool = False,
 ) -> Any:
-    """A numeric field with inclusive bounds. `traced`: it leaves the compiled program alone."""
-    return dataclasses.field(default=default, metadata={"range": (low, high), "traced": traced})
+    """Declares a numeric field with inclusive bounds.
+
+    Runs share a compiled program if they differ only in two kinds of field. A `traced` float is an
+    argument of that program; a field of any other type cannot be, and is compiled in. A `per_run`
+    field is read only on the host, and never by the network.
+    """
+    metadata = {"range": (low, high), "traced": traced, "per_run": per_run}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
-def naming(*, traced: bool = False) -> Any:
-    """An optional field for names from users' data, in which "None" is a name like any other."""
-    return dataclasses.field(default=None, metadata={"nulls": ("null", ""), "traced": traced})
+def naming(*, per_run: bool = False) -> Any:
+    """Declares an optional name from users' data, where "None" is a name like any other."""
+    return dataclasses.field(default=None, metadata={"nulls": ("null", ""), "per_run": per_run})
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, str]:
@@ -54,12 +71,21 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def leaves(settings: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any], Any]]:
     """The dotted key, field and value of every setting in nested dataclasses."""
-    for field in dataclasses.fields(settings):
+    for field in _typed_fields(settings.__class__):
         value = getattr(settings, field.name)
         if dataclasses.is_dataclass(value):
             yield from leaves(value, f"{prefix}{field.name}.")
         else:
             yield prefix + field.name, field, value
+
+
+@functools.cache
+def _typed_fields(section: type) -> list[dataclasses.Field[Any]]:
+    """Returns a dataclass's fields, with annotations that were left as text turned into types."""
+    types, fields = get_type_hints(section), [copy.copy(f) for f in dataclasses.fields(section)]
+    for field in fields:
+        field.type = types[field.name]
+    return fields
 
 
 def replace(settings: Any, values: Mapping[str, Any]) -> Any:
@@ -90,8 +116,8 @@ def apply(settings: Settings, values: Mapping[str, Any], where: str = "") -> Set
                 raise unknown("key", key, namesakes or fields, where)
             elif not _is_null(value):  # a section may be left empty
                 first = next(name for name in fields if name.startswith(f"{key}."))
-                raise TypeError(f"a section, with keys such as '{first}'")
-        except TypeError as error:
+                raise _WrongValue(f"a section, with keys such as '{first}'")
+        except _WrongValue as error:
             prefix = f"{where}: " if where else ""
             raise UserError(f"{prefix}'{key}' must be {error}, got '{value}'.") from None
     return replace(settings, current)
@@ -109,7 +135,7 @@ def _field_value(key: str, value: Any, field: dataclasses.Field[Any]) -> Any:
         if _is_null(value) or value == "{}":
             return {}
         name = field.metadata.get("example", "NAME")
-        raise TypeError(f"given for a name, as in {key}.{name}={value}")
+        raise _WrongValue(f"given for a name, as in {key}.{name}={value}")
     if get_origin(kind) in (Union, UnionType):
         if _is_null(value, field.metadata.get("nulls")):
             return None
@@ -118,12 +144,12 @@ def _field_value(key: str, value: Any, field: dataclasses.Field[Any]) -> Any:
 
 
 def _convert(value: Any, kind: Any) -> Any:
-    """`value` as `kind`, or a TypeError that describes `kind`."""
+    """`value` as `kind`, or a _WrongValue that describes `kind`."""
     origin, options = get_origin(kind), get_args(kind)
     value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers and arrays
     if origin is Literal:
         if str(value).lower() not in options:
-            raise TypeError("one of " + ", ".join(options))
+            raise _WrongValue("one of " + ", ".join(options))
         return str(value).lower()
     if origin is tuple:
         value = _split(value) if isinstance(value, str) else value
@@ -133,11 +159,11 @@ def _convert(value: Any, kind: Any) -> Any:
         return str(list(value) if isinstance(value, tuple) else value)
     if kind is str:
         if not isinstance(value, str | int | os.PathLike):
-            raise TypeError("text")
+            raise _WrongValue("text")
         return str(value)
     if kind is bool:
         if str(value).lower() not in _TRUTH:
-            raise TypeError("true or false")
+            raise _WrongValue("true or false")
         return _TRUTH[str(value).lower()]
     return _number(value, kind) if kind in (int, float) else value
 
@@ -155,7 +181,7 @@ def _number(value: Any, kind: type) -> Any:
     except ValueError:
         number = math.nan
     if not math.isfinite(number) or kind(number) != number:
-        raise TypeError("a whole number" if kind is int else "a number")
+        raise _WrongValue("a whole number" if kind is int else "a number")
     return kind(number)
 
 
@@ -163,5 +189,5 @@ def _in_range(value: Any, field: dataclasses.Field[Any]) -> Any:
     if value is not None and "range" in field.metadata:
         low, high = field.metadata["range"]
         if not all(low <= item <= high for item in (value if type(value) is tuple else [value])):
-            raise TypeError(f"at least {low}" if high == math.inf else f"from {low} to {high}")
+            raise _WrongValue(f"at least {low}" if high == math.inf else f"from {low} to {high}")
     return value

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import LabelGroup, Level, Record
 from jaxsocial.graph.target import Target
-from jaxsocial.metrics import classification_metrics
+from jaxsocial.metrics import Metrics, classification_metrics
 from jaxsocial.models.shown import Example, Shown
 from jaxsocial.plugins.source import Sources
 
@@ -54,7 +54,7 @@ class Context(NamedTuple):
         return x if self.axis is None else lax.all_gather(x, self.axis, tiled=True)
 
 
-def _classification(scores: Any, truth: np.ndarray, group: LabelGroup) -> dict[str, float]:
+def _classification(scores: Any, truth: np.ndarray, group: LabelGroup) -> Metrics:
     return classification_metrics(scores, truth, group.multi)
 
 
@@ -79,10 +79,11 @@ class Model:
 
     config: type  # a frozen dataclass whose `name` is the model's key in the registry
     network: Callable[[Any, Layout, Target, Sources], nn.Module]
-    groups: tuple[str, ...] = ()  # top-level parameters that a config may name
+    groups: tuple[str, ...] = ()  # of parameters, which a config and a `Stage` may name
     # By config key, modules that users may replace with their own (`my_ops:Mine`). The trainer
     # reads those once, and `network` runs them from `sources`.
     plugins: Callable[[Any], dict[str, str]] = lambda config: {}
+    group_of: Callable[[str], str] = lambda name: name  # of each top-level parameter
     reads_views: bool = False  # and not scenes
     levels: tuple[Level, ...] = ("clip",)  # of the labels that it learns
     stages: Callable[[Any], tuple[Stage, ...]] = lambda config: (Stage(),)
@@ -101,7 +102,7 @@ class Model:
     pretrained: Callable[[Any], Mapping[str, Callable[[], Any]]] = lambda config: {}
 
     # Of one label group, from the scores and truth of all that is labelled.
-    metrics: Callable[[Any, np.ndarray, LabelGroup], dict[str, float]] = _classification
+    metrics: Callable[[Any, np.ndarray, LabelGroup], Metrics] = _classification
     # Further figures, from a split's `measured`, `labels` and `labelled`.
     measures: Callable[[dict[str, Any]], dict[str, float]] = lambda inferred: {}
     # Why one example got its answer, for `predict --render`.

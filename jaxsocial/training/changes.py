@@ -5,8 +5,6 @@ from typing import Any
 
 from jaxsocial import settings
 from jaxsocial.config import LENGTHS, Config
-from jaxsocial.data.splits import split_rows
-from jaxsocial.data.store import Dataset
 from jaxsocial.training.constants import steps_of
 
 FREE_KEYS = {"data.placement", "train.kernels", "train.accumulate"}  # they leave results alone
@@ -31,9 +29,8 @@ def changes(old: dict[str, Any], config: Config) -> list[str]:
     ]
 
 
-def extends(old: Config, new: Config, dataset: Dataset) -> bool:
-    """Whether `new` has another length, of no fewer steps."""
+def extends(old: Config, new: Config, examples: int) -> bool:
+    """Returns whether `new` has another length, of no fewer steps over so many `examples`."""
     if length_of(old) == length_of(new):
         return False
-    examples = len(split_rows(dataset.index, new.data)["train"])
     return steps_of(new.train, examples) >= steps_of(old.train, examples)

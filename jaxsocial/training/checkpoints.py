@@ -2,27 +2,34 @@
 
 import json
 import math
-import re
+import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 from orbax.checkpoint import v1 as orbax
 
 from jaxsocial import hosts, paths
 from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.progress import log
-from jaxsocial.training.run import CHECKPOINTS, KEPT, Run, damaged, read_json
+from jaxsocial.training.evaluation import merit_of
+from jaxsocial.training.journal import _read
+from jaxsocial.training.run import (
+    CHECKPOINTS,
+    KEPT,
+    METRICS,
+    RESULT,
+    Run,
+    checkpoint_folders,
+    damaged,
+    forget_checkpoints,
+    read_json,
+)
 from jaxsocial.training.step import State
-
-_STEP = re.compile(r"\d+(\.orbax.*)?")  # with the suffix of one that Orbax is still writing
-# It compares a save's path across all hosts, in spite of `active_processes`, and has no option.
-_PATH_CHECK = "orbax.checkpoint.experimental.v1._src.saving.execution._check_directory_consistency"
 
 
 class Snapshot(NamedTuple):
@@ -56,12 +63,18 @@ class Checkpoints:
         self._every = run.config.train.checkpoint_every
         self._kept: dict[int, Kept] = {}
         self.examples_per_second = 0.0  # up to the latest
-        if run.has_trained:
+        if not (run.path / KEPT).exists():
+            self._kept = _found_on_disk(run)
+        else:
             stored = read_json(run.path / KEPT)
             try:
                 self.examples_per_second = stored["examples_per_second"]
                 # Version 1 kept the merit of the best alone.
-                merits = stored.get("merits") or {str(stored["best"]): stored["merit"]}
+                merits = (
+                    stored["merits"]
+                    if "merits" in stored
+                    else {str(stored["best"]): stored["merit"]}
+                )
                 for step, checksums in stored["checksums"].items():
                     self._kept[int(step)] = Kept(merits.get(step), checksums)
             except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -69,20 +82,33 @@ class Checkpoints:
 
     @property
     def best(self) -> int:
-        """Of equal ones the later, and so the latest without validation data."""
+        """The step of the best checkpoint. Of equal ones, as without validation, it is the last."""
         if not self._kept:
-            raise UserError(f"{self._run} has no checkpoint yet. Let 'jaxsocial train' run on.")
+            raise self._none_left() or UserError(
+                f"{self._run} has no checkpoint yet. Let 'jaxsocial train' run on."
+            )
         return self._first_intact(_by_merit(self._kept))
 
     def resume(self) -> int:
-        """The step at which training takes up. Later, damaged ones go, as do leftovers."""
+        """Returns the step at which training takes up, and removes later, damaged checkpoints."""
         steps = sorted(self._kept, reverse=True)
+        if not steps and (error := self._none_left()):
+            raise error
         # The start comes before the first checkpoint. A longer run is not given up unasked.
-        step = self._first_intact(steps + [0] * (max(steps, default=0) <= self._every))
-        if step < max(steps, default=0):
-            self._list({own: kept for own, kept in self._kept.items() if own <= step})
+        may_restart = max(steps, default=0) <= self._every and not (self._run / RESULT).exists()
+        step = self._first_intact([*steps, 0] if may_restart else steps)
+        if step < max(steps, default=0) or not (self._run / KEPT).exists():
+            self._list({earlier: kept for earlier, kept in self._kept.items() if earlier <= step})
         self._prune()
         return step
+
+    def _none_left(self) -> UserError | None:
+        if not (self._run / RESULT).exists():
+            return None
+        return UserError(
+            f"{self._run} has a result, but no checkpoint in {self._folder}. Put them back, or "
+            "train it again with --overwrite."
+        )
 
     def save(self, snapshot: Snapshot, merit: float | None, examples_per_second: float) -> None:
         state, step = snapshot.state, int(snapshot.state.step)
@@ -94,10 +120,10 @@ class Checkpoints:
         }
         self._prune()
         try:
-            with paths.staged(self._folder / str(step)) as folder, _orbax_alone():
-                orbax.save(folder, tree)
-                files = paths.files_under(folder)
-                checksums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+            with paths.staged(self._folder / str(step)) as folder:
+                _save_alone(folder, tree)
+                checksums = _checksums(folder)
+            self._check_readable(step, tree)
             # The best so far stays even if this one beats it, for this one may yet be damaged.
             earlier = {*sorted(self._kept)[-1:], *_by_merit(self._kept)[:1]}
             new = Kept(merit if merit is not None and math.isfinite(merit) else None, checksums)
@@ -127,8 +153,27 @@ class Checkpoints:
             )
 
     def _read(self, step: int) -> Any:
-        with paths.fetched(self._folder / str(step)) as folder, _orbax_alone():
-            return orbax.load(folder)
+        with paths.fetched(self._folder / str(step)) as folder:
+            try:
+                return _load_alone(folder)
+            except (OSError, ValueError, KeyError) as error:
+                cause = str(error).partition("\n")[0][:200]
+                raise damaged(self._folder / str(step), cause) from error
+
+    def _check_readable(self, step: int, tree: Any) -> None:
+        def contents(tree: Any) -> list[bytes]:
+            return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree)]
+
+        try:
+            if contents(self._read(step)) == contents(tree):
+                return
+            cause: object = "it holds other values"
+        except UserError as error:
+            cause = error.__cause__
+        raise UserError(
+            f"The checkpoint {self._folder / str(step)} cannot be read back ({cause}). Earlier "
+            "ones are intact. Check the disk, or choose another --out."
+        )
 
     def _first_intact(self, steps: list[int]) -> int:
         faults: dict[Path, str] = {}
@@ -154,12 +199,13 @@ class Checkpoints:
             }
             paths.write_whole(self._run / KEPT, json.dumps(listing, indent=2))
         else:
-            paths.remove(self._run / KEPT)
+            self._folder.mkdir(exist_ok=True)
+            forget_checkpoints(self._run)
         self._kept = kept
 
     def _prune(self) -> None:
-        for folder in paths.children(self._folder):
-            if _STEP.fullmatch(folder.name) and folder.name not in map(str, self._kept):
+        for folder in checkpoint_folders(self._run):
+            if folder.name not in map(str, self._kept):
                 paths.remove(folder)
 
 
@@ -169,26 +215,65 @@ def _by_merit(kept: dict[int, Kept]) -> list[int]:
     return sorted(kept, key=lambda step: (merits[step], step), reverse=True)
 
 
-@contextmanager
-def _orbax_alone() -> Iterator[None]:
-    """Snapshots are whole on each host, so Orbax is to wait for no other."""
-    context = orbax.Context()
-    context.array.saving.use_compression = False  # weights barely shrink
-    with ExitStack() as stack:
-        if hosts.count() > 1:
-            from unittest.mock import patch
+def _found_on_disk(run: Run) -> dict[int, Kept]:
+    """Lists the checkpoints of a run that has lost its list, with the merits in its metrics."""
+    steps = [int(folder.name) for folder in checkpoint_folders(run.path) if folder.name.isdigit()]
+    lines = _read(run.path / METRICS, max(steps, default=0))
+    validated = {line["step"]: line for line in lines if line["split"] == "validation"}
+    return {
+        step: Kept(
+            merit_of(validated.get(step, {}), run.config.train.best_by),
+            _checksums(run.path / CHECKPOINTS / str(step)),
+        )
+        for step in steps
+    }
 
-            context.multiprocessing.primary_host = hosts.index()
-            context.multiprocessing.active_processes = {hosts.index()}
-            context.multiprocessing.barrier_sync_key_prefix = f"host{hosts.index()}"
-            stack.enter_context(patch(_PATH_CHECK, create=True))
-        stack.enter_context(context)
-        yield
+
+def _save_alone(folder: Path, tree: Any) -> None:
+    """Saves from this host without waiting for any other: a snapshot is whole on each.
+
+    Orbax's v1 `save` always compares its path across all hosts, so this takes its `Checkpointer`.
+    """
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=hosts.index(),
+        active_processes={hosts.index()},
+        barrier_sync_key_prefix=f"host{hosts.index()}",
+    )
+    # Weights barely shrink.
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    # It renames no folder, which a mounted bucket refuses. `kept.json` says when a save is whole.
+    in_place = ocp.path.atomicity.CommitFileTemporaryPath
+    with ocp.Checkpointer(
+        handler, multiprocessing_options=alone, temporary_path_class=in_place
+    ) as checkpointer:
+        checkpointer.save(folder, tree)
+
+
+def _load_alone(folder: Path) -> Any:
+    context = orbax.Context()
+    context.multiprocessing.primary_host = hosts.index()
+    context.multiprocessing.active_processes = {hosts.index()}
+    context.multiprocessing.barrier_sync_key_prefix = f"host{hosts.index()}"
+    unmerged = folder / "state" / "ocdbt.process_0"
+    with context:
+        if (folder / "state" / "manifest.ocdbt").exists() or not unmerged.exists():
+            return orbax.load(folder)
+        # Under a path with brackets, releases up to 0.2 left the arrays one folder too deep.
+        with tempfile.TemporaryDirectory(prefix="jaxsocial-") as scratch:
+            paths.copy_files(folder, Path(scratch))
+            paths.copy_files(unmerged, Path(scratch, "state"))
+            return orbax.load(Path(scratch))
 
 
 def _weights(tree: Any) -> Weights:
     moments = {name: Moments(*pair) for name, pair in tree["moments"].items()}
     return Weights(tree["params"], moments, tree.get("fitted", {}))
+
+
+def _checksums(folder: Path) -> dict[str, int | None]:
+    return {
+        file.relative_to(folder).as_posix(): _checksum(file) for file in paths.files_under(folder)
+    }
 
 
 def _checksum(file: Path) -> int | None:
@@ -200,8 +285,18 @@ def _packed(tree: Any) -> np.ndarray:
     return np.concatenate([leaf.reshape(-1).view(np.uint8) for leaf in jax.tree.leaves(tree)])
 
 
-def _unpacked(packed: np.ndarray, shapes: Any) -> Any:
+def _size(shapes: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def _unpacked(packed: np.ndarray, shapes: State) -> State:
     leaves, structure = jax.tree.flatten(shapes)
-    parts = np.split(packed, np.cumsum([x.size * x.dtype.itemsize for x in leaves])[:-1])
+    if _size(shapes) != len(packed):
+        # Parameters have changed their group, and with it their optimiser.
+        log.warning("The checkpoint is of other optimisers, whose averages begin again at zero.")
+        before, after = _size(shapes.step), _size(shapes) - _size((shapes.step, shapes.optimizer))
+        zeros = np.zeros(_size(shapes.optimizer), np.uint8)
+        packed = np.concatenate([packed[:before], zeros, packed[-after:]])
+    parts = np.split(packed, np.cumsum([_size(leaf) for leaf in leaves])[:-1])
     pairs = zip(parts, leaves, strict=True)
     return jax.tree.unflatten(structure, [part.view(x.dtype).reshape(x.shape) for part, x in pairs])

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 from jaxsocial import hosts
 from jaxsocial.config import Config
+from jaxsocial.data.folds import split_rows
 from jaxsocial.data.spans import clip_frames
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
@@ -35,7 +37,8 @@ def begin_runs(
 
     def begin() -> None:
         shared = (dataset, task.layout, overwrite, task.sources, clip_frames(dataset))
-        runs.extend(Run.begin(path, config, *shared) for path, config in wanted)
+        splits = cache(partial(split_rows, dataset))
+        runs.extend(Run.begin(path, c, *shared, splits(c.data)) for path, c in wanted)
 
     hosts.on_first(begin)
     code.vouch_for(task.sources)

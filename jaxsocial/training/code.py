@@ -12,7 +12,7 @@ from jaxsocial.caches import cache_folder
 from jaxsocial.config import Config
 from jaxsocial.errors import UserError
 from jaxsocial.models import MODELS
-from jaxsocial.paths import files_under, remove, write_whole
+from jaxsocial.paths import children, files_under, remove_if_empty, write_whole
 from jaxsocial.plugins.source import Source, Sources, read_sources
 
 CODE, TRUST = "code", "JAXSOCIAL_TRUST"
@@ -32,8 +32,16 @@ def entries(sources: Sources) -> Entries:
     return {key: {"module": own.module, "digest": own.digest} for key, own in sources.items()}
 
 
+def clear(run: Path, listed: Entries) -> None:
+    """Removes the copies of the `listed` sources, and leaves any other file."""
+    for folder in (child for child in children(run / CODE) if child.name in listed):
+        for file in files_under(folder):
+            if file.suffix == ".py":
+                file.unlink()
+    remove_if_empty(run / CODE)
+
+
 def store(run: Path, sources: Sources) -> None:
-    remove(run / CODE)
     for key, source in sources.items():
         for path, content in source.files.items():
             (run / CODE / key / path).parent.mkdir(parents=True, exist_ok=True)

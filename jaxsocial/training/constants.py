@@ -30,11 +30,17 @@ def constants_of(
     fitted: dict[str, np.ndarray] | None = None,
     planned: int | None = None,
 ) -> Constants:
-    """Stages and schedules span `planned` steps, or else all."""
+    """Returns the constants of a run that began with `planned` steps, or else with all.
+
+    The last stage takes any added steps. A cosine stretches over them, since it would otherwise
+    stay at its floor, which by default is a rate of 0.
+    """
     values = {key: np.float32(value) for key, value in traced_values(config).items()}
     steps = steps_of(config.train, examples)
     shares = np.cumsum([0, *(s.share for s in MODELS[config.model.name].stages(config.model))])
     bounds = np.round(shares / shares[-1] * (planned or steps)).astype(np.int32)
+    if config.train.schedule == "cosine":
+        bounds[-1] = steps
     counts = np.uint32(config.seed), np.int32(examples), np.int32(steps), bounds
     return Constants._make([values, *counts, moments, fitted or {}])
 

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 
 from jaxsocial.data.records import LabelGroup
+from jaxsocial.metrics import MAX_LISTED_CLASSES, Metrics, lower_is_better
+from jaxsocial.metrics.classification import mean
 from jaxsocial.models.contract import Model
 from jaxsocial.training.program import Program
 from jaxsocial.training.step import Constants
@@ -47,12 +49,11 @@ def labelled_scores(inferred: dict[str, Any], group: str) -> tuple[Any, np.ndarr
     return jax.tree.map(lambda x: x[known], (inferred["scores"][group], inferred["labels"][group]))
 
 
-def metrics_of(
-    inferred: dict[str, Any], groups: dict[str, LabelGroup], model: Model
-) -> dict[str, float]:
-    """With several label groups, `GROUP/metric` for each, and `metric` as their mean.
+def metrics_of(inferred: dict[str, Any], groups: dict[str, LabelGroup], model: Model) -> Metrics:
+    """Returns the metrics of a split. One that is undefined on it is None.
 
-    Where clips have labels, that mean leaves out the groups of people and pairs.
+    With several label groups there is `GROUP/metric` for each, and `metric` is the mean of those
+    that are defined. Where clips have labels, that mean leaves out the groups of people and pairs.
     """
     by_group = {
         name: model.metrics(*labelled_scores(inferred, name), group)
@@ -64,7 +65,10 @@ def metrics_of(
     leading = [own for name, own in by_group.items() if groups[name].level == "clip"]
     leading = leading or list(by_group.values())
     shared = [key for key in leading[0] if all(key in own for own in leading)]
-    metrics = {key: float(np.mean([own[key] for own in leading])) for key in shared}
+    metrics = {
+        key: mean([value for of_group in leading if (value := of_group[key]) is not None])
+        for key in shared
+    }
     terms = [term for term in inferred["terms"].values() if term.weights.any()]
     means = (
         np.average(values[weights > 0], weights=weights[weights > 0]) for values, weights in terms
@@ -76,12 +80,28 @@ def metrics_of(
 
 
 def metric_names(groups: dict[str, LabelGroup], model: Model) -> list[str]:
-    """Those that can choose a checkpoint: higher is better, but for the loss."""
-    hot = np.eye(2, dtype=bool)
+    """Returns the metrics that can choose a checkpoint: those of a split with every class."""
+    sizes = {name: len(group.names) for name, group in groups.items()}
+    truth = {
+        name: np.eye(size if size <= MAX_LISTED_CLASSES else 2, size, dtype=bool)
+        for name, size in sizes.items()
+    }
     example = {
-        "scores": dict.fromkeys(groups, hot * 1.0),
-        "labels": dict.fromkeys(groups, hot),
-        "labelled": dict.fromkeys(groups, np.ones(2, bool)),
+        "scores": {name: hot.astype(np.float32) for name, hot in truth.items()},
+        "labels": truth,
+        "labelled": {name: np.ones(len(hot), bool) for name, hot in truth.items()},
         "terms": {},
     }
     return list(metrics_of(example, groups, replace(model, measures=lambda inferred: {})))
+
+
+def find_metric(name: str, names: Iterable[str]) -> str | None:
+    """Returns the one of `names` that is `name`, whatever its letter case."""
+    alike = [other for other in names if other.lower() == name.lower()]
+    return name if name in alike else next(iter(alike), None)
+
+
+def merit_of(metrics: Metrics, best_by: str) -> float | None:
+    """Returns the metric `best_by` with a sign that makes higher better, or None if undefined."""
+    value = metrics.get(find_metric(best_by, metrics) or best_by)
+    return -value if value is not None and lower_is_better(best_by) else value

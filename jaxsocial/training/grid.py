@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxsocial import hosts
-from jaxsocial.data.splits import Splits
+from jaxsocial.data.folds import Splits
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.training import moments
 from jaxsocial.training.checkpoints import Checkpoints, Snapshot

@@ -1,6 +1,6 @@
 """Optimisers and schedules, built inside the step so that their settings may be traced."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -39,21 +39,23 @@ def full_rate(config: TrainConfig, group: str) -> float:
     return config.learning_rates.get(group, config.learning_rate)
 
 
-def optimizer(config: TrainConfig, share: float | Array) -> optax.GradientTransformation:
-    """Each top-level group of parameters takes its own optimiser and rate, or else the common."""
+def optimizer(
+    config: TrainConfig, share: float | Array, group_of: Callable[[str], str] = lambda name: name
+) -> optax.GradientTransformation:
+    """Gives each group of parameters its own optimiser and rate, or else the common ones."""
 
     def descend(updates: dict[str, Any], params: Any) -> dict[str, Any]:
         return {
-            name: optax.tree.scale(-share * full_rate(config, name), own)
-            for name, own in updates.items()
+            name: optax.tree.scale(-share * full_rate(config, group_of(name)), update)
+            for name, update in updates.items()
         }
+
+    def kind_of(params: dict[str, Any]) -> dict[str, str]:
+        return {name: config.optimizers.get(group_of(name), config.optimizer) for name in params}
 
     kinds = {"adam": optax.scale_by_adam(), "sgd": optax.trace(config.momentum)}
     return optax.chain(
-        optax.partition(
-            kinds,
-            lambda params: {name: config.optimizers.get(name, config.optimizer) for name in params},
-        ),
+        optax.partition(kinds, kind_of),
         optax.add_decayed_weights(
             config.weight_decay, lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
         ),

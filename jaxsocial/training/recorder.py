@@ -9,9 +9,8 @@ import jax
 import numpy as np
 
 from jaxsocial import hosts
-from jaxsocial.metrics import lower_is_better
 from jaxsocial.training.checkpoints import Snapshot
-from jaxsocial.training.evaluation import metrics_of
+from jaxsocial.training.evaluation import merit_of, metrics_of
 from jaxsocial.training.grid import Grid
 from jaxsocial.training.journal import Journal
 from jaxsocial.training.step import State
@@ -91,8 +90,7 @@ class Recorder:
                 continue
             if metrics := validation[m] and metrics_of(validation[m], groups, task.model):
                 self._journals[m].write(int(state.step), "validation", metrics)
-                merit = metrics.get(best_by)
-                merit = -merit if merit and lower_is_better(best_by) else merit
+                merit = merit_of(metrics, best_by)
             self._journals[m].secure()
             own: Any = self._grid.own_constants[m]
             snapshot = Snapshot(state, own.moments, own.fitted)

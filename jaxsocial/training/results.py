@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from jaxsocial import hosts
+from jaxsocial.metrics import Metrics
+from jaxsocial.progress import log
 from jaxsocial.training.evaluation import labelled_scores, metrics_of
-from jaxsocial.training.grid import Grid
+from jaxsocial.training.grid import Grid, Member
 
 
 def finish(grid: Grid) -> list[dict[str, Any]]:
@@ -18,14 +20,13 @@ def finish(grid: Grid) -> list[dict[str, Any]]:
     params = _weights_at(grid, best)
     scored: dict[int, Any] = {}  # by member: the split that last gave it metrics
 
-    def evaluate(split: str, wanted: np.ndarray) -> list[dict[str, float]]:
+    def evaluate(split: str, wanted: np.ndarray) -> list[Metrics]:
         inferred = grid.infer(params, split, wanted)
         metrics = [metrics_of(own, groups, program.task.model) if own else {} for own in inferred]
         scored.update({m: own for m, own in enumerate(inferred) if metrics[m]})
         return metrics
 
     validation, test = evaluate("validation", sound), evaluate("test", sound)
-    train = evaluate("train", sound & [m not in scored for m in range(len(sound))])
     steps = program.unstack(grid.state.step)
 
     def record(m: int) -> dict[str, Any]:
@@ -33,9 +34,10 @@ def finish(grid: Grid) -> list[dict[str, Any]]:
             "step": int(steps[m]),
             "checkpoint": best[m],
             "diverged": not sound[m],
-            "split": "test" if test[m] else "validation" if validation[m] else "train",
-            "metrics": test[m] or validation[m] or train[m],
+            "split": "test" if test[m] else "validation" if validation[m] else None,
+            "metrics": test[m] or validation[m],
             "validation": validation[m],
+            "left_out": _copies_left_out(grid.members[m], len(program.loader.records)),
             "examples_per_second": float(grid.speeds[m]),
         }
         run = grid.members[m].run
@@ -45,6 +47,17 @@ def finish(grid: Grid) -> list[dict[str, Any]]:
         return result
 
     return hosts.on_first(lambda: [record(m) for m in range(len(sound))])
+
+
+def _copies_left_out(member: Member, records: int) -> int:
+    """Returns how many held-out clips are not scored, as copies of clips in an earlier split."""
+    left_out = records - sum(map(len, member.splits.values()))
+    if left_out:
+        log.warning(
+            f"{member.run.path.name}: Leaving out {left_out:,} held-out clips that are copies of "
+            "training or validation clips."
+        )
+    return left_out
 
 
 def _weights_at(grid: Grid, steps: list[int | None]) -> Any:

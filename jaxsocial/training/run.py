@@ -4,6 +4,8 @@ import dataclasses
 import io
 import json
 import os
+import re
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,20 +15,44 @@ import numpy as np
 
 from jaxsocial import settings
 from jaxsocial.config import LENGTHS, Config, load_config, to_yaml
+from jaxsocial.data.copies import Digests
+from jaxsocial.data.dataset import TABLES, read_arrays
+from jaxsocial.data.folds import Splits, split_rows
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.spans import clip_seconds
-from jaxsocial.data.store import Dataset, read_tables, write_tables
+from jaxsocial.data.store import Dataset, is_dataset, read_tables, write_tables
 from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.paths import is_vacant, remove, resolved, to_path, write_whole
+from jaxsocial.paths import (
+    children,
+    is_vacant,
+    remove,
+    remove_if_empty,
+    resolved,
+    to_path,
+    write_whole,
+)
 from jaxsocial.plugins.source import Sources, is_plugin
-from jaxsocial.training import code
+from jaxsocial.training import code, migrations
 from jaxsocial.training.changes import changes, extends, fixed_settings, length_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST, CONFIG, RESULT = "jaxsocial_run.json", "config.yaml", "result.json"
 METRICS, EVENTS, CHECKPOINTS = "metrics.jsonl", "tensorboard", "checkpoints"
-KEPT, SCORES = f"{CHECKPOINTS}/kept.json", "scores.npz"
+KEPT, SCORES, SPLITS = f"{CHECKPOINTS}/kept.json", "scores.npz", "splits.npz"
+REPORT = "report"
+REPORT_FILES = (
+    "index.html",
+    "results.md",
+    "results.tex",
+    "results.csv",
+    "runs.csv",
+    "classes.csv",
+)
+EVENT_FILES = "events.out.tfevents."  # how their names begin
+_CHECKPOINT = re.compile(r"\d+(\.orbax.*)?")  # with the suffix of one that Orbax left unfinished
+_NO_CHECKPOINTS = b'{"examples_per_second": 0.0, "merits": {}, "checksums": {}}'
+_EARLIER_RESULT = re.compile(r"result_at_step_\d+\.json")
 SWEEP_MANIFEST = "jaxsocial_sweep.json"  # two folders above a run that belongs to a sweep
 JOB = "JAXSOCIAL_JOB"  # names a job across its requeues, so that it overwrites only once
 
@@ -40,6 +66,56 @@ def check_destination(path: Path) -> None:
         raise UserError(f"{path} exists and is not a jaxsocial run. Choose another path.")
 
 
+def checkpoint_folders(path: Path) -> list[Path]:
+    """Returns the folders of a run's checkpoints, whole or not."""
+    return [child for child in children(path / CHECKPOINTS) if _CHECKPOINT.fullmatch(child.name)]
+
+
+def has_trained(path: Path) -> bool:
+    """Returns whether a run has a checkpoint or a result to lose."""
+    if (path / RESULT).exists():
+        return True
+    if not (path / KEPT).exists():
+        return bool(checkpoint_folders(path))
+    return (path / KEPT).read_bytes() != _NO_CHECKPOINTS
+
+
+def clear_report(path: Path) -> None:
+    """Removes the files that `jaxsocial report` wrote for a run or a sweep."""
+    for name in REPORT_FILES:
+        remove(path / REPORT / name)
+    remove_if_empty(path / REPORT)
+
+
+def clear_run(path: Path) -> None:
+    """Removes all that jaxsocial wrote into a run, and leaves the user's own files."""
+    _clear_training(path)
+    for name in (KEPT, CONFIG, MANIFEST):
+        remove(path / name)
+    remove_if_empty(path / CHECKPOINTS)
+    remove_if_empty(path)
+
+
+def _clear_training(path: Path) -> None:
+    """Leaves a run that has not begun to train, also if it is killed halfway."""
+    remove(path / RESULT)
+    (path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+    forget_checkpoints(path)
+    ours = [path / name for name in (SCORES, METRICS, SPLITS, TABLES)] + checkpoint_folders(path)
+    ours += [file for file in children(path) if _EARLIER_RESULT.fullmatch(file.name)]
+    ours += [file for file in children(path / EVENTS) if file.name.startswith(EVENT_FILES)]
+    for file in ours:
+        remove(file)
+    remove_if_empty(path / EVENTS)
+    clear_report(path)
+    code.clear(path, _stored_manifest(path).get("sources", {}))
+
+
+def forget_checkpoints(path: Path) -> None:
+    """Writes an empty list of checkpoints. Unlike a missing list, it marks any folder as scrap."""
+    write_whole(path / KEPT, _NO_CHECKPOINTS)
+
+
 class Run:
     def __init__(self, path: str | Path) -> None:
         self.path = resolved(path)
@@ -48,6 +124,7 @@ class Run:
             raise UserError(f"{path} {fault}. Make a run with 'jaxsocial train'.")
         self._manifest = manifest = read_json(self.path / MANIFEST)
         try:
+            self._version: int = manifest["format_version"]
             if manifest["format_version"] <= FORMAT_VERSION:
                 self.layout = Layout.from_json(manifest["layout"], read_tables(self.path))
                 self.dataset_path = to_path(manifest["dataset"])
@@ -83,10 +160,12 @@ class Run:
         overwrite: bool,
         sources: Sources | None = None,
         clip_frames: Sequence[int] | None = None,
+        splits: Splits | None = None,
     ) -> "Run":
         """A new run, or the one at `path` if it is the same run, to be resumed or extended.
 
-        The order of writing is such that the same call goes on after a kill between any two.
+        `splits` are those of `split_rows`, if the caller has them already. The order of writing is
+        such that the same call goes on after a kill between any two.
         """
         path = to_path(path)
         check_destination(path)
@@ -110,27 +189,56 @@ class Run:
         )
         if is_requeued or not overwrite:
             refuse_newer_format(path, stored.get("format_version", 0), FORMAT_VERSION)
-            if (path / KEPT).exists():
+            if has_trained(path):
                 return cls(path)._continued(config, dataset, sources, manifest)
-        for name in (RESULT, KEPT, SCORES, METRICS, CHECKPOINTS, EVENTS):
-            remove(path / name)
         path.mkdir(parents=True, exist_ok=True)
+        if is_run(path):
+            _clear_training(path)
         write_whole(path / MANIFEST, json.dumps(manifest, indent=2))
         write_whole(path / CONFIG, to_yaml(config))
+        (path / CHECKPOINTS).mkdir(exist_ok=True)
+        forget_checkpoints(path)
+        _write_splits(path, dataset, splits or split_rows(dataset, config.data))
         write_tables(path, layout.schema)
         code.store(path, sources)
         return cls(path)
 
     @property
     def has_trained(self) -> bool:
-        """Whether there is a checkpoint to lose."""
-        return (self.path / KEPT).exists()
+        """Whether there is a checkpoint or a result to lose."""
+        return has_trained(self.path)
 
     @property
     def result(self) -> dict[str, Any] | None:
         """What `train` returned, once the run is finished."""
-        file = self.path / RESULT
-        return read_json(file) if file.exists() else None
+        if not (file := self.path / RESULT).exists():
+            return None
+        result = read_json(file)
+        if "left_out" in result:  # new in version 3, to which a finished run may have been raised
+            return result
+        return migrations.upgrade_result(result, self.layout.schema.labels)
+
+    def splits(self, dataset: Dataset) -> Splits:
+        """Returns the rows of its own `dataset` that it trains, validates and tests on."""
+        if self._version < 3:
+            return migrations.version2_splits(dataset, self.config.data)
+        stored = self._read_splits()
+        return {name: stored[name] for name in ("train", "validation", "test")}
+
+    def seen_digests(self) -> tuple[Digests, Digests] | None:
+        """Returns the digests of its training clips, and those of its validation clips.
+
+        A run before version 3 knows them only while its dataset is there.
+        """
+        if self._version >= 3:
+            stored = self._read_splits()
+            return stored["train_digests"], stored["validation_digests"]
+        if not is_dataset(self.dataset_path):
+            return None
+        if (dataset := Dataset(self.dataset_path)).fingerprint != self.fingerprint:
+            return None
+        splits = self.splits(dataset)
+        return dataset.digests[splits["train"]], dataset.digests[splits["validation"]]
 
     def sources(self) -> Sources:
         """The plug-ins that it was trained with, if its user has vouched for them."""
@@ -164,9 +272,18 @@ class Run:
     def finish(self, result: dict[str, Any]) -> None:
         write_whole(self.path / RESULT, json.dumps(result, indent=2))
 
-    def reopen(self) -> None:
+    def _read_splits(self) -> dict[str, np.ndarray]:
+        try:
+            return read_arrays(self.path / SPLITS)
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
+            raise damaged(self.path / SPLITS, error) from error
+
+    def _reopen(self, step: int) -> None:
+        """Sets the result aside, for the run is to train on."""
+        write_whole(self.path / f"result_at_step_{step}.json", (self.path / RESULT).read_bytes())
         for name in (RESULT, SCORES):
             remove(self.path / name)
+        clear_report(self.path)
 
     @property
     def _extended(self) -> list[dict[str, int | None]]:
@@ -176,24 +293,32 @@ class Run:
     def _continued(
         self, config: Config, dataset: Dataset, sources: Sources, manifest: dict[str, Any]
     ) -> "Run":
-        is_longer = extends(self.config, config, dataset)
+        splits = self.splits(dataset) if dataset.fingerprint == self.fingerprint else None
+        is_longer = splits is not None and extends(self.config, config, len(splits["train"]))
         longer = [length_of(config)] if is_longer else []
         faults = changes(fixed_settings(self.config) | dict(*longer), config)
         for key, source in sources.items():
             if self.digests.get(key, source.digest) != source.digest:
                 faults.append(f"the source of {key} ({source.module}) has changed")
-        if dataset.fingerprint != self.fingerprint:
+        if splits is None:
             faults.append(f"{dataset.path} is not the dataset that it was trained on")
-        if faults:
+        if faults or splits is None:
             raise UserError(
                 f"Cannot resume {self.path}: {'; '.join(faults)}. A run can only be given more "
                 "epochs or steps. Choose another --out, or pass --overwrite to start it again."
             )
-        is_current = self._manifest["format_version"] == FORMAT_VERSION or self.result
+        result = self.result
+        is_current = self._version == FORMAT_VERSION or result
         if is_current and (self.config, self.dataset_path) == (config, dataset.path):
             return self
-        if is_longer:
-            self.reopen()
+        if is_longer and result:
+            if not checkpoint_folders(self.path):
+                raise UserError(
+                    f"{self.path} has a result, but no checkpoint to train on from. Choose another "
+                    "--out, or pass --overwrite to start it again."
+                )
+            self._reopen(result["step"])
+        _write_splits(self.path, dataset, splits)
         history = {
             "settings": fixed_settings(self.planned),
             "extended": self._extended + longer,
@@ -204,8 +329,14 @@ class Run:
         return Run(self.path)
 
 
+def _write_splits(path: Path, dataset: Dataset, splits: Splits) -> None:
+    digests = {f"{name}_digests": dataset.digests[splits[name]] for name in ("train", "validation")}
+    np.savez(content := io.BytesIO(), allow_pickle=False, **splits, **digests)
+    write_whole(path / SPLITS, content.getvalue())
+
+
 def _stored_manifest(path: Path) -> dict[str, Any]:
-    """Nothing of a damaged one, which may be overwritten."""
+    """Returns the manifest at `path`, or nothing of a damaged one, which may be overwritten."""
     with suppress(FileNotFoundError, ValueError, TypeError):
         return dict(read_json(path / MANIFEST))
     return {}

@@ -1,6 +1,6 @@
 """One run's pure functions. They see one device's share of a batch, along the axis `DATA`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class Constants(NamedTuple):
     seed: UInt32[Array, ""]
     examples: Int32[Array, ""]  # in the training split
     steps: Int32[Array, ""]  # at which the member is done, and freezes
-    # Where each stage's schedule begins, and the last one ends. An extended run goes on past that.
+    # Where each stage's schedule begins, and the last one ends. An extended run may pass that.
     bounds: Int32[Array, " stages_and_1"]
     moments: dict[str, Moments]
     fitted: dict[str, Array]
@@ -60,10 +60,10 @@ class Task:
     layout: Layout
     target: Target
     # Of plug-ins. By default read now, and only now: a later edit must not reach this task.
-    sources: Sources = None  # type: ignore[assignment]
+    sources: Sources = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.sources is None:
+        if not self.sources:
             object.__setattr__(self, "sources", current_sources(self.config))
 
     @property
@@ -84,7 +84,7 @@ class Task:
     def start(self, constants: Constants, batch: Any, records: int) -> State:
         key, context = jax.random.key(constants.seed), Context(constants.fitted)
         params = self.network(constants).init(key, batch, constants.moments, context)["params"]
-        begin = optimizer(self.config.train, 0.0).init
+        begin = optimizer(self.config.train, 0.0, self.model.group_of).init
         moments = [
             [begin(_only(params, turn)) for turn in self._turns(stage, params)]
             for stage in self.stages
@@ -123,7 +123,8 @@ class Task:
             loss, gradients, of_own = loss_and_gradients(
                 partial(terms, params), moving, own, batch, train.accumulate
             )
-            updates, later = optimizer(train, share).update(gradients, earlier, moving)
+            update = optimizer(train, share, self.model.group_of).update
+            updates, later = update(gradients, earlier, moving)
             params = params | optax.apply_updates(moving, updates)
             if EXAMPLES in turn:  # the loss is a mean, of which an example's own is a small part
                 own -= share * full_rate(train, EXAMPLES) * train.batch_size * of_own
@@ -150,8 +151,9 @@ class Task:
 
     def _turns(self, stage: Stage, params: dict[str, Any]) -> list[list[str]]:
         groups = [*params, *[EXAMPLES] * bool(self.model.example_width(self.config.model))]
-        moving = [name for name in groups if name not in stage.frozen]
-        turns = [[name for name in moving if name in turn] for turn in stage.turns]
+        group_of = self.model.group_of
+        moving = [name for name in groups if group_of(name) not in stage.frozen]
+        turns = [[name for name in moving if group_of(name) in turn] for turn in stage.turns]
         turns.append([name for name in moving if not any(name in turn for turn in turns)])
         return [turn for turn in turns if turn]
 

@@ -1,28 +1,35 @@
 """Signals, damage, extension and other writers. All share the program of `tiny_run`."""
 
+import itertools
 import os
 import resource
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from orbax.checkpoint import v1 as orbax
 
 import jaxsocial
 from jaxsocial import UserError, settings
 from jaxsocial.lock import locked
 from jaxsocial.paths import fetched
 from jaxsocial.progress import log
+from jaxsocial.training import checkpoints, single
 from jaxsocial.training import run as run_module
-from jaxsocial.training import single
 from jaxsocial.training.checkpoints import Checkpoints
+from jaxsocial.training.constants import constants_of
+from jaxsocial.training.placement import training_program
 from jaxsocial.training.run import Run
 from tests.buckets import bucket  # noqa: F401
 from tests.training.test_loop import assert_same_run, with_step
-from tests.training.tiny import TINY, checkpoint, kept, lines
+from tests.training.tiny import TINY, checkpoint, config_of, kept, lines
 
 
 @pytest.fixture
@@ -115,10 +122,11 @@ def test_a_damaged_best_gives_way_to_the_next_best(run, logged):
         jaxsocial.evaluate(run)
 
 
-def test_more_steps_continue_on_the_stored_schedule(train, run, tiny_run, logged):
+def test_more_steps_on_a_cosine_move_the_weights(train, run, tiny_run):
     assert train(run, "train.steps=25")["step"] == 25
-    assert "cosine ends at step 20" in logged.text and "rate is 0" in logged.text
-    np.testing.assert_equal(checkpoint(run)["params"], checkpoint(tiny_run)["params"])
+    before, after = (checkpoint(path)["params"]["head"]["kernel"] for path in (tiny_run, run))
+    assert np.abs(after - before).max() > 1e-4
+    assert (run / "result_at_step_20.json").read_text() == (tiny_run / "result.json").read_text()
     assert lines(run)[: len(lines(tiny_run))] == lines(tiny_run)
     with pytest.raises(UserError, match=r"train\.steps was 25 and is now 22"):
         train(run, "train.steps=22")
@@ -129,11 +137,86 @@ def test_more_steps_continue_on_the_stored_schedule(train, run, tiny_run, logged
         Run(run)
 
 
-def test_an_unfinished_run_that_is_extended_keeps_its_rates(train, tiny_run, tmp_path):
+@pytest.mark.parametrize(("schedule", "ends"), [("cosine", 300), ("constant", 20), ("step", 20)])
+def test_only_a_cosine_stretches_over_added_steps(schedule, ends):
+    config = config_of({"train.steps": 300, "train.schedule": schedule})
+    assert constants_of(config, 100, {}, planned=20).bounds.tolist() == [0, ends]
+
+
+def files_of(run):
+    return {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
+
+
+def test_a_run_that_lost_its_list_of_checkpoints_finds_them_again(train, run, tiny_run):
+    (run / "checkpoints/kept.json").unlink()
+    before = files_of(run)
+    with pytest.raises(UserError, match="Cannot resume"):
+        train(run, "seed=1")
+    assert files_of(run) == before
+    assert train(run) == Run(tiny_run).result
+    assert before.items() <= files_of(run).items()
+    assert all(kept(run)[key] == kept(tiny_run)[key] for key in ("best", "merits", "checksums"))
+
+
+@pytest.mark.parametrize("lost", ["checkpoints", "checkpoints/[0-9]*"])
+@pytest.mark.parametrize("change", ["seed=0", "seed=1", "train.steps=30"])
+def test_a_result_outlasts_its_checkpoints(train, run, lost, change):
+    for folder in run.glob(lost):
+        shutil.rmtree(folder)
+    before = files_of(run)
+    with pytest.raises(UserError, match=r"no (other )?checkpoint|Cannot resume"):
+        train(run, change)
+    assert files_of(run) == before
+
+
+def test_overwriting_removes_only_what_jaxsocial_wrote(train, run):
+    written = [Path(file) for file in jaxsocial.report(run)["files"]]
+    folders = ("", "checkpoints", "tensorboard", "report", "code")
+    mine = [run / folder / "notes.py" for folder in folders]
+    for file in mine:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    train(run, "seed=1", overwrite=True)
+    assert all(file.exists() for file in mine) and not any(file.exists() for file in written)
+    run_module.clear_run(run)
+    assert sorted(files_of(run)) == sorted(mine)
+
+
+def test_a_path_is_no_pattern(train, tiny_run, tmp_path):
+    out = tmp_path / "[2027] study*?" / "run"
     with pytest.raises(SystemExit):
-        train(tmp_path, at={7: terminate})
-    assert train(tmp_path, "train.steps=null", "train.epochs=12")["step"] > 20
-    assert lines(tmp_path)[: len(lines(tiny_run))] == lines(tiny_run)
+        train(out, at={7: terminate})
+    train(out)
+    assert_same_run(out, tiny_run)
+
+
+def test_checkpoints_that_a_release_left_unmerged_are_read(run, tmp_path):
+    tree, step = checkpoint(run), kept(run)["latest"]
+    orbax.save(tmp_path / "[a]" / "saved", tree)  # as it saved, and where that went wrong
+    shutil.rmtree(run / f"checkpoints/{step}")
+    shutil.copytree(tmp_path / "[a]" / "saved", run / f"checkpoints/{step}")
+    np.testing.assert_equal(Checkpoints(Run(run)).load_weights(step).params, tree["params"])
+
+
+def test_a_save_that_cannot_be_read_back_fails(train, tmp_path, monkeypatch):
+    def lossy(folder, tree, save=checkpoints._save_alone):
+        save(folder, tree)
+        (folder / "manifest.ocdbt").unlink()
+
+    monkeypatch.setattr(checkpoints, "_save_alone", lossy)
+    with pytest.raises(UserError, match="cannot be read back"):
+        train(tmp_path)
+    assert not Run(tmp_path).has_trained
+
+
+def test_a_checkpoint_of_other_optimisers_keeps_all_else(program, run):
+    config = config_of({"train.optimizers.head": "sgd"})
+    task = replace(program.task, config=config)
+    shapes = training_program(task, program.loader.records, 1).state_shapes
+    state = Checkpoints(Run(run)).load(20, shapes).state
+    same = Checkpoints(Run(run)).load(20, program.state_shapes).state
+    np.testing.assert_equal(state._replace(optimizer=None), same._replace(optimizer=None))
+    assert not any(leaf.any() for leaf in jax.tree.leaves(state.optimizer))
 
 
 @pytest.mark.parametrize("how", ["create", "overwrite", "extend"])
@@ -151,18 +234,22 @@ def test_beginning_can_be_cut_off_at_any_write(how, program, clips, run, tmp_pat
 
         return write
 
-    for last in range(8):
+    for last in itertools.count():
         out, writes = tmp_path / str(last), iter(range(99))
         out.mkdir() if how == "create" else shutil.copytree(run, out)
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        was_cut = True
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
             patch.setattr(run_module, "write_whole", cut(run_module.write_whole))
             patch.setattr(run_module, "remove", cut(run_module.remove))
             Run.begin(out, *arguments, how == "overwrite")
-            assert how == "extend" and last > 3  # it makes only four
-            raise KeyboardInterrupt
+            was_cut = False
         again = Run.begin(out, *arguments, how == "overwrite")
         assert (again.config, again.result) == (arguments[0], None)
         assert (again.has_trained, again.planned.train.steps) == (how == "extend", 20)
+        assert len(again.splits(clips)["train"])
+        if not was_cut:
+            break
+    assert last >= 4
 
 
 def test_a_requeued_job_overwrites_once(train, run, monkeypatch):

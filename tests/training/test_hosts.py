@@ -12,7 +12,6 @@ import pytest
 import jaxsocial
 from benchmarks.hosts import TOLERANCE, distance, start
 from jaxsocial import settings
-from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.models import MODELS
 from jaxsocial.training import devices
@@ -58,7 +57,7 @@ def alone(team, tmp_path_factory):
             programs[config.model] = training_program(task, dataset, 1, mesh)
         program, out = programs[config.model], out or tmp_path_factory.mktemp("alone")
         run = Run.begin(out, config, dataset, program.task.layout, False)
-        fit(program, [Member(run, split_rows(dataset.index, config.data))])
+        fit(program, [Member(run, run.splits(dataset))])
         return out
 
     return alone

@@ -68,13 +68,13 @@ def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(program, tiny_ru
 def test_a_failed_write_stops_the_run_and_spares_the_last_checkpoint(
     program, tiny_run, tmp_path, monkeypatch
 ):
-    def save(path, tree, save=checkpoints.orbax.save):
+    def save(path, tree, save=checkpoints._save_alone):
         if path.name == "10":
             raise OSError("No space left on device")
         save(path, tree)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(checkpoints.orbax, "save", save)
+        patch.setattr(checkpoints, "_save_alone", save)
         train(program, tmp_path)
     assert kept(tmp_path)["latest"] == 5
     train(program, tmp_path)

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 
+from jaxsocial.data.folds import stored_splits
 from jaxsocial.data.order import Plan
 from jaxsocial.data.resident import ResidentLoader, ShardedLoader
-from jaxsocial.data.splits import stored_splits
 from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.errors import UserError
 from jaxsocial.training import devices, moments, placement

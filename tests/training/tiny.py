@@ -7,7 +7,6 @@ import numpy as np
 from orbax.checkpoint import v1 as orbax
 
 from jaxsocial.config import load_config
-from jaxsocial.data.splits import split_rows
 from jaxsocial.training import devices
 from jaxsocial.training.grid import Member
 from jaxsocial.training.placement import training_program
@@ -41,7 +40,7 @@ def member_of(program, path, changes=None):
     """`changes` are to traced settings, which need no other program."""
     config, dataset = config_of(changes), program.loader.records
     run = Run.begin(path, config, dataset, program.task.layout, overwrite=False)
-    return Member(run, split_rows(dataset.index, config.data))
+    return Member(run, run.splits(dataset))
 
 
 def kept(path):

@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float
 
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import LabelGroup
-from jaxsocial.metrics import classification_metrics
+from jaxsocial.metrics import MAX_LISTED_CLASSES, Metrics, classification_metrics
 from jaxsocial.models.dual_glance.config import DualGlanceConfig
 from jaxsocial.models.shown import Example, Shown, Weights
 
@@ -16,16 +16,17 @@ def metrics(
     scores: Float[np.ndarray, "pairs classes"],
     truth: Bool[np.ndarray, "pairs classes"],
     group: LabelGroup,
-) -> dict[str, float]:
-    """The usual ones, `recall_CLASS` for each class that occurs, and their mean."""
-    true = truth.argmax(1)
-    hits = scores.argmax(1) == true
-    present = [(name, true == n) for n, name in enumerate(group.names) if n in true]
-    recalls = {f"recall_{name}": float(hits[own].mean()) for name, own in present}
+) -> Metrics:
+    """Returns the usual metrics, `recall_CLASS` for each class that occurs, and their mean."""
     usual = classification_metrics(scores, truth, multi=False)
     # Reports lead with the first.
-    leading = {"map": usual["map"], "mean_recall": float(np.mean(list(recalls.values())))}
-    return leading | usual | recalls
+    metrics = {"map": usual["map"], "mean_recall": usual["balanced_accuracy"]} | usual
+    if len(group.names) <= MAX_LISTED_CLASSES:
+        true = truth.argmax(1)
+        hits = scores.argmax(1) == true
+        for number in np.unique(true).tolist():
+            metrics[f"recall_{group.names[number]}"] = float(hits[true == number].mean())
+    return metrics
 
 
 def explain(config: DualGlanceConfig, layout: Layout, example: Example) -> list[Shown]:

@@ -6,11 +6,19 @@ from jaxsocial.models.msgrm.config import MSGRMConfig
 from jaxsocial.models.msgrm.network import network, plugins
 from jaxsocial.models.msgrm.shown import explain
 
+_GROUP_OF = {
+    "appearance": "inputs",
+    "geometry": "inputs",
+    "query": "attention",
+    "object_head": "head",
+}
+
 MODEL = Model(
     MSGRMConfig,
     network,
-    ("graph", "builder", "lstm", "attention", "head", "backbone"),
+    ("inputs", "graph", "builder", "lstm", "attention", "head", "backbone"),
     plugins,
+    group_of=lambda name: _GROUP_OF.get(name, name),
     stages=lambda config: fine_tuning_stages(config.backbone),
     reads_pixels=lambda config: bool(config.backbone.name),
     pretrained=lambda config: pretrained_groups(backbone=config.backbone),

@@ -15,10 +15,17 @@ def _sampler(config: MSIRConfig, labels: LabelCounts) -> np.ndarray | None:
     return counts @ (1 / np.maximum(counts.sum(0), 1)) if config.balance else None
 
 
+def _group_of(name: str) -> str:
+    if name.startswith(("appearance", "geometry")):
+        return "inputs"
+    return name.partition("_")[0] if name.startswith(("teams_", "head_")) else name
+
+
 MODEL = Model(
     MSIRConfig,
     network,
-    groups=("backbone", "sub_groups", "individuals"),
+    groups=("backbone", "inputs", "teams", "individuals", "sub_groups", "head"),
+    group_of=_group_of,
     levels=("clip", "person"),
     stages=lambda config: fine_tuning_stages(config.backbone),
     reads_features=lambda config: config.inputs != "geometry",

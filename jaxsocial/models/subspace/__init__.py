@@ -8,7 +8,7 @@ import numpy as np
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.graph.target import Target
-from jaxsocial.metrics import classification_metrics, label_ranking_metrics
+from jaxsocial.metrics import Metrics, classification_metrics, label_ranking_metrics
 from jaxsocial.models.contract import EXAMPLES, LabelCounts, Model, Stage
 from jaxsocial.models.subspace.config import SubspaceConfig
 from jaxsocial.models.subspace.explain import explain
@@ -40,7 +40,7 @@ def _fit(
     return fit_labels(config, layout, labels) | fit_scales(config, layout, list(records))
 
 
-def _metrics(scores: np.ndarray, truth: np.ndarray, group: LabelGroup) -> dict[str, float]:
+def _metrics(scores: np.ndarray, truth: np.ndarray, group: LabelGroup) -> Metrics:
     ranking = label_ranking_metrics(scores, truth, group.multi)
     return ranking | classification_metrics(scores, truth, group.multi)
 

@@ -18,7 +18,7 @@ class SubspaceConfig:
     keep_lengths: bool = False  # a loss that keeps the rebuilt views as long as h
     fit_steps: int = setting(20, low=1, high=10_000)
 
-    graph: bool = setting(True, traced=True)  # false: the identity
+    graph: bool = setting(True, per_run=True)  # false: the identity
     threshold: float = setting(0.4, low=0, high=1, traced=True)
     neighbour_share: float = setting(0.2, low=0, high=0.99, traced=True)
     edges_per_label: int = setting(32, low=2)  # on average; beyond, the weakest are left out
