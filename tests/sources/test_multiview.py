@@ -73,6 +73,32 @@ def test_other_ways_to_name_labels(tmp_path, relation, options):
     assert labels(*read(path, **options)) == [["cat"], ["狗"], []]
 
 
+WEKA = r"""@relation songs: -C -2 % unquoted
+@attribute 'pitch \% \\ max'	REAL [0, 9]
+@attribute 'band\'s'{'\'(-inf-2]\'','\'(2-inf)\''} % from Discretize
+@attribute day date 'yyyy-MM-dd'
+@attribute "Ross's \"Gull\""{0.0 1.0}
+@Attribute tern{f, t}
+@data
+1.5,'\'(2-inf)\'',2020-01-02,1.0,f % a remark, with a comma
+2	'\'(-inf-2]\''	?	0.0 t
+"""
+
+
+@pytest.mark.parametrize("name", [None, "Ross's &quot;Gull&quot;", r"Ross's \&quot;Gull\&quot;"])
+def test_arff_in_all_of_wekas_syntax(tmp_path, name):
+    if name:
+        write(tmp_path / "a.xml", f'<labels><label name="{name}"/><label name="tern"/></labels>')
+    schema, entries = read(write(tmp_path / "a.arff", WEKA))
+    assert labels(schema, entries) == [['Ross\'s "Gull"'], ["tern"]]
+    assert view(entries, "features").tolist() == [[1.5, 1], [2, 0]]
+    assert schema.tables["attributes"][:, 0].tolist() == ["pitch % \\ max", "band's"]
+    # Stored runs may hold the names with their backslashes.
+    schema.tables["attributes"] = np.array([(r"pitch \% \\ max", ""), (r"band\'s", "'(2-inf)'")])
+    [(_, first), _] = multiview.read_inputs(tmp_path / "a.arff", schema)
+    assert first.vectors["features"].tolist() == [[1.5, 1]]
+
+
 def test_a_last_nominal_attribute_is_the_class(tmp_path):
     text = "@relation r\n@attribute x real\n@attribute c {b,a}\n@data\n1,a\n2,b\n3,?\n"
     schema, entries = read(write(tmp_path / "one.arff", text))
@@ -116,6 +142,10 @@ def test_views_by_columns_and_inputs_without_labels(tmp_path):
         (HEADER + DENSE.replace("0,no,round,", "no,"), {"labels": 2}, "line 13: The row needs"),
         (HEADER + DENSE.replace("1.5", "big"), {"labels": 2}, "line 12: A numeric"),
         (HEADER + DENSE.replace("1.5", "inf"), {"labels": 2}, "#0: 'features' holds infinity"),
+        (HEADER + DENSE, {"labels": 2, "samples": "rows"}, "samples has no effect"),
+        (HEADER.replace("shape", "size") + DENSE, {}, "line 5: An earlier attribute"),
+        (HEADER.replace("'is red'", "is red") + DENSE, {}, "line 4: Write @attribute"),
+        (HEADER + DENSE.replace("'a, b'", r"'\q'"), {"labels": 2}, "line 12"),
         (HEADER, {}, "no rows"),
         ("a,b\n1,2\n", {}, "Not ARFF"),
     ],
@@ -169,6 +199,86 @@ def test_splits_within_a_file_and_numbered_classes(tmp_path):
     np.testing.assert_array_equal(view(entries, "x1"), A)
 
 
+TRAIN, TEST = slice(4), slice(4, None)  # which makes the test split of A square
+
+
+def both(*names):
+    return dict(zip(names, (A[TRAIN], Y[TRAIN, :2], A[TEST], Y[TEST, :2]), strict=True))
+
+
+def in_cells(make):
+    return {"train": make(A[TRAIN], Y[TRAIN, :2]), "test": make(A[TEST], Y[TEST, :2])}
+
+
+CELLS = in_cells(lambda x, y: cell(x.T, 2 * y.T - 1))
+NAMED = both("train_data", "train_tags", "test_data", "test_tags")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options"),
+    [
+        (CELLS, {}),
+        (CELLS, {"labels": "train2", "views.a": "train1"}),
+        (CELLS, {"labels": "data2", "views.a": "test1:0-2"}),
+        (in_cells(lambda x, y: cell(y, x)), {}),
+        (in_cells(lambda x, y: cell(cell(x), y)), {}),
+        (in_cells(lambda x, y: {"X": x, "Y": y}), {}),
+        ({"all": in_cells(lambda x, y: {"X": x, "Y": y})}, {}),
+        (NAMED, {"labels": "train_tags", "views.a": "train_data"}),
+        (NAMED, {"labels": "tags"}),
+        (both("train_data", "train_target", "test_data", "test_target"), {}),
+        (both("Xtrain", "Ytrain", "Xtest", "Ytest"), {"labels": "Ytrain"}),
+        (both("train", "trainLabels", "test", "testLabels"), {}),
+        (both("Xtr", "Ytr", "Xte", "Yte"), {}),
+        (both("X", "Y", "X_test", "Y_test"), {}),
+        (both("X", "Y", "Xt", "Yt"), {}),
+        ({"X": A, "Y": Y[:, :2], "train_idx": [4, 2, 3, 1], "testIdx": [5, 7, 6]}, {}),
+        (
+            {"X": A, "Y": Y[:, :2], "train_mask": np.arange(7) < 4, "test_mask": np.arange(7) > 3},
+            {},
+        ),
+    ],
+)
+def test_a_matlab_files_own_splits(tmp_path, arrays, options):
+    io.savemat(path := tmp_path / "a.mat", arrays)
+    schema, entries = read(path, **options)
+    [name] = schema.views
+    assert [entry.split for entry in entries] == ["train"] * 4 + ["test"] * 3
+    np.testing.assert_array_equal(view(entries, name), A)
+    assert labels(schema, entries) == [list(map(str, np.flatnonzero(row))) for row in Y[:, :2]]
+    inputs = [record.vectors[name] for _, record in multiview.read_inputs(path, schema)]
+    np.testing.assert_array_equal(np.concatenate(inputs), A)
+
+
+def test_a_file_for_each_split_and_square_test_labels(tmp_path):
+    io.savemat(tmp_path / "train.mat", {"Xtrain": B[:5], "Ytrain": Y[:5].T})
+    io.savemat(tmp_path / "test.mat", {"Xtest": B[3:], "Ytest": Y[3:].T})
+    schema, entries = read(tmp_path)
+    assert labels(schema, entries[5:]) == [list(map(str, np.flatnonzero(row))) for row in Y[3:]]
+    assert len(list(multiview.read_inputs(tmp_path / "test.mat", schema))) == 4
+    _, entries = read(tmp_path / "train.mat", test=0.2)
+    assert [entry.split for entry in entries].count("test") == 1
+
+
+def test_every_advised_array_works_as_labels(tmp_path):
+    wide = np.c_[A, B]
+    cells = {s: cell(wide[r], Y[r, :2], Y[r, 2:]) for s, r in (("train", TRAIN), ("test", TEST))}
+    io.savemat(path := tmp_path / "a.mat", cells)
+    with pytest.raises(UserError, match=r": labels=data2 or labels=data3\.$"):
+        read(path)
+    assert list(read(path, labels="data2")[0].views) == ["data1", "data3"]
+    assert list(read(path, labels="data3")[0].views) == ["data1", "data2"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"test": 0.3}, {"validation": 0.1}, {"split_seed": 1}, {"labels": "Y,X"}]
+)
+def test_keys_without_effect_are_refused(tmp_path, options):
+    np.savez(tmp_path / "a.npz", **both("Xtrain", "Ytrain", "Xtest", "Ytest"))
+    with pytest.raises(UserError, match=f"{next(iter(options))} (has no effect|takes the name)"):
+        read(tmp_path / "a.npz", **options)
+
+
 def test_missing_views_names_and_folds(tmp_path):
     present, holed = np.ones((7, 2)), A.copy()
     present[1, 1], holed[2] = 0, np.nan
@@ -187,7 +297,8 @@ def test_missing_views_names_and_folds(tmp_path):
     ("arrays", "message"),
     [
         ({"x": np.array([A, None], object), "y": Y}, "never unpickled"),
-        ({"x": A}, "Say which array holds the labels"),
+        ({"x": A}, "None of its arrays"),
+        ({"x": A, "z": B, "tags": Y}, r"holds the labels: labels=tags\.$"),
         ({"x": A, "y": Y[:6]}, "fit no view"),
         ({"x": A, "z": B[:5], "y": Y}, "'z' does not have 7 samples"),
         ({"x": np.eye(7), "y": Y}, "samples=rows"),

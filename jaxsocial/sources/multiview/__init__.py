@@ -1,6 +1,6 @@
 """Tables of feature vectors with labels: ARFF as Mulan and MEKA write it, .mat and .npz."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     options = apply(MultiviewOptions(), values)
     samples = read_samples(source, options)
     parts, first = samples.parts, samples.parts[0]
+    _check_split_keys(source, values, options, has_splits=bool(first.split or first.splits))
     rows = [(part, row) for part in parts for row in range(len(part.labels))]
     listing = ListingOptions({}, False, options.validation, options.test, options.split_seed)
     items = with_splits([_item(*own) for own in rows], listing)
@@ -39,7 +40,7 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     group = _label_group(source, parts, options.multi_label)
 
     training = [row for row in range(len(first.labels)) if items[row].split == "train"]
-    cuts = cuts_of(options.views or _whole_arrays(samples), first.arrays, samples.columns, training)
+    cuts = cuts_of(samples.views or _whole_arrays(samples), first.arrays, samples.columns, training)
     is_half = all(x.dtype == FEATURE_DTYPES["bfloat16"] for x in first.arrays.values())
     dtype = "bfloat16" if is_half else "float32"
     extraction = {
@@ -50,6 +51,8 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     attributes = {"attributes": np.array(samples.columns)} if samples.columns else {}
     views = {name: View(len(cut.columns)) for name, cut in cuts.items()}
     tables = cut_tables(cuts) | attributes
+    if in_columns := sorted(first.in_columns & first.arrays.keys()):
+        tables["in_columns"] = np.array(in_columns)
     schema = Schema({DEFAULT_GROUP: group}, 0, 0, dtype, extraction, views=views, tables=tables)
     numbers = {name: number for number, name in enumerate(group.names)}
 
@@ -70,9 +73,13 @@ def read_inputs(path: Path, schema: Schema) -> Iterator[tuple[str, Views]]:
     """Each sample of a file like the one that the run learned from. It needs no labels."""
     cuts, extraction = stored_cuts(schema), schema.extraction or {}
     if not is_arff(path):
-        widths, across = extraction["widths"], extraction["samples"] == "columns"
-        splits = by_split(read_arrays(path))
-        parts = {split: input_arrays(path, own, widths, across) for split, own in splits.items()}
+        widths, in_columns = extraction["widths"], list(schema.tables.get("in_columns", ()))
+        if extraction["samples"] == "columns":
+            in_columns = list(widths)
+        splits = by_split(read_arrays(path), widths)
+        parts = {
+            split: input_arrays(path, own, widths, in_columns) for split, own in splits.items()
+        }
     elif "attributes" in schema.tables:
         columns = [(name, value) for name, value in schema.tables["attributes"].tolist()]
         parts = {"": {FEATURES: read_arff(path).features(columns)}}
@@ -86,6 +93,21 @@ def read_inputs(path: Path, schema: Schema) -> Iterator[tuple[str, Views]]:
         for row in range(len(next(iter(own.values())))):
             name = f"{path}#{_name(split, row)}"
             yield name, Views(vectors(cuts, own, row, dtype, name))
+
+
+def _check_split_keys(
+    source: Path, given: Collection[str], options: MultiviewOptions, has_splits: bool
+) -> None:
+    """Refuses the keys for holding samples out where they would do nothing."""
+    shares = {"test": options.test, "validation": options.validation}
+    for key, share in shares.items():
+        if has_splits and share and key in given:
+            raise UserError(f"{key} has no effect: {source} has its own splits. Leave it out.")
+    is_random = options.folds or (not has_splits and any(shares.values()))
+    if "split_seed" in given and not is_random:
+        raise UserError(
+            f"split_seed has no effect: no samples of {source} are chosen at random. Leave it out."
+        )
 
 
 def _name(split: str, row: int) -> str:

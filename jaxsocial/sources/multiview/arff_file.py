@@ -12,13 +12,13 @@ import numpy as np
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.progress import log
 from jaxsocial.sources.listing import children
+from jaxsocial.sources.multiview.arff_syntax import Rewriter
 from jaxsocial.sources.multiview.part import Labels, check_size, flagged
 from jaxsocial.sources.table import read_text
 
 Column = tuple[str, str]  # an attribute, and the nominal value that it flags or else ""
-_TRUTH = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0, "+1": 1}
-# Weka reads an integer as any number, and liac-arff would cut off its fraction.
-_INTEGER = re.compile(r"(?i)^(@attribute\s.*\s)integer$")
+_TRUTH = dict.fromkeys(["1", "1.0", "+1", "true", "t", "yes", "y"], 1)
+_TRUTH |= dict.fromkeys(["0", "0.0", "-1", "-1.0", "false", "f", "no", "n"], 0)
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Arff:
     relation: str
     kinds: dict[str, list[str] | str]  # by attribute: its nominal values, NUMERIC or STRING
     values: dict[str, np.ndarray]  # numbers, or places among the nominal values; NaN: missing
+    aliases: dict[str, str]  # other spellings of attributes' names
 
     def label_names(self, given: Sequence[str]) -> list[str]:
         """The attributes that are labels."""
@@ -48,12 +49,11 @@ class Arff:
                 f"{self.path}: Say which attributes are labels: labels=FILE.xml, labels=N for "
                 "the last N, or labels=NAME,NAME."
             )
-        self._check_has(labels, "label")
-        return list(dict.fromkeys(labels))
+        return list(dict.fromkeys(self._attributes(labels, "label")))
 
     def labels(self, names: Sequence[str]) -> tuple[Labels, tuple[str, ...]]:
         """Each sample's classes, and all classes: several flags, or one attribute's values."""
-        self._check_has(names, "label")
+        names = self._attributes(names, "label")
         if len(names) == 1 and isinstance(kind := self.kinds[names[0]], list):
             places = self.values[names[0]]
             return [None if np.isnan(n) else (kind[int(n)],) for n in places], tuple(kind)
@@ -67,7 +67,7 @@ class Arff:
             if name in labels:
                 continue
             if kind == "STRING":
-                log.info(f"{self.path}: Leaving out the text attribute '{name}'.")
+                log.info(f"{self.path}: Leaving out the text or date attribute '{name}'.")
             elif isinstance(kind, list):
                 columns += [(name, value) for value in (kind[1:] if len(kind) == 2 else kind)]
             else:
@@ -78,9 +78,10 @@ class Arff:
 
     def features(self, columns: Sequence[Column]) -> np.ndarray:
         """By name, so that another file may order its attributes and their values otherwise."""
-        self._check_has([name for name, _ in columns], "feature")
-        check_size(self.path, len(self.values[columns[0][0]]), len(columns))
-        return np.stack([self._column(*column) for column in columns], 1)
+        names = self._attributes([name for name, _ in columns], "feature")
+        check_size(self.path, len(self.values[names[0]]), len(columns))
+        each = zip(names, columns, strict=True)
+        return np.stack([self._column(name, value) for name, (_, value) in each], 1)
 
     def _column(self, name: str, value: str) -> np.ndarray:
         kind, values = self.kinds[name], self.values[name]
@@ -105,27 +106,31 @@ class Arff:
             raise UserError(f"{self.path}: The label '{name}' must be 0 or 1. Check labels=...")
         return values
 
-    def _check_has(self, names: Sequence[str], role: str) -> None:
-        for name in names:
+    def _attributes(self, names: Sequence[str], role: str) -> list[str]:
+        """Returns the names as this file spells them, and refuses any that it lacks."""
+        found = [name if name in self.kinds else self.aliases.get(name, name) for name in names]
+        for name in found:
             if name not in self.kinds:
                 raise unknown(f"{role} attribute", name, self.kinds, str(self.path))
+        return found
 
 
 def read_arff(path: Path) -> Arff:
-    text, line = read_text(path).split("\n"), 0
+    rewriter, line = Rewriter(), 0
+    text = [rewriter.rewrite(content) for content in read_text(path).split("\n")]
 
     def lines() -> Iterator[str]:
         nonlocal line
         for content in text:
             line += 1
-            yield _INTEGER.sub(r"\1numeric", content.strip().expandtabs(1))
+            yield content
 
     # Sparse rows stay sparse while they are read, unless dense ones lie among them.
-    rows = [row for row in map(str.lstrip, text) if row and row[0] not in "%@"]
+    rows = [row for row in text if row and row[0] != "@"]
     is_sparse = all(row[0] == "{" for row in rows)
     try:
         table = arff.load(lines(), True, arff.LOD_GEN if is_sparse else arff.DENSE_GEN)
-        kinds = {name: "NUMERIC" if kind == "REAL" else kind for name, kind in table["attributes"]}
+        kinds = dict(zip(rewriter.names, (kind for _, kind in table["attributes"]), strict=False))
         check_size(path, len(rows), len(kinds))
         texts = [place for place, kind in enumerate(kinds.values()) if kind == "STRING"]
         values, count = np.zeros((len(rows), len(kinds)), np.float32), 0
@@ -136,17 +141,23 @@ def read_arff(path: Path) -> Arff:
                 values[count - 1, list(row)] = np.array(list(row.values()), np.float32)
             else:
                 values[count - 1] = np.array(row, np.float32)
-    except arff.ArffException as error:
+    except UserError:
+        raise
+    except (arff.ArffException, ValueError) as error:  # the latter for an unknown escape
         raise UserError(f"{path}, line {line}: {_FAULTS.get(type(error), _LAYOUT)}") from None
     if not count:
         raise UserError(f"{path} has no rows below @data.")
-    return Arff(path, table["relation"], kinds, dict(zip(kinds, values[:count].T, strict=True)))
+    columns = dict(zip(kinds, values[:count].T, strict=True))
+    return Arff(path, rewriter.relation, kinds, columns, rewriter.aliases)
 
 
 _LAYOUT = "Not ARFF: it takes @relation NAME, @attribute lines, @data, and rows without weights."
 _FAULTS = {
-    arff.BadAttributeFormat: "Write @attribute NAME TYPE, and quote a name that has spaces.",
-    arff.BadAttributeType: "An attribute must be numeric, string or {nominal,values}.",
+    arff.BadAttributeFormat: (
+        "Write @attribute NAME TYPE, where TYPE is numeric, string, date or {nominal,values}, and "
+        "quote a name that has spaces."
+    ),
+    arff.BadAttributeType: "An attribute must be numeric, string, date or {nominal,values}.",
     arff.BadAttributeName: "An earlier attribute has this name. Rename one.",
     arff.BadDataFormat: "The row needs one value for each attribute, parted by commas.",
     arff.BadNominalValue: "A value is not among those that its attribute lists.",

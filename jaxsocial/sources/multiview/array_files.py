@@ -1,7 +1,8 @@
 """The named arrays of a .mat or .npz file. Nothing is ever unpickled."""
 
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from scipy import io, sparse
 from jaxsocial.errors import UserError
 from jaxsocial.sources.multiview.part import check_size
 from jaxsocial.sources.npz import Npz
+from jaxsocial.sources.splits import SPLIT_NAMES
 
 Stored = dict[str, Any]  # an array of numbers or text, or for a cell array a list of those
+Variable = tuple[tuple[str, ...], Any]  # an array's name, after those of the structs around it
 
 
 def read_arrays(path: Path) -> Stored:
@@ -22,24 +25,49 @@ def read_arrays(path: Path) -> Stored:
     try:
         if io.matlab.matfile_version(path)[0] == 2:
             return _hdf5(path)
-        return dict(_variables(path, io.loadmat(path)))
+        return _named(_variables(path, io.loadmat(path)))
     except (UserError, PermissionError):
         raise
     except (io.matlab.MatReadError, OSError, ValueError, LookupError, TypeError, zlib.error) as e:
         raise UserError(f"{path}: Not a readable MATLAB file ({e}). Save it again.") from None
 
 
-def _variables(path: Path, variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _named(variables: Iterable[Variable]) -> Stored:
+    """A struct's field keeps its own name, unless the struct is a split or the name is taken."""
+    found = list(variables)
+    # One struct around everything tells nothing apart.
+    while len(outer := {names[0] for names, _ in found}) == 1 and not _has_split(outer):
+        if any(len(names) == 1 for names, _ in found):
+            break
+        found = [(names[1:], value) for names, value in found]
+    uses = Counter(names[-1] for names, _ in found)
+    return {
+        "_".join(names) if _has_split(names) or uses[names[-1]] > 1 else names[-1]: value
+        for names, value in found
+    }
+
+
+def _has_split(names: Iterable[str]) -> bool:
+    return any(name.lower() in SPLIT_NAMES for name in names)
+
+
+def _variables(
+    path: Path, variables: dict[str, Any], structs: tuple[str, ...] = ()
+) -> Iterator[Variable]:
     for key, value in variables.items():
-        if key.startswith("__"):
+        if key.startswith("__") or not hasattr(value, "dtype"):
             continue
-        if value.dtype.names and value.size == 1:  # a struct's fields stand for themselves
+        if value.dtype.names and value.size == 1:
             fields = dict(zip(value.dtype.names, value.item(), strict=True))
-            yield from _variables(path, {k: v for k, v in fields.items() if hasattr(v, "dtype")})
-        elif value.dtype == object:
-            yield key, _cells([_dense(path, cell) for cell in value.ravel()])
+            yield from _variables(path, fields, (*structs, key))
         else:
-            yield key, _dense(path, value)
+            yield (*structs, key), _value(path, value)
+
+
+def _value(path: Path, value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return _cells([_value(path, cell) for cell in value.ravel()])
+    return _dense(path, value)
 
 
 def _dense(path: Path, value: Any) -> np.ndarray:
@@ -49,9 +77,9 @@ def _dense(path: Path, value: Any) -> np.ndarray:
     return value.astype(np.float32).toarray()
 
 
-def _cells(cells: list[np.ndarray]) -> Any:
+def _cells(cells: list[Any]) -> Any:
     """A cell array of texts is one array of them."""
-    if all(cell.dtype.kind == "U" for cell in cells):
+    if all(not isinstance(cell, list) and cell.dtype.kind == "U" for cell in cells):
         return np.array(["".join(cell.ravel()) for cell in cells], str)
     return cells
 
@@ -74,12 +102,14 @@ def _hdf5(path: Path) -> Stored:
             return np.array(["".join(map(chr, row)) for row in array])
         return array
 
-    def variables(group: Any) -> Iterator[tuple[str, Any]]:
+    def variables(group: Any, structs: tuple[str, ...] = ()) -> Iterator[Variable]:
         for key in group:
             # A link could lead to another file.
             if not key.startswith("#") and isinstance(group.get(key, getlink=True), h5py.HardLink):
-                is_struct = group[key].attrs.get("MATLAB_class") == b"struct"
-                yield from variables(group[key]) if is_struct else [(key, value(group[key]))]
+                if group[key].attrs.get("MATLAB_class") == b"struct":
+                    yield from variables(group[key], (*structs, key))
+                else:
+                    yield (*structs, key), value(group[key])
 
     with h5py.File(path) as file:
-        return dict(variables(file))
+        return _named(variables(file))

@@ -9,7 +9,12 @@ from jaxsocial.progress import log
 from jaxsocial.sources.listing import children
 from jaxsocial.sources.multiview.arff_file import Column, read_arff
 from jaxsocial.sources.multiview.array_files import read_arrays
-from jaxsocial.sources.multiview.matrices import by_split, labelled_part, view_names
+from jaxsocial.sources.multiview.matrices import (
+    by_split,
+    labelled_part,
+    view_names,
+    with_short_names,
+)
 from jaxsocial.sources.multiview.options import MultiviewOptions
 from jaxsocial.sources.multiview.part import Part
 from jaxsocial.sources.splits import SPLIT_NAMES
@@ -22,6 +27,7 @@ class Samples(NamedTuple):
     parts: list[Part]  # the first is the one to train on
     columns: list[Column]  # of ARFF files
     view_names: list[str]  # that the file gives its arrays
+    views: dict[str, str]  # the key `views`, with the arrays named as in `parts`
 
 
 def read_samples(source: Path, options: MultiviewOptions) -> Samples:
@@ -31,12 +37,18 @@ def read_samples(source: Path, options: MultiviewOptions) -> Samples:
         return _arff_samples(files, options)
     if kinds != {False}:
         raise UserError(f"{source}: Give all splits as ARFF, or none.")
-    parts, names = [], []
-    for split, path in files.items():
+    parts: list[Part] = []
+    names: list[str] = []
+    for file_split, path in files.items():
         stored = read_arrays(path)
-        names += [view_names(stored)]
-        for own_split, own in by_split(stored).items():
-            parts.append(labelled_part(path, own_split or split, own, options))
+        splits = by_split(stored)
+        if not parts:
+            names = view_names(stored)
+            options = with_short_names(options, next(iter(splits.values())))
+        for split, arrays in splits.items():
+            # As with a lone NAME-train file, one split by itself is all the data there is.
+            split = split if len(splits) > 1 else file_split
+            parts.append(labelled_part(path, split, arrays, options, parts[0] if parts else None))
     shapes = [{key: x.shape[1] for key, x in part.arrays.items()} for part in parts]
     for part, own in zip(parts, shapes, strict=True):
         if not own.items() <= shapes[0].items():
@@ -47,7 +59,7 @@ def read_samples(source: Path, options: MultiviewOptions) -> Samples:
             raise UserError(f"{part.path}: The {part.split} split has other labels than training.")
     if len({part.split for part in parts}) < len(parts):
         raise UserError(f"{source}: Two files hold the same split. Give one of them.")
-    return Samples(parts, [], names[0])
+    return Samples(parts, [], names, options.views)
 
 
 def is_arff(path: Path) -> bool:
@@ -59,6 +71,10 @@ def is_arff(path: Path) -> bool:
 
 
 def _arff_samples(files: dict[str, Path], options: MultiviewOptions) -> Samples:
+    if options.samples != "auto":
+        raise UserError(
+            "samples has no effect on ARFF, which has a sample in each row. Leave it out."
+        )
     tables = {split: read_arff(path) for split, path in files.items()}
     first = next(iter(tables.values()))
     labels = first.label_names(options.labels)
@@ -67,7 +83,7 @@ def _arff_samples(files: dict[str, Path], options: MultiviewOptions) -> Samples:
         Part(table.path, split, {FEATURES: table.features(columns)}, *table.labels(labels))
         for split, table in tables.items()
     ]
-    return Samples(parts, columns, [])
+    return Samples(parts, columns, [], options.views)
 
 
 def _files(source: Path, test_file: str | None) -> dict[str, Path]:

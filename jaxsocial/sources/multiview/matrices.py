@@ -1,8 +1,9 @@
 """Finds the views, labels and splits among a file's arrays, whichever way they lie."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,64 +16,113 @@ from jaxsocial.sources.listing import natural
 from jaxsocial.sources.multiview.array_files import Stored
 from jaxsocial.sources.multiview.options import MultiviewOptions
 from jaxsocial.sources.multiview.part import Labels, Part, flagged
-from jaxsocial.sources.splits import SPLIT_NAMES
+from jaxsocial.sources.multiview.split_arrays import (
+    INDEX_KEYS,
+    LABEL_KEYS,
+    UNNAMED,
+    named_split,
+    split_arrays,
+    without_split,
+)
 from jaxsocial.sources.table import column_key
 
-_SPLIT = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
-_LABELS = ("label", "labels", "y", "gt", "gnd", "target", "targets", "truth", "truelabel", "class")
 # Never a view unless it is asked for: a second copy of the labels would give the answer away.
 _NO_VIEW = re.compile(r"label|target|truth|class|^(y|gt|gnd)\d*$|idx|ind(ex|ices)|fold|^present$")
 
 
-def by_split(stored: Stored) -> dict[str, Stored]:
-    """`x_train`, `trainX` and the like under their split as `x`. Without such, all under ""."""
-    found = {}
-    for key in stored:
-        if match := re.fullmatch(rf"(?i)({_SPLIT})([_.-]?)(.+)", key):
-            found[key] = SPLIT_NAMES[match[1].lower()], match[2], match[3]
-        elif match := re.fullmatch(rf"(?i)(.+?)([_.-]?)({_SPLIT})", key):
-            found[key] = SPLIT_NAMES[match[3].lower()], match[2], match[1]
-    uses = Counter(stem for _, _, stem in found.values())
-    # `values` and `contest` name no split.
-    found = {key: own for key, own in found.items() if own[1] or uses[own[2]] > 1}
-    splits: dict[str, Stored] = defaultdict(dict)
-    for key, (split, _, stem) in found.items():
-        splits[split][stem] = stored[key]
-    if not any(map(_view_arrays, splits.values())):
-        return {"": stored}
-    texts = {key: own for key, own in stored.items() if key not in found and _is_text(own)}
-    return {s: texts | splits[s] for s in ("train", "validation", "test") if s in splits}
+def by_split(stored: Stored, wanted: Collection[str] = ()) -> dict[str, Stored]:
+    """Returns the arrays of each split, or all of them under "" if the file has no splits.
+
+    For prediction, `wanted` names the arrays that the run reads.
+    """
+    splits = split_arrays(stored, wanted)
+    views = {name for arrays in splits.values() for name in _view_arrays(arrays, wanted)}
+    return splits if (views & set(wanted) if wanted else views) else {"": stored}
 
 
-def labelled_part(path: Path, split: str, stored: Stored, options: MultiviewOptions) -> Part:
-    key = _label_key(path, stored, options.labels)
-    truth = stored[key][0] if isinstance(stored[key], list) else stored[key]  # a copy for each view
+def with_short_names(options: MultiviewOptions, stored: Stored) -> MultiviewOptions:
+    """Lets `labels` and `views` name an array as the file does: `train_target` for `target`."""
+    known = {*stored, *_elements(stored)}
+    views = {}
+    for name, spec in options.views.items():
+        array, colon, columns = spec.partition(":")
+        views[name] = without_split(array, known) + colon + columns
+    labels = tuple(without_split(name, known) for name in options.labels)
+    return replace(options, labels=labels, views=views)
+
+
+def labelled_part(
+    path: Path, split: str, stored: Stored, options: MultiviewOptions, training: Part | None
+) -> Part:
+    """Reads one split. A matrix that could lie either way lies as it does in `training`."""
+
+    def layout(name: str) -> str:
+        if training is None or options.samples != "auto":
+            return options.samples
+        return "columns" if name in training.in_columns else "rows"
+
+    key = _label_key(path, stored, options, training)
+    truth = _truth(path, stored, key)
     asked = {spec.partition(":")[0] for spec in options.views.values()}
-    arrays = _view_arrays({name: own for name, own in stored.items() if name != key}, asked)
+    arrays = _view_arrays({name: value for name, value in stored.items() if name != key}, asked)
+    arrays.pop(key, None)
     if not arrays:
         raise UserError(f"{path} has no matrix of features beside '{key}'.")
-    count = _sample_count(path, key, truth, arrays, options.samples)
-    chosen = {k: x for k, x in arrays.items() if k in asked} if asked <= arrays.keys() else {}
-    arrays = {
-        k: _by_sample(path, k, x, count, options.samples) for k, x in (chosen or arrays).items()
-    }
-    labels, classes = _labels(path, key, truth, count, _texts(stored, "labelnames", "classnames"))
+    if asked and asked <= arrays.keys():
+        arrays = {name: x for name, x in arrays.items() if name in asked}
+    widths = {name: x.shape[1] for name, x in training.arrays.items()} if training else {}
+    count = _sample_count(path, key, truth, arrays, options.samples, widths)
+    if truth.shape == (count, count) and count > 1:
+        is_turned = _is_in_columns(path, key, truth, count, layout(key))
+    else:
+        is_turned = len(truth) != count
+    in_columns = {key} if is_turned else set()
+    for name, x in arrays.items():
+        samples = layout(name) if x.shape == (count, count) else options.samples
+        if _is_in_columns(path, name, x, count, samples):
+            arrays[name] = x.T
+            in_columns.add(name)
+    names = _texts(stored, "labelnames", "classnames")
+    labels, classes = _labels(path, key, truth.T if is_turned else truth, count, names)
     splits, groups = (_each(path, stored, name, count) for name in ("split", "group"))
-    for name in stored if not splits and not split else ():
-        if re.search(r"(?i)train|test", name):
+    if not splits and not split:
+        splits = _indexed_splits(stored, count)
+    if not splits and not split:
+        for name in filter(re.compile("(?i)train|test").search, stored):
             log.warning(f"{path}: '{name}' is not read as a split. Give a text array 'split'.")
-    return Part(path, split, _masked(path, stored, arrays), labels, classes, splits, groups)
+    arrays = _masked(path, stored, arrays)
+    return Part(path, split, arrays, labels, classes, splits, groups, frozenset(in_columns), key)
 
 
-def input_arrays(path: Path, stored: Stored, widths: Mapping[str, int], across: bool) -> Stored:
-    """Those arrays that have a name in `widths`. `across`: samples are a square one's columns."""
+def _indexed_splits(stored: Stored, count: int) -> list[str] | None:
+    """Reads vectors like `train_idx` and `test_mask`, if they give each sample one split."""
+    members = {}
+    for key, value in stored.items():
+        split, stem = named_split(key) or ("", "")
+        is_index = column_key(stem) in {UNNAMED, *INDEX_KEYS}
+        if is_index and _is_numbers(value) and value.squeeze().ndim < 2:
+            is_mask = value.size == count and np.isin(value, (0, 1)).all()
+            members[split] = np.flatnonzero(value) if is_mask else value.ravel()
+    if len(members) < 2:
+        return None
+    indices = np.concatenate(list(members.values()))
+    if not any(np.array_equal(np.sort(indices), np.arange(count) + first) for first in (0, 1)):
+        return None
+    splits = np.repeat(list(members), [len(rows) for rows in members.values()])
+    return splits[np.argsort(indices)].tolist()
+
+
+def input_arrays(
+    path: Path, stored: Stored, widths: Mapping[str, int], in_columns: Collection[str]
+) -> Stored:
+    """Returns the arrays that `widths` names. A square one lies as it did in training."""
     arrays, given = {}, _view_arrays(stored, set(widths))
     for key in filter(widths.__contains__, given):
         x, width = given[key], widths[key]
         x = x.reshape(1, -1) if x.shape == (width, 1) else x
         if width not in x.shape:
             raise UserError(f"{path}: '{key}' has shape {x.shape}; the run needs {width} features.")
-        arrays[key] = x.T if x.shape[1] != width or (across and len(x) == width) else x
+        arrays[key] = x.T if x.shape[1] != width or (key in in_columns and len(x) == width) else x
     if not arrays:
         raise UserError(f"{path} has none of the arrays that the run reads: {', '.join(widths)}.")
     if len({len(x) for x in arrays.values()}) > 1:
@@ -84,34 +134,92 @@ def view_names(stored: Stored) -> list[str]:
     return _texts(stored, "viewname", "viewnames")
 
 
-def _view_arrays(stored: Stored, asked: Any = ()) -> Stored:
-    """Matrices of numbers, and those in cells, which count from 1. A vector must be `asked` for."""
+def _elements(stored: Stored) -> Stored:
+    """Returns the arrays, with each cell array `X` replaced by `X1`, `X2` and so on."""
     arrays = {}
     for key, value in stored.items():
-        is_cell = isinstance(value, list)
-        named = {f"{key}{n}": x for n, x in enumerate(value, 1)} if is_cell else {key: value}
-        for name, x in named.items():
+        if isinstance(value, list):
+            arrays |= {f"{key}{number}": x for number, x in enumerate(value, 1)}
+        else:
+            arrays[key] = value
+    return arrays
+
+
+def _view_arrays(stored: Stored, asked: Collection[str] = ()) -> Stored:
+    """Returns the matrices of numbers. A vector must be in a cell array, or `asked` for."""
+    arrays = {}
+    for key, value in stored.items():
+        for name, x in _elements({key: value}).items():
             if not _is_numbers(x) or x.ndim not in (1, 2) or not x.size:
                 continue
-            is_matrix = is_cell or (x.ndim == 2 and min(x.shape) > 1)
+            is_matrix = name != key or (x.ndim == 2 and min(x.shape) > 1)
             if name in asked or (is_matrix and not _NO_VIEW.search(column_key(key))):
                 arrays[name] = x.reshape(len(x), -1)
     return arrays
 
 
-def _label_key(path: Path, stored: Stored, given: tuple[str, ...]) -> str:
-    if given and given[0] not in stored:
-        raise unknown("array", given[0], stored, f"{path}: labels")
-    keys = given[:1] or [key for key in stored if column_key(key) in _LABELS]
-    if len(keys) != 1:
+def _label_key(path: Path, stored: Stored, options: MultiviewOptions, training: Part | None) -> str:
+    known = [*stored, *(name for name in _elements(stored) if name not in stored)]
+    if len(options.labels) > 1:
+        raise UserError(f"{path}: labels takes the name of one array, and got several.")
+    if options.labels and options.labels[0] in known:
+        return options.labels[0]
+    if training and training.label_array in known:
+        return training.label_array
+    named = [key for key in stored if column_key(key) in LABEL_KEYS]
+    if len(named) == 1 and not options.labels:
+        return named[0]
+    usable = [key for key in known if _can_be_labels(path, stored, key, options)]
+    if not usable:
         raise UserError(
-            f"{path}: Say which array holds the labels: labels=NAME, one of {', '.join(stored)}."
+            f"{path}: None of its arrays ({', '.join(known)}) can be the labels of the others. Add "
+            "an array 'labels' with a class, or a row of 0 and 1, for each sample."
         )
-    return keys[0]
+    if options.labels:
+        raise unknown("array", options.labels[0], usable, f"{path}: labels")
+    if len(usable) == 1 and re.fullmatch(rf"{UNNAMED}\d+", usable[0]):
+        log.info(f"{path}: Taking the labels from '{usable[0]}', as no other array could be them.")
+        return usable[0]
+    choices = " or ".join(f"labels={key}" for key in usable)
+    raise UserError(f"{path}: Say which array holds the labels: {choices}.")
 
 
-def _sample_count(path: Path, key: str, truth: np.ndarray, arrays: Stored, samples: str) -> int:
-    """The length that the labels share with the most views."""
+def _can_be_labels(path: Path, stored: Stored, key: str, options: MultiviewOptions) -> bool:
+    views = {name: x for name, x in _view_arrays(stored).items() if name != key}
+    with suppress(UserError):
+        truth = _truth(path, stored, key)
+        count = _sample_count(path, key, truth, views, options.samples, {})
+        _labels(path, key, truth if len(truth) == count else truth.T, count, [])
+        return count > 1
+    return False
+
+
+def _truth(path: Path, stored: Stored, key: str) -> np.ndarray:
+    """Returns the array of labels. A cell array may hold a copy of it for each view."""
+    value = stored[key] if key in stored else _elements(stored)[key]
+    if not isinstance(value, list):
+        return value
+    if all(isinstance(x, np.ndarray) for x in value):
+        if all(x.size == 1 for x in value):
+            return np.concatenate([x.ravel() for x in value])
+        if all(np.array_equal(x, value[0], equal_nan=_is_numbers(x)) for x in value):
+            return value[0]
+    raise UserError(
+        f"{path}: '{key}' is a cell array of different arrays. Name the one that holds the labels, "
+        f"counting from labels={key}1."
+    )
+
+
+def _sample_count(
+    path: Path, key: str, truth: np.ndarray, arrays: Stored, samples: str, widths: Mapping[str, int]
+) -> int:
+    """Returns the length that the labels share with the most views.
+
+    `widths` are the views' widths in training, which settle it for the other splits.
+    """
+    for name, x in arrays.items():
+        if widths.get(name) in x.shape and (count := x.size // widths[name]) in truth.shape:
+            return count
     axes = {"auto": (0, 1), "rows": (0,), "columns": (1,)}[samples]
     shared = {
         n: sum(any(x.shape[a] == n for a in axes) for x in arrays.values()) for n in truth.shape
@@ -125,16 +233,16 @@ def _sample_count(path: Path, key: str, truth: np.ndarray, arrays: Stored, sampl
     return count
 
 
-def _by_sample(path: Path, key: str, x: np.ndarray, count: int, samples: str) -> np.ndarray:
+def _is_in_columns(path: Path, key: str, x: np.ndarray, count: int, samples: str) -> bool:
     if samples == "auto" and x.shape == (count, count):
         raise UserError(f"{path}: '{key}' is square. Add samples=rows or samples=columns.")
-    x = x.T if samples == "columns" or (samples == "auto" and len(x) != count) else x
-    if len(x) != count:
+    in_columns = samples == "columns" or (samples == "auto" and len(x) != count)
+    if x.shape[1 if in_columns else 0] != count:
         raise UserError(
             f"{path}: '{key}' does not have {count} samples, as the labels do. If it is no view, "
             "name those that are: views.NAME=ARRAY."
         )
-    return x
+    return in_columns
 
 
 def _labels(
@@ -142,7 +250,7 @@ def _labels(
 ) -> tuple[Labels, tuple[str, ...]]:
     if _is_text(truth) and truth.size == count:
         return [(name,) if name else None for name in _texts({key: truth}, column_key(key))], ()
-    values = (truth if len(truth) == count else truth.T).reshape(count, -1)
+    values = truth.reshape(count, -1)
     found = np.unique(values.astype(np.float32)) if _is_numbers(values) else np.array([0.5])
     found = found[~np.isnan(found)]
     if values.shape[1] == 1 and np.isfinite(found).all() and (found == found.round()).all():

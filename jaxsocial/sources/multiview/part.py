@@ -23,6 +23,8 @@ class Part:
     classes: tuple[str, ...] = ()  # empty: those that occur
     splits: list[str] | None = None  # of each sample
     groups: list[str] | None = None
+    in_columns: frozenset[str] = frozenset()  # the file's arrays that have a column for a sample
+    label_array: str = ""
 
 
 def flagged(flags: np.ndarray, classes: tuple[str, ...]) -> Labels:
