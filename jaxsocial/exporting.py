@@ -26,9 +26,7 @@ _NOT_INPUTS = ("labels", "labelled", "seed", "example", "invariants")
 
 def export_run(run: Run, out: Path, people: int | None, overwrite: bool) -> dict[str, Any]:
     """The best checkpoint, in float32, for any batch size. Gives what `DESCRIPTION` holds."""
-    for file in (out / MODEL, out / DESCRIPTION):
-        if file.exists() and not overwrite:
-            raise UserError(f"{file} exists. Choose another --out, or pass --overwrite.")
+    _check_destination(out, overwrite)
     if people is not None and not (run.layout.labels_people and 1 <= people <= MOST_PEOPLE):
         raise UserError(
             f"--people takes 1 to {MOST_PEOPLE}, for a run that labels people or pairs. Other runs "
@@ -54,6 +52,28 @@ def export_run(run: Run, out: Path, people: int | None, overwrite: bool) -> dict
     write_whole(out / MODEL, bytes(exported.serialize()))
     write_whole(out / DESCRIPTION, json.dumps(description, indent=2))
     return {"path": str(out)} | {key: v for key, v in description.items() if key != "ids"}
+
+
+def _check_destination(out: Path, overwrite: bool) -> None:
+    if out.is_file():
+        raise UserError(f"--out {out} is a file. Name a folder.")
+    if (out / DESCRIPTION).exists() and not _is_description(out / DESCRIPTION):
+        raise UserError(
+            f"{out / DESCRIPTION} exists and is not from jaxsocial, so --overwrite does not "
+            "replace it. Choose another --out."
+        )
+    for file in (out / MODEL, out / DESCRIPTION):
+        if file.exists() and not overwrite:
+            raise UserError(f"{file} exists. Choose another --out, or pass --overwrite.")
+
+
+def _is_description(file: Path) -> bool:
+    """Tells an export's model.json from those of other tools, such as TensorFlow.js."""
+    try:
+        stored = json.loads(file.read_bytes())
+    except (ValueError, IsADirectoryError):
+        return False
+    return isinstance(stored, dict) and {"model", "step", "platforms", "inputs"} <= stored.keys()
 
 
 def _exported(trained: Trained) -> jax.export.Exported:

@@ -7,38 +7,48 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError
+from jaxsocial.paths import sync
+from jaxsocial.prediction.outputs import free_name, may_replace, replacing
 
 Json = dict[str, Any]
 CORNERS = ("x1", "y1", "x2", "y2")
 COLUMNS = ("input", "level", "start", "end", "people", *CORNERS, "label", "score")
-_OPENINGS = {".json": '{"predictions": ', ".csv": "\ufeff" + ",".join(COLUMNS)}
 
 
 def check_out(out: Path, overwrite: bool) -> None:
-    """Earlier predictions may be replaced, and any other file only on request."""
-    if out.suffix.lower() not in _OPENINGS or out.is_dir():
+    """Refuses an `out` that cannot be written, or whose content would be lost unasked."""
+    if out.suffix.lower() not in (".json", ".csv") or out.is_dir():
         raise UserError(f"--out {out} must be a .json or .csv file.")
-    if out.exists() and not overwrite:
-        opening = _OPENINGS[out.suffix.lower()].encode()
-        with out.open("rb") as stream:
-            if stream.read(len(opening)) not in (opening, b""):
-                raise UserError(
-                    f"{out} exists and holds no predictions. Choose another --out, or pass "
-                    "--overwrite."
-                )
+    if not (overwrite or _holds_nothing_to_lose(out)):
+        raise UserError(
+            f"{out} exists, and has been edited or was not written by predict. Choose another "
+            "--out, or pass --overwrite."
+        )
     out.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(out if out.exists() else out.parent, os.W_OK):
+    needed = [out.resolve().parent, *([out] if out.exists() else [])]
+    if not all(os.access(path, os.W_OK) for path in needed):
         raise UserError(f"--out {out} cannot be written. Choose another place.")
 
 
-def write_out(out: Path, result: Json) -> None:
+def write_out(out: Path, result: Json, overwrite: bool = True) -> None:
+    """Replaces `out` whole. Without `overwrite`, it spares an edit made since `check_out`."""
     if out.suffix.lower() == ".json":
         text = json.dumps(result, ensure_ascii=False)
     else:
         from jaxsocial.reports.formats import to_csv
 
         text = to_csv([dict.fromkeys(COLUMNS) | row for row in _rows(result)])
-    out.write_bytes(text.encode(errors="backslashreplace"))
+    target = out if overwrite or _holds_nothing_to_lose(out) else free_name(out)
+    with replacing(target) as partial:
+        partial.write_bytes(text.encode(errors="backslashreplace"))
+        sync(partial)
+    if target != out:
+        raise UserError(f"{out} was edited while predict ran. The predictions are in {target}.")
+
+
+def _holds_nothing_to_lose(out: Path) -> bool:
+    is_empty = out.is_file() and not out.stat().st_size  # as mktemp leaves it
+    return is_empty or may_replace(out)
 
 
 def _rows(result: Json) -> Iterator[Json]:

@@ -34,13 +34,10 @@ def shots_of(path: Path, seconds: np.ndarray) -> Iterator[Shot]:
 
 
 class Movie:
-    """The file appears whole at `finish`, or not at all."""
+    """An MP4 file, which is complete once `finish` returns."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._partial = path, path.with_suffix(".partial")
-        self._container = av.open(
-            str(self._partial.absolute()), "w", "mp4", {"movflags": "faststart"}
-        )
+        self._container = av.open(str(path.absolute()), "w", "mp4", {"movflags": "faststart"})
         self._stream: Any = None
 
     def write(self, image: Image.Image, seconds: float) -> None:
@@ -58,8 +55,6 @@ class Movie:
     def finish(self) -> None:
         self._container.mux(self._stream.encode())
         self._container.close()
-        self._partial.replace(self.path)
 
     def close(self) -> None:
         self._container.close()
-        self._partial.unlink(missing_ok=True)

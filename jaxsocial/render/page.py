@@ -1,6 +1,5 @@
 """The page of `predict --render`. It needs no network and runs no script."""
 
-import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import jinja2
 import numpy as np
 
 from jaxsocial.data.records import Level
+from jaxsocial.prediction.outputs import free_name, replacing
 from jaxsocial.prediction.text import clock, ranked
 from jaxsocial.render.cards import Card
 from jaxsocial.render.marks import color_of
@@ -17,8 +17,8 @@ from jaxsocial.training.answers import prefixes
 from jaxsocial.training.run import Run
 
 Json = dict[str, Any]
-SIGNATURE = '<meta name="generator" content="jaxsocial predict">'
 MOST_DETAILED, MOST_LABELS, MOST_ROWS, MOST_COLUMNS = 200, 8, 500, 300
+_LEVELS: tuple[Level, ...] = ("clip", "pair", "person")
 _ANSWERS = {"input", "scores", "people", "pairs", "groups", "timeline", "key_segment", "nobody"}
 
 
@@ -47,8 +47,8 @@ class Page:
     def add(self, prediction: Json, files: list[Path], cards: Callable[[], list[Card]]) -> None:
         """Only the first inputs get a section. All get a row, which links to their files."""
         schema, media = self._run.layout.schema, {file.suffix: file.name for file in files}
-        level = next(own for own in ("clip", "pair", "person") if schema.groups(own))  # type: ignore[arg-type]
-        scores = self._by_group(prediction["scores"], level)  # type: ignore[arg-type]
+        level = next(level for level in _LEVELS if schema.groups(level))
+        scores = self._by_group(prediction["scores"], level)
         is_detailed = len(self._sections) < MOST_DETAILED
         link = (
             f"#input{len(self._sections)}" if is_detailed else quote(files[0].name) if files else ""
@@ -72,18 +72,17 @@ class Page:
             self._sections.append(section)
 
     def write(self, failures: list[dict[str, str]]) -> Path:
-        """As index.html, unless that is someone else's."""
-        names = (f"index{f'-{n}' if n > 1 else ''}.html" for n in itertools.count(1))
-        file = next(own for name in names if _may_replace(own := self._folder / name))
+        """Writes index.html, or index-2.html if the user has made or edited that file."""
+        file = free_name(self._folder / "index.html")
         text = self._templates.get_template("index.html").render(
-            signature=SIGNATURE,
             run=self._run.path.name,
             model=self._run.config.model.name,
             rows=self._rows,
             sections=self._sections,
             failures=failures,
         )
-        file.write_bytes(text.encode(errors="backslashreplace"))
+        with replacing(file) as partial:
+            partial.write_bytes(text.encode(errors="backslashreplace"))
         return file
 
     def _by_group(self, scores: dict[str, float], level: Level) -> dict[str, list[Any]]:
@@ -92,12 +91,6 @@ class Page:
             name: [(k.removeprefix(prefix), v) for k, v in ranked(scores) if k.startswith(prefix)]
             for name, prefix in prefixes(self._run.layout.schema, level).items()
         }
-
-
-def _may_replace(file: Path) -> bool:
-    if file.is_symlink() or file.is_dir():
-        return False
-    return not file.exists() or SIGNATURE.encode() in file.read_bytes()[:500]
 
 
 def _timeline(segments: list[Json]) -> Json | None:

@@ -15,6 +15,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, each_frame, frame_times
 from jaxsocial.models.shown import Edges, Shown, Weights
 from jaxsocial.prediction.folders import RENDERED, Failure
+from jaxsocial.prediction.outputs import free_name, partial_name, publish, replacing
 from jaxsocial.prediction.readers import Piece
 from jaxsocial.prediction.scorer import Answered, Scorer
 from jaxsocial.prediction.text import ranked
@@ -38,7 +39,7 @@ class Renderer:
         self.folder, self.scorer, self.page = folder, scorer, Page(folder, scorer.run)
 
     def drawing(self, piece: Piece) -> "closing[Drawing]":
-        """Its files are named after the input, and replace only those of that input and run."""
+        """Names the files after the input and the run, so that they replace no other's."""
         whose = (self.scorer.run.path, Path(piece.name).absolute(), piece.input[1])
         digest = hashlib.sha256(ascii(whose).encode()).hexdigest()[:8]
         stem = re.sub(r"[^\w-]+", "_", Path(piece.name).stem)[:40].lstrip("-")
@@ -55,6 +56,14 @@ def _headline(scores: dict[str, float], schema: Schema) -> list[tuple[str, float
         finest = max(groups, key=lambda name: len(groups[name].names))
         scores = {label: own for label, own in scores.items() if label.startswith(f"{finest}/")}
     return ranked(scores)[:1] if groups else []
+
+
+def _save(picture: Image.Image, path: Path, **options: int) -> Path:
+    """Writes a JPEG at `path`, or beside it if the user has edited that file."""
+    path = free_name(path)
+    with replacing(path) as partial:
+        picture.save(partial, "JPEG", **options)
+    return path
 
 
 class Overlay:
@@ -94,6 +103,7 @@ class Drawing:
         self._renderer, self._piece, self._stem = renderer, piece, stem
         self._seconds = frame_times(Clip(piece.picture))[1] if piece.picture else None
         self._movie: Movie | None = None
+        self._partial_movie = partial_name(self._file(".mp4"))
         self._shots: Iterator[Shot] = iter(())
         self._next: Shot | None = None
         self._last: tuple[Overlay, tuple[float, float]] | None = None
@@ -104,7 +114,7 @@ class Drawing:
         if self._last and span:
             self._paint_until((self._last[1][1] + span[0]) / 2)
         elif shots := self._shots_of(overlay.stage):
-            self._movie, self._shots, self._next = Movie(self._file(".mp4")), shots, next(shots)
+            self._movie, self._shots, self._next = Movie(self._partial_movie), shots, next(shots)
         self._last = overlay, span or (0, np.inf)
 
     def finish(self, prediction: dict[str, Any], key: Answered) -> list[str]:
@@ -115,12 +125,12 @@ class Drawing:
         if self._movie:
             self._paint_until(np.inf)
             self._movie.finish()
-            files.append(self._movie.path)
+            files.append(free_name(self._file(".mp4")))
+            publish(self._partial_movie, files[-1])
         if stage or self._seconds is not None:
             at = int(stage.source_frames[stage.key]) if stage else self._middle(prediction)
-            files.append(self._file(".jpg"))
             picture = paint.smoothly_painted(self._still(at, stage), overlay.marks(at))
-            picture.save(files[-1], quality=90, subsampling=0)
+            files.append(_save(picture, self._file(".jpg"), quality=90, subsampling=0))
         self._renderer.page.add(
             prediction, files, lambda: cards.of(key, shown, stage, lambda n: self._frame(n, stage))
         )
@@ -129,6 +139,7 @@ class Drawing:
     def close(self) -> None:
         if self._movie:
             self._movie.close()
+        self._partial_movie.unlink(missing_ok=True)
 
     def _middle(self, prediction: dict[str, Any]) -> int:
         """The frame in the middle of the key segment, or of all."""
@@ -172,7 +183,7 @@ class Drawing:
             return cards.Backdrop(None, None)
         file = self._file("") / f"{number}.jpg"
         file.parent.mkdir(exist_ok=True)
-        self._still(number, stage).save(file, quality=82)
+        file = _save(self._still(number, stage), file, quality=82)
         seconds = self._seconds.take(number, mode="clip") if len(self._seconds) > 1 else None
         return cards.Backdrop(f"{self._stem}/{file.name}", seconds)
 

@@ -46,6 +46,23 @@ def test_nothing_of_the_users_is_lost(for_photos, photo, tmp_path):
     assert {file: file.read_bytes() for file in before} == before
 
 
+def test_edited_pictures_and_pages_stay(for_videos, walk, tmp_path):
+    video, boxes = walk(10)
+    out = tmp_path / "[1] *? %d"
+    first = for_videos.result(video, boxes=boxes, render=out)
+    assert for_videos.result(video, boxes=boxes, render=out) == first
+    edited = {file: file.read_bytes() + b" " for file in out.rglob("[!.]*") if file.is_file()}
+    assert {file.suffix for file in edited} == {".html", ".jpg", ".mp4"}
+    for file, content in edited.items():
+        file.write_bytes(content)
+    second = for_videos.result(video, boxes=boxes, render=out)
+    assert {file: file.read_bytes() for file in edited} == edited
+    page, files = Path(second["page"]).read_text(), second["predictions"][0]["files"]
+    assert all(Path(file) not in edited and Path(file).name in page for file in files)
+    with av.open(files[0]) as container:
+        assert len(list(container.decode(video=0))) == 10
+
+
 def test_pictures_never_join_a_folder_of_frames(for_videos, photo):
     frames = photo("frames/1.png").parent
     with pytest.raises(UserError, match="another folder"):
