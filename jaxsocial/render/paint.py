@@ -8,6 +8,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from jaxsocial.extract.sampling import Size
 from jaxsocial.render.marks import Mark, Shape, Tag
+from jaxsocial.reports.formats import one_line
 
 INK = "#0f172a"  # of text, and of the background of a scene without pixels
 SHORTEST, LONGEST = 640, 1280  # a picture's longer side
@@ -40,8 +41,7 @@ def painted(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     tags = [mark for mark in marks if isinstance(mark, Tag)]
     points = round(unit * (11 if len(tags) <= 8 else 8))
     for tag in tags:
-        label = tag.label[:MOST_LETTERS] if tag.label.isascii() and tag.label.isprintable() else ""
-        plate = _plate(f"{tag.number} {label}".strip(), tag.color, points)
+        plate = _plate(tag.number, tag.label, tag.color, points)
         shift = {"above": (0, 1), "below": (0, 0), "middle": (0.5, 0.5)}[tag.place]
         corner = np.multiply((tag.x, tag.y), image.size) - np.multiply(shift, plate.size)
         x, y = corner.clip(0, np.subtract(image.size, plate.size).clip(0)).round().astype(int)
@@ -56,9 +56,24 @@ def smoothly_painted(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
 
 
 @lru_cache(maxsize=1024)
-def _plate(text: str, color: str, points: int) -> Image.Image:
-    font = ImageFont.load_default(points)
-    width, height = round(font.getlength(text) + 0.7 * points), round(1.35 * points)
+def _plate(number: str, label: str, color: str, points: int) -> Image.Image:
+    """Returns a tag's text on a rectangle of its colour."""
+    label = one_line(label)[:MOST_LETTERS]
+    if not label.isascii():
+        # Pillow draws with one font at a time. matplotlib is slow to import, so ASCII avoids it.
+        from jaxsocial.reports import fonts
+
+        label = fonts.drawable(label)
+    text = f"{number} {label}".strip()
+    if text.isascii():
+        font = ImageFont.load_default(points)
+        width, height = round(font.getlength(text) + 0.7 * points), round(1.35 * points)
+        plate = Image.new("RGB", (width, height), color)
+        ImageDraw.Draw(plate).text((width / 2, height / 2), text, INK, font, anchor="mm")
+        return plate
+    # The left-to-right mark keeps the number on the left of a label in Arabic or Hebrew.
+    ink = Image.fromarray(fonts.rasterize(f"\u200e{text}", points))
+    width, height = round(ink.width + 0.7 * points), max(round(1.35 * points), ink.height + 2)
     plate = Image.new("RGB", (width, height), color)
-    ImageDraw.Draw(plate).text((width / 2, height / 2), text, INK, font, anchor="mm")
+    plate.paste(INK, ((width - ink.width) // 2, (height - ink.height) // 2), ink)
     return plate
