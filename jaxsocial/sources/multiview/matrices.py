@@ -136,7 +136,7 @@ def view_names(stored: Stored) -> list[str]:
 
 def _elements(stored: Stored) -> Stored:
     """Returns the arrays, with each cell array `X` replaced by `X1`, `X2` and so on."""
-    arrays = {}
+    arrays: Stored = {}
     for key, value in stored.items():
         if isinstance(value, list):
             arrays |= {f"{key}{number}": x for number, x in enumerate(value, 1)}
