@@ -30,6 +30,7 @@ class Classes:
     group: str
     counted: str  # what the examples are
     multi: bool
+    runs: int  # that have scores
     scores: list[dict[str, Any]]  # of each class; a score that is undefined is None
     # Where an example has one label: all confusions of few classes, or the commonest of many.
     confusion: Float[np.ndarray, "true predicted"] | None = None
@@ -75,7 +76,10 @@ def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list
     scores = []
     for c in range(len(hits)) if len(hits) <= MOST_UNSEEN else np.flatnonzero(guesses + trues):
         tp, fp, fn = float(hits[c]), float(guesses[c] - hits[c]), float(trues[c] - hits[c])
-        ranked = [average_precision(s[:, c], t[:, c]) for s, t in dense if t[:, c].any()]
+        # A ranking says nothing unless the class has both true and false examples.
+        ranked = [
+            average_precision(s[:, c], t[:, c]) for s, t in dense if 0 < t[:, c].sum() < len(t)
+        ]
         scores.append(
             {
                 "class": group.names[c],
@@ -84,12 +88,13 @@ def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list
                 "recall": tp / (tp + fn) if tp + fn else None,
                 "f1": 2 * tp / (2 * tp + fp + fn) if tp + fp + fn else None,
                 "average_precision": fmean(ranked) if ranked else None,
+                "average_precision_count": len(ranked),
                 "true_positives": tp,
                 "false_positives": fp,
                 "false_negatives": fn,
             }
         )
-    classes = Classes(name, _COUNTED[group.level], group.multi, scores)
+    classes = Classes(name, _COUNTED[group.level], group.multi, len(runs), scores)
     if group.multi:
         return classes
     confusion = (truth * weight[:, None]).T @ predicted

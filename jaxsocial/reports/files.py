@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError
+from jaxsocial.paths import write_whole
 from jaxsocial.reports.classes import classes_of
 from jaxsocial.reports.formats import to_csv, to_latex, to_markdown
 from jaxsocial.reports.page import to_html
@@ -12,10 +13,9 @@ from jaxsocial.reports.results import summarize
 from jaxsocial.reports.tables import tables
 from jaxsocial.sweeps.baseline import text_of
 from jaxsocial.sweeps.folder import Repeat, Row, Sweep, is_sweep, read_sweep
-from jaxsocial.training.run import Run, is_run
+from jaxsocial.training.run import REPORT, REPORT_FILES, Run, is_run
 
 Json = dict[str, Any]
-FOLDER = "report"
 
 
 def write_report(path: Path, baseline: str | None) -> Json:
@@ -38,10 +38,10 @@ def write_report(path: Path, baseline: str | None) -> Json:
             ]
         ),
     }
-    (path / FOLDER).mkdir(exist_ok=True)
-    for name, text in texts.items():
-        (path / FOLDER / name).write_bytes(text.encode())
-    return {**results, "files": [str(path / FOLDER / name) for name in texts]}
+    (path / REPORT).mkdir(exist_ok=True)
+    for name in REPORT_FILES:  # the list by which --overwrite removes a stale report
+        write_whole(path / REPORT / name, texts[name])
+    return {**results, "files": [str(path / REPORT / name) for name in REPORT_FILES]}
 
 
 def _as_sweep(path: Path) -> Sweep:
@@ -65,6 +65,7 @@ def _row_record(row: Json, best: Json | None) -> Json:
     record = _settings(row) | {key: row[key] for key in ("runs", "diverged", "unfinished")}
     record["best"] = text_of(best is not None and best["settings"] == row["settings"])
     record |= _estimates(row, "") | _validation(row)
+    record |= {f"{metric}_validation_count": n for metric, n in row["validation_counts"].items()}
     if paired := row["difference"]:
         record |= {"baseline": row["baseline"], "pairs": paired["pairs"]}
         record |= _estimates(paired, "_difference")
@@ -78,6 +79,7 @@ def _estimates(columns: Json, suffix: str) -> Json:
         values = (columns["std"][metric], *ends) if ends else (None, None, None)
         names = (f"{metric}{suffix}_{part}" for part in ("mean", "std", "low", "high"))
         record |= dict(zip(names, (mean, *values), strict=True))
+        record[f"{metric}{suffix}_count"] = columns["counts"][metric]
     return record
 
 

@@ -2,12 +2,12 @@
 
 import base64
 import io
-import json
 import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -17,12 +17,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxsocial.reports.fonts import families_for
 from jaxsocial.reports.formats import one_line
-from jaxsocial.reports.results import estimate_of
+from jaxsocial.reports.results import count_of, estimate_of
 from jaxsocial.reports.statistics import Estimate
 from jaxsocial.reports.units import axis_title, scale_of, title_of
 from jaxsocial.sweeps.baseline import name_of, text_of
 from jaxsocial.sweeps.grid import FOLD, SEED
+from jaxsocial.training.journal import read_entries
 from jaxsocial.training.run import METRICS
 
 Json = dict[str, Any]
@@ -63,18 +65,26 @@ def axis_plots(rows: list[Json], metric: str) -> Iterator[Plot]:
             for member in row["members"]:
                 value = {**row["settings"], FOLD: member["fold"], SEED: member["seed"]}[axis]
                 values[text_of(value)] = value
-                if metric in member["metrics"]:
-                    runs[others][text_of(value)].append(member)
-        if len(values) > 1 and runs:
-            series = {
-                name: {v: estimate_of(r, metric) for v, r in own.items()}
-                for name, own in runs.items()
-            }
-            yield _axis_plot(axis, values, series, metric)
+                runs[others][text_of(value)].append(member)
+        series = {name: _points(by_value, metric) for name, by_value in runs.items()}
+        if len(values) > 1 and any(series.values()):
+            yield _axis_plot(axis, values, {k: v for k, v in series.items() if v}, metric)
+
+
+class _Point(NamedTuple):
+    estimate: Estimate
+    is_partial: bool  # some of its runs lack the metric
+
+
+def _points(runs: dict[str, list[Json]], metric: str) -> dict[str, _Point]:
+    estimates = {value: estimate_of(members, metric) for value, members in runs.items()}
+    return {
+        v: _Point(e, count_of(runs[v], metric) < len(runs[v])) for v, e in estimates.items() if e
+    }
 
 
 def _axis_plot(
-    axis: str, values: dict[str, Any], series: dict[str, dict[str, Estimate]], metric: str
+    axis: str, values: dict[str, Any], series: dict[str, dict[str, _Point]], metric: str
 ) -> Plot:
     """Numbers run along the bottom, joined in order. Names, which need room, run down the side."""
     numeric = axis != SEED and all(type(value) in (int, float) for value in values.values())
@@ -82,14 +92,18 @@ def _axis_plot(
     order = sorted(values, key=values.__getitem__) if numeric else list(values)
     few, unit = len(series) <= len(COLORS), scale_of(metric)
     height = 3.2 if upright else min(max(0.8 + 0.36 * len(order), 3.2), 30)
-    with _figure(height) as axes:
+    with _figure(height, "".join([axis, axis_title(metric), *order])) as axes:
         for n, own in enumerate(series.values()):
             shift = 0.5 * ((n + 0.5) / len(series) - 0.5) if few else 0
-            points = [(place + shift, own[v]) for place, v in enumerate(order) if v in own]
+            points = [(place + shift, own[v].estimate) for place, v in enumerate(order) if v in own]
             places, means = [place for place, _ in points], [unit * e.mean for _, e in points]
             style: Json = {"color": COLORS[n] if few else COLORS[-1], "alpha": 1 if few else 0.35}
             xy = (places, means) if upright else (means, places)
             axes.plot(*xy, "o-" if numeric else "o", markersize=4.5, linewidth=1.3, **style)
+            is_partial = [own[value].is_partial for value in order if value in own]
+            if any(is_partial):
+                centres = (list(compress(coordinates, is_partial)) for coordinates in xy)
+                axes.plot(*centres, "o", markersize=2.5, color="white", zorder=3)
             bars = [
                 (place, *(unit * end for end in e.interval)) for place, e in points if e.interval
             ]
@@ -114,25 +128,40 @@ def _axis_plot(
 def curve_plots(sweep: Path, rows: list[Json], metric: str) -> Iterator[Plot]:
     """Each run thin, and the mean of its row bold. There is a colour for each of `rows`."""
     journals = [
-        [_journal(sweep / m["run"]) for m in row["members"] if m["state"] != "diverged"]
+        [
+            read_entries(sweep / m["run"] / METRICS)
+            for m in row["members"]
+            if m["state"] != "diverged"
+        ]
         for row in rows
     ]
     for split, name, title in (("train", "loss", "Training"), ("validation", metric, "Validation")):
         unit, label = scale_of(name), axis_title(name)
-        with _figure(3.2) as axes:
-            legend = []
+        with _figure(3.2, label) as axes:
+            legend, has_partial = [], False
             for color, row, own in zip(COLORS, rows, journals, strict=False):
                 curves = [
-                    {e["step"]: unit * e[name] for e in lines if e["split"] == split and name in e}
+                    {
+                        e["step"]: unit * e[name]
+                        for e in lines
+                        if e["split"] == split and e.get(name) is not None
+                    }
                     for lines in own
                 ]
                 if curves := [curve for curve in curves if curve]:
                     _draw_curves(axes, curves, color)
-                    legend.append((color, row["name"]))
+                    of_all = (
+                        ""
+                        if len(curves) == row["runs"]
+                        else f" ({len(curves)} of {row['runs']} runs)"
+                    )
+                    legend.append((color, row["name"] + of_all))
+                    has_partial |= bool(of_all)
             if legend:
                 axes.set(xlabel="step", ylabel=label, xlim=(0, None))
                 axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5]))
-                plot = Plot(f"{title} {label}", _address(axes), legend if len(rows) > 1 else [])
+                shown = legend if len(rows) > 1 or has_partial else []
+                plot = Plot(f"{title} {label}", _address(axes), shown)
         if legend:
             yield plot
 
@@ -149,21 +178,17 @@ def _draw_curves(axes: Axes, curves: list[dict[int, float]], color: str) -> None
         axes.plot(steps, values, marker=marker, ms=4, color=color, lw=width, alpha=alpha)
 
 
-def _journal(run: Path) -> list[Json]:
-    """A killed run may have left half a line."""
-    text = (run / METRICS).read_bytes() if (run / METRICS).exists() else b""
-    return [json.loads(line) for line in text.split(b"\n")[:-1]]
-
-
 @contextmanager
-def _figure(height: float) -> Iterator[Axes]:
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the browser has it
+def _figure(height: float, text: str) -> Iterator[Axes]:
+    """Opens a figure whose fonts cover `text`, so that the layout leaves the right room for it."""
+    fonts = {"font.family": [*families_for(text), "sans-serif"]}
+    with matplotlib.style.context(["default", _STYLE, fonts]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the browser may have it
         yield Figure(figsize=(5.4, height), layout="constrained").subplots()
 
 
 def _address(axes: Axes) -> str:
     svg = io.BytesIO()
-    figure: Any = axes.figure
-    figure.savefig(svg, format="svg", metadata={"Date": None})
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -22,7 +22,7 @@ def summarize(sweep: Sweep) -> Json:
     for row in sweep.rows:
         members = [_member(sweep, repeat) for repeat in row.repeats]
         states = [member["state"] for member in members]
-        validation = _estimates(members, "validation")
+        validation = _columns(members, "validation")
         rows.append(
             {
                 "name": name_of(row.settings),
@@ -31,8 +31,9 @@ def summarize(sweep: Sweep) -> Json:
                 "runs": len(members),
                 "diverged": states.count("diverged"),
                 "unfinished": states.count("unfinished"),
-                **_columns(_estimates(members)),
-                "validation": {name: own.mean for name, own in validation.items()},
+                **_columns(members),
+                "validation": validation["mean"],
+                "validation_counts": validation["counts"],
                 "members": members,
             }
         )
@@ -58,8 +59,10 @@ def _member(sweep: Sweep, repeat: Repeat) -> Json:
     try:
         result = json.loads(file.read_bytes())
         values = [*result["metrics"].values(), *result["validation"].values()]
-        if result["diverged"] or not all(map(math.isfinite, values)):
+        if result["diverged"] or not all(v is None or math.isfinite(v) for v in values):
             return member | {"state": "diverged"}
+        if result["split"] == "train":  # as earlier releases wrote where nothing was held out
+            return member | {"state": "done"}
         return (
             member | {"state": "done"} | {k: result[k] for k in ("split", "metrics", "validation")}
         )
@@ -67,24 +70,30 @@ def _member(sweep: Sweep, repeat: Repeat) -> Json:
         raise UserError(f"{file} is damaged ({error!r}). Delete it and train again.") from error
 
 
-def estimate_of(members: Sequence[Json], metric: str, key: str = "metrics") -> Estimate:
-    """Over the members whose `key` has the metric."""
-    values = {(m["seed"], m["fold"]): m[key][metric] for m in members if metric in m[key]}
+def estimate_of(members: Sequence[Json], metric: str, key: str = "metrics") -> Estimate | None:
+    """Estimates a metric from the members for which it is defined. Returns None without any."""
+    values = {(m["seed"], m["fold"]): v for m in members if (v := m[key].get(metric)) is not None}
+    if not values:
+        return None
     most = 1.0 if is_fraction(metric) and max(values.values()) <= 1 else math.inf
     is_signed = key == "difference" or min(values.values()) < 0
     return estimate(values, -most if is_signed else 0.0, most)
 
 
-def _estimates(members: Sequence[Json], key: str = "metrics") -> dict[str, Estimate]:
+def count_of(members: Sequence[Json], metric: str, key: str = "metrics") -> int:
+    """Counts the members for which a metric is defined."""
+    return sum(member[key].get(metric) is not None for member in members)
+
+
+def _columns(members: Sequence[Json], key: str = "metrics") -> Json:
+    """Returns each metric's statistics, and the number of members behind them."""
     names = dict.fromkeys(name for member in members for name in member[key])
-    return {name: estimate_of(members, name, key) for name in names}
-
-
-def _columns(estimates: dict[str, Estimate]) -> Json:
+    estimates = {name: estimate_of(members, name, key) for name in names}
     return {
-        "mean": {name: own.mean for name, own in estimates.items()},
-        "std": {name: own.std for name, own in estimates.items()},
-        "interval": {name: own.interval and list(own.interval) for name, own in estimates.items()},
+        "mean": {name: e and e.mean for name, e in estimates.items()},
+        "std": {name: e and e.std for name, e in estimates.items()},
+        "interval": {name: e and e.interval and list(e.interval) for name, e in estimates.items()},
+        "counts": {name: count_of(members, name, key) for name in names},
     }
 
 
@@ -94,21 +103,26 @@ def _difference(row: Json, baseline: Json) -> Json:
     for own, other in zip(row["members"], baseline["members"], strict=True):
         if own["split"] and own["split"] == other["split"]:
             ours, theirs = own["metrics"], other["metrics"]
-            pairs.append(
-                own | {"difference": {k: ours[k] - theirs[k] for k in ours if k in theirs}}
-            )
-    return {"pairs": len(pairs), **_columns(_estimates(pairs, "difference"))}
+            differences = {
+                name: None if None in (ours[name], theirs[name]) else ours[name] - theirs[name]
+                for name in ours
+                if name in theirs
+            }
+            pairs.append(own | {"difference": differences})
+    return {"pairs": len(pairs), **_columns(pairs, "difference")}
 
 
 def _best(rows: list[Json], metric: str) -> Json | None:
-    """On validation data, among the rows whose runs all finished. The first of tied ones."""
-    rows = [row for row in rows if all(metric in m["validation"] for m in row["members"])]
+    """Chooses among the rows with a validation score for every run. The first wins a tie."""
+    rows = [row for row in rows if row["validation_counts"].get(metric) == row["runs"]]
     if not rows:
         return None
     sign = -1 if lower_is_better(metric) else 1
 
     def merit(members: list[Json]) -> float:
-        return sign * estimate_of(members, metric, "validation").mean
+        found = estimate_of(members, metric, "validation")
+        assert found
+        return sign * found.mean
 
     best = max(rows, key=lambda row: merit(row["members"]))
     # One fold's validation clips are another's test clips, so the winner's own test score is
@@ -118,11 +132,11 @@ def _best(rows: list[Json], metric: str) -> Json | None:
         max(([m for m in row["members"] if m["fold"] == fold] for row in rows), key=merit)
         for fold in folds
     ]
-    nested = _estimates([member for own in chosen for member in own])
+    nested = _columns([member for own in chosen for member in own])
     return {
         "name": best["name"],
         "settings": best["settings"],
         "by": metric,
         "validation": best["validation"][metric],
-        "nested": _columns(nested) if len(folds) > 1 and len(rows) > 1 else None,
+        "nested": nested if len(folds) > 1 and len(rows) > 1 else None,
     }

@@ -1,5 +1,6 @@
 """Results as tables of text, which each format then escapes and lays out in its own way."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,9 @@ from jaxsocial.reports.units import TITLES, figure, is_fraction, title_of
 from jaxsocial.sweeps.baseline import text_of
 
 Json = dict[str, Any]
-MISSING, FLAG, BEST, LOWER = "n/a", "†", "*", "↓"
+MISSING, FLAG, BEST, LOWER = "-", "†", "*", "↓"
 INTERVAL = f"{CONFIDENCE:.0%} interval"
+_COUNT = re.compile(r"\(n=\d+\)")
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ def metric_names(results: Json, group: str = "") -> list[str]:
     That is the config's own choice of `train.best_by`, or else the model's first. F1 micro, with
     which the metrics of several labels begin, gives way to the order of `TITLES`.
     """
-    found = dict.fromkeys(name for row in results["rows"] for name in row["mean"])
+    rows = results["rows"]
+    found = dict.fromkeys(name for row in rows for name in row["mean"])
     own = {name.rpartition("/")[2]: name for name in found if name.rpartition("/")[0] == group}
     # With one label a clip, these two only repeat the accuracy.
     hidden = ("loss", "f1_micro", "subset_accuracy") if "accuracy" in own else ("loss",)
@@ -39,7 +42,10 @@ def metric_names(results: Json, group: str = "") -> list[str]:
     leading = [chosen] if chosen != TrainConfig.best_by else []
     leading += [name for name in list(own)[:1] if name != "f1_micro"]
     order = dict.fromkeys([*leading, *TITLES, *own])
-    return [own[name] for name in order if name in own.keys() - hidden]
+    names = [own[name] for name in order if name in own.keys() - hidden]
+    # The main metric has the interval, the difference and the plots, so it needs a value.
+    main = [name for name in names if any(row["counts"].get(name) for row in rows)][:1]
+    return list(dict.fromkeys([*main, *names]))
 
 
 def group_tables(results: Json) -> list[Table]:
@@ -54,19 +60,20 @@ def overview(results: Json, group: str = "") -> Table:
     metrics, rows = metric_names(results, group), results["rows"]
     columns = {"Runs": [_runs(row) for row in rows]}
     for metric in metrics:
-        columns[_header(metric)] = [_spread(row, metric) for row in rows]
+        columns[_header(metric)] = [_spread(row, metric, _finished(row)) for row in rows]
         if metric == metrics[0] and any(row["interval"].get(metric) for row in rows):
             columns[INTERVAL] = [_interval(row, metric) or MISSING for row in rows]
         if metric == metrics[0] and rows[0]["baseline"]:
             columns["Difference"] = [_difference(row, metric) for row in rows]
-    title = f"{_split(results).capitalize()} results{f' for {group}' if group else ''}, in %"
+    title = f"{_split(results).capitalize()} results{f' for {group}' if group else ''}"
+    title += ", in %" if metrics else ""
     return _table(title, results, columns, _notes(results, metrics[:1]) + _unit_notes(metrics))
 
 
 def tables(results: Json) -> list[Table]:
     """The overview, the differences, the scores that chose the best row, and each label group."""
     found = [overview(results)]
-    if any(row["difference"] for row in results["rows"]):
+    if metric_names(results) and any(row["difference"] for row in results["rows"]):
         found.append(_differences(results))
     if _best_row(results) is not None:
         found.append(_validation(results))
@@ -85,12 +92,11 @@ def _differences(results: Json) -> Table:
 
 
 def _validation(results: Json) -> Table:
-    scores = [row["validation"] for row in results["rows"]]
-    columns = {"Runs": [_runs(row) for row in results["rows"]]}
+    rows = results["rows"]
+    columns = {"Runs": [_runs(row) for row in rows]}
     for metric in metric_names(results):
-        if any(metric in own for own in scores):
-            cells = [figure(metric, own[metric]) if metric in own else MISSING for own in scores]
-            columns[_header(metric)] = cells
+        if any(metric in row["validation"] for row in rows):
+            columns[_header(metric)] = [_validation_mean(row, metric) for row in rows]
     notes = _flag_note(results) + _unit_notes(metric_names(results))
     return _table("Means on validation data, in %", results, columns, notes)
 
@@ -113,6 +119,11 @@ def _table(title: str, results: Json, columns: dict[str, list[str]], notes: list
         if place == best:
             names[-1] += f" {BEST}"
         cells.append([*names, *numbers])
+    numbers = [cell for column in columns.values() for cell in column]
+    if MISSING in numbers:
+        notes = [*notes, "A dash stands for a figure that is undefined, or that no run has."]
+    if any(_COUNT.search(cell) for cell in numbers):
+        notes = [*notes, "(n=...) counts the runs behind a figure that the row's other runs lack."]
     keys = list(rows[0]["settings"])
     return Table(title, [*keys, *columns], cells, len(keys), notes, best)
 
@@ -123,16 +134,31 @@ def _best_row(results: Json) -> int | None:
     return settings.index(results["best"]["settings"]) if has_choice else None
 
 
+def _finished(row: Json) -> int:
+    return row["runs"] - row["diverged"] - row["unfinished"]
+
+
 def _runs(row: Json) -> str:
-    lost = row["diverged"] + row["unfinished"]
-    return f"{row['runs'] - lost} of {row['runs']} {FLAG}" if lost else str(row["runs"])
+    finished = _finished(row)
+    return f"{finished} of {row['runs']} {FLAG}" if finished < row["runs"] else str(row["runs"])
 
 
-def _spread(row: Json, metric: str) -> str:
-    if metric not in row["mean"]:
+def _count(count: int, runs: int) -> str:
+    """Marks a figure that rests on fewer runs than its row shows."""
+    return f" (n={count})" if count < runs else ""
+
+
+def _spread(row: Json, metric: str, runs: int) -> str:
+    if row["mean"].get(metric) is None:
         return MISSING
     spread = f" ± {figure(metric, row['std'][metric])}" if row["interval"][metric] else ""
-    return figure(metric, row["mean"][metric]) + spread
+    return figure(metric, row["mean"][metric]) + spread + _count(row["counts"][metric], runs)
+
+
+def _validation_mean(row: Json, metric: str) -> str:
+    if (mean := row["validation"].get(metric)) is None:
+        return MISSING
+    return figure(metric, mean) + _count(row["validation_counts"][metric], _finished(row))
 
 
 def _interval(row: Json, metric: str, sign: str = "") -> str:
@@ -143,9 +169,10 @@ def _interval(row: Json, metric: str, sign: str = "") -> str:
 def _difference(row: Json, metric: str) -> str:
     if not (paired := row["difference"]):
         return "baseline"
-    if metric not in paired["mean"]:
+    if (mean := paired["mean"].get(metric)) is None:
         return MISSING
-    return f"{figure(metric, paired['mean'][metric], '+')} {_interval(paired, metric, '+')}".strip()
+    text = f"{figure(metric, mean, '+')} {_interval(paired, metric, '+')}".strip()
+    return text + _count(paired["counts"][metric], _finished(row))
 
 
 def _split(results: Json) -> str:
@@ -160,7 +187,7 @@ def _notes(results: Json, main: list[str]) -> list[str]:
     rows, best = results["rows"], results["best"]
     seeds, folds = (len({m[key] for m in rows[0]["members"]}) for key in ("seed", "fold"))
     notes = []
-    if seeds * folds > 1:
+    if seeds * folds > 1 and main:
         counts = [f"{n} {noun}" for n, noun in ((seeds, "seeds"), (folds, "folds")) if n > 1]
         samples = ", with seeds and folds as crossed random effects" if len(counts) > 1 else ""
         notes.append(
@@ -174,10 +201,15 @@ def _notes(results: Json, main: list[str]) -> list[str]:
         for metric in main if best["nested"] else ():
             notes[-1] += (
                 f" With each fold choosing a row on its own validation data, {title_of(metric)} "
-                f"is {_spread(best['nested'], metric)}."
+                f"is {_spread(best['nested'], metric, seeds * folds)}."
             )
     elif len(rows) > 1:
-        notes.append("No best row is chosen: none has validation data for all of its runs.")
+        by = title_of(results["best_by"])
+        notes.append(f"No best row is chosen: none has a validation {by} for all of its runs.")
+    if unscored := sum(m["state"] == "done" and not m["split"] for r in rows for m in r["members"]):
+        notes.append(
+            f"Runs without a score, as nothing was held out from their training: {unscored}."
+        )
     return notes + _flag_note(results)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from jaxsocial import settings
 from jaxsocial.config import Config, Layer, override, resolve, static_part
-from jaxsocial.data.splits import Splits, groups_of, split_rows
+from jaxsocial.data.folds import groups_of, split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
 from jaxsocial.paths import to_path
@@ -34,7 +34,6 @@ NAME_LENGTH = 60  # characters before the digest, which stay within 255 bytes in
 @dataclass(frozen=True)
 class Job:
     config: Config
-    splits: Splits
     path: Path
 
 
@@ -65,7 +64,7 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
     row_axes = {key: values for key, values in axes.items() if key not in REPEATS}
     repeats = _product({key: axes[key] for key in REPEATS if key in axes})
 
-    splits_of = cache(partial(split_rows, dataset.index))
+    splits_of = cache(partial(split_rows, dataset))
     folders = Folders(out / RUNS)
     members: dict[str, set[str]] = defaultdict(set)
     tasks: dict[str, Task] = {}
@@ -86,8 +85,8 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
             members[static].add(digest)
             row.repeats.append(Repeat(f"{RUNS}/{path.name}", config.seed, config.data.fold))
             if overwrite or not (path / RESULT).exists():
-                job = jobs[static][digest] = Job(config, splits_of(config.data), path)
-                steps_of(config.train, len(job.splits["train"]))  # refuses too many
+                jobs[static][digest] = Job(config, path)
+                steps_of(config.train, len(splits_of(config.data)["train"]))  # refuses too many
         rows.append(row)
 
     return Plan(

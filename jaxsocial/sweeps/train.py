@@ -17,6 +17,7 @@ from jaxsocial.training.grid import Member
 from jaxsocial.training.loop import fit
 from jaxsocial.training.placement import placements, training_program
 from jaxsocial.training.program import Program
+from jaxsocial.training.run import clear_report
 from jaxsocial.training.step import Task
 
 # Members on a device at a time. A CPU is busy with one, and slows once they outgrow its cache.
@@ -27,6 +28,8 @@ def train_sweep(plan: Plan) -> None:
     log.info(plan.describe())
     hosts.same([[job.path.name for job in jobs] for _, jobs in plan.programs], "the runs to train")
     with claimed(plan.sweep.path):
+        if plan.overwrite:
+            hosts.on_first(lambda: clear_report(plan.sweep.path))
         hosts.on_first(plan.sweep.write)
         # All begin first, so that a sweep killed while it overwrites keeps none of the old results.
         left = [_begin(plan, task, jobs) for task, jobs in plan.programs]
@@ -86,7 +89,7 @@ def _begin(plan: Plan, task: Task, jobs: list[Job]) -> list[Member]:
     """Those still to train: a requeued job, or one that ended since the plan, has done some."""
     runs = begin_runs(task, plan.dataset, [(job.path, job.config) for job in jobs], plan.overwrite)
     places = hosts.on_first(lambda: [n for n, run in enumerate(runs) if not run.result])
-    return [Member(runs[n], jobs[n].splits) for n in places]
+    return [Member(runs[n], runs[n].splits(plan.dataset)) for n in places]
 
 
 def _fit_chunk(program: Program, members: list[Member]) -> None:

@@ -4,11 +4,12 @@ import json
 import math
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxsocial import paths
-from jaxsocial.training.run import EVENTS, METRICS, Run, damaged
+from jaxsocial.training.run import EVENT_FILES, EVENTS, METRICS, Run, damaged
 
 
 class Journal:
@@ -17,9 +18,9 @@ class Journal:
         # Not its SummaryWriter, which starts two threads for each run of a grid.
         from tensorboardX.event_file_writer import EventsWriter
 
-        entries = _read(run.path / METRICS, step)
+        entries = read_entries(run.path / METRICS, step)
         for stale in paths.children(run.path / EVENTS):
-            if stale.name.startswith("events.out.tfevents."):
+            if stale.name.startswith(EVENT_FILES):
                 stale.unlink()
         # Nothing can be appended in a bucket, which gets a copy at each checkpoint instead.
         self._run = run.path
@@ -33,9 +34,10 @@ class Journal:
             self._add_events(**entry)
         self._events.flush()
 
-    def write(self, step: int, split: str, metrics: dict[str, float]) -> None:
-        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        entry: dict[str, Any] = {"step": step, "split": split, **finite}
+    def write(self, step: int, split: str, metrics: Mapping[str, float | None]) -> None:
+        """Appends a line, with null for an undefined metric and without any that overflowed."""
+        kept = {name: v for name, v in metrics.items() if v is None or math.isfinite(v)}
+        entry: dict[str, Any] = {"step": step, "split": split, **kept}
         with self._lines.open("a", encoding="utf-8") as lines:
             lines.write(_line(entry))
         self._add_events(**entry)
@@ -54,14 +56,19 @@ class Journal:
             with self._scratch:
                 self.secure()
 
-    def _add_events(self, step: int, split: str, **metrics: float) -> None:
+    def _add_events(self, step: int, split: str, **metrics: float | None) -> None:
         from tensorboardX.proto.event_pb2 import Event
 
-        values = [{"tag": f"{split}/{name}", "simple_value": v} for name, v in metrics.items()]
+        values = [
+            {"tag": f"{split}/{name}", "simple_value": v}
+            for name, v in metrics.items()
+            if v is not None
+        ]
         self._events.write_event(Event(wall_time=time.time(), step=step, summary={"value": values}))
 
 
-def _read(file: Path, step: int) -> list[dict[str, Any]]:
+def read_entries(file: Path, step: float = math.inf) -> list[dict[str, Any]]:
+    """Returns the lines of a run's metrics.jsonl up to `step`."""
     content = file.read_bytes() if file.exists() else b""
     # A kill cuts the last line off, and a loss of power may leave zeros in place of the last few.
     whole = filter(bytes.strip, content.partition(b"\0")[0].split(b"\n")[:-1])
@@ -69,6 +76,9 @@ def _read(file: Path, step: int) -> list[dict[str, Any]]:
         return [entry for entry in map(json.loads, whole) if entry["step"] <= step]
     except (ValueError, KeyError, TypeError) as error:
         raise damaged(file, repr(error)) from error
+
+
+_read = read_entries  # as checkpoints.py imports it
 
 
 def _line(entry: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ import pytest
 
 from jaxsocial.config import load_config
 from jaxsocial.data.layout import Layout
-from jaxsocial.data.records import LabelGroup, Schema
+from jaxsocial.data.records import SPLITS, LabelGroup, Schema
 from jaxsocial.models import MODELS
 from jaxsocial.sweeps.folder import Repeat, Row, Sweep
 from jaxsocial.training.evaluation import labelled_scores, metrics_of
@@ -26,8 +26,10 @@ VARIANTS = ("=full", "<img src=x onerror=alert(1)> 无图", "[a]|b_ $\\frac$ 5% 
 
 def write_run(path, groups, seed, fold, skill):
     config = load_config("msgrm/demo", {"seed": seed, "data.fold": fold})
-    dataset = SimpleNamespace(path=Path("gone"), fingerprint="0")
-    run = Run.begin(path, config, dataset, Layout(4, 1, 0, Schema(groups, 0, 0, "float32")), False)
+    index, rows = SimpleNamespace(seconds=np.zeros(1)), np.arange(0)
+    dataset = SimpleNamespace(path=Path("gone"), fingerprint="0", index=index, digests=rows)
+    layout = Layout(4, 1, 0, Schema(groups, 0, 0, "float32"))
+    run = Run.begin(path, config, dataset, layout, False, splits=dict.fromkeys(SPLITS, rows))
     clips, noise = np.random.default_rng(int(fold)), np.random.default_rng([seed, int(fold), skill])
     inferred = {"scores": {}, "labels": {}, "labelled": {}, "terms": {}}
     for name, group in groups.items():

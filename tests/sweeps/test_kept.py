@@ -36,7 +36,9 @@ def test_a_released_sweep_goes_on_where_it_was(released, bucket, tmp_path, logge
     assert "1 done already, 1 to train" in logged.text and "Training: 5/5" in logged.text
     assert row["members"][0] == members[0]
     assert row["members"][1]["run"] == members[1]["run"]
-    assert row["members"][1]["metrics"] == pytest.approx(members[1]["metrics"], abs=1e-5)
+    now, then = (dict(member["metrics"]) for member in (row["members"][1], members[1]))
+    del now["balanced_accuracy"], then["balanced_accuracy"]  # version 1 defined it otherwise
+    assert now == pytest.approx(then, abs=1e-5)
     assert jaxsocial.inspect("gs://mock/sweep")["finished"] == 2
 
 

@@ -11,7 +11,6 @@ from orbax.checkpoint import v1 as orbax
 import jaxsocial
 from jaxsocial.config import load_config
 from jaxsocial.data.resident import ResidentLoader
-from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.settings import parse_pairs
@@ -75,7 +74,7 @@ def alone(data, task, tmp_path_factory):
     def alone(member):
         config, out = Run(member).config, tmp_path_factory.mktemp("alone")
         run = Run.begin(out, config, dataset, task.layout, False)
-        fit(program, [Member(run, split_rows(dataset.index, config.data))])
+        fit(program, [Member(run, run.splits(dataset))])
         return run
 
     return alone
@@ -211,6 +210,43 @@ def test_a_stopped_sweep_resumes_and_then_grows(crossed, data, tmp_path, monkeyp
     assert [list(starts) for _, _, _, starts, _ in started] == [[0] * 8]
     assert grown["rows"][0]["members"] == whole["rows"][0]["members"]
     assert len(list((tmp_path / "runs").iterdir())) == 2 * len(list((out / "runs").iterdir()))
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_nothing_is_deleted_unasked_and_overwrite_spares_the_users_files(
+    crossed, data, tmp_path, monkeypatch
+):
+    out = shutil.copytree(crossed[0], tmp_path / "[a] *?")
+    runs = [out / member["run"] for member in members(crossed[1])]
+    jaxsocial.report(out), jaxsocial.report(runs[0])
+    folders = [
+        out,
+        out / "report",
+        out / "runs",
+        *(runs[0] / n for n in (".", "report", "checkpoints")),
+    ]
+    mine = {folder / "notes.txt" for folder in folders}
+    for file in mine:
+        file.write_text("mine")
+    (runs[1] / "checkpoints/kept.json").unlink()
+    shutil.rmtree(runs[2] / "checkpoints")
+    (runs[3] / "checkpoints/kept.json").unlink(), (runs[3] / "result.json").unlink()
+    weights_before = contents(runs[3] / "checkpoints/20")
+    before = {
+        file: content for file, content in contents(out).items() if runs[3] not in file.parents
+    }
+    monkeypatch.setattr(train, "_fit_all", lambda *args: None)  # all is removed before training
+
+    crossed_sweep(data, out)
+    assert weights_before and (before | weights_before).items() <= contents(out).items()
+    crossed_sweep(data, out, overwrite=True)
+    left = contents(out)
+    assert all(left[file] == b"mine" for file in mine)
+    assert {file for file in left if file.parent.name == "report"} <= mine
+    assert not any(Run(run).has_trained for run in runs)
 
 
 def test_the_command_trains_nothing_twice(five, data):

@@ -24,14 +24,14 @@ def read_events(run):
 def test_lines_and_events_forget_what_follows_the_step_of_resuming(tmp_path):
     run, long_name = SimpleNamespace(path=tmp_path), "é" * 100
     journal = Journal(run, 0)
-    journal.write(1, "train", {"loss": 0.5, "broken": float("nan")})
+    journal.write(1, "train", {"loss": 0.5, "broken": float("nan"), "map": None})
     journal.write(300, "train", {"loss": 9.0})
     journal.close()
     journal = Journal(run, 299)
     journal.write(2**30, "validation", {"loss": 0.25, long_name: 1.0})
     journal.close()
     assert lines(tmp_path) == [
-        {"step": 1, "split": "train", "loss": 0.5},
+        {"step": 1, "split": "train", "loss": 0.5, "map": None},
         {"step": 2**30, "split": "validation", "loss": 0.25, long_name: 1.0},
     ]
     first, *events = read_events(tmp_path)
