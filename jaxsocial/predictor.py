@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError
+from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.paths import is_bucket, to_path
 from jaxsocial.prediction import InputsFailed
 from jaxsocial.prediction.files import check_out, write_out
 from jaxsocial.prediction.folders import Failure
-from jaxsocial.prediction.readers import Piece, SceneReader, ViewsReader
+from jaxsocial.prediction.readers import Piece, Request, SceneReader, ViewsReader
 from jaxsocial.prediction.scorer import Answered, Scorer
 from jaxsocial.prediction.segments import Cutting, Timeline
-from jaxsocial.progress import progress
+from jaxsocial.progress import Advance, progress
+from jaxsocial.settings import apply, flatten, parse_pairs
 from jaxsocial.training.run import Run
 
 Json = dict[str, Any]
@@ -37,6 +39,7 @@ class Predictor:
         *inputs: str | Path,
         boxes: str | Path | None = None,
         box_settings: Mapping[str, Any] | Sequence[str] = (),
+        fps: float | None = None,
         segment: float | None = None,
         stride: float | None = None,
         render: str | Path | None = None,
@@ -50,8 +53,9 @@ class Predictor:
         """
         if not inputs and boxes:
             raise UserError("Name the video or photo that --boxes belong to.")
-        cutting, given = Cutting(segment, stride), _read_boxes(boxes, box_settings)
+        request = _read_request(Cutting(segment, stride), boxes, box_settings, fps)
         paths = [own for path in inputs for own in self._reader.expand(_local(path))]
+        self._check_fps(paths, request.fps)
         if out is not None:
             check_out(out := _local(out), overwrite)
         renderer = None
@@ -61,7 +65,7 @@ class Predictor:
             renderer = Renderer(_local(render), self._scorer, paths)
         predictions, failures, done = [], [], 0
         with progress("Predicting", len(paths)) as advance:
-            scored = self._scored(self._reader.pieces(paths, cutting, given), advance)
+            scored = self._scored(self._reader.pieces(paths, request), advance)
             for (place, _), pieces in itertools.groupby(scored, lambda own: own[0].input):
                 if place > done:
                     advance(place - done, " ")
@@ -83,7 +87,19 @@ class Predictor:
             raise InputsFailed(result)
         return result
 
-    def _scored(self, pieces: Iterator[Piece], advance: Any) -> Iterator[tuple[Piece, Any]]:
+    def _check_fps(self, paths: Sequence[Path | Failure], fps: float | None) -> None:
+        """Refuses an `fps` that would be ignored, and says where a rate has to be assumed."""
+        found = [path for path in paths if isinstance(path, Path)]
+        folders = [path for path in found if path.is_dir()]
+        if fps or folders:
+            from jaxsocial.extract.rates import fallback_rate, stated_rate
+
+            stated = (rate for path in found if (rate := stated_rate(path)))
+            fallback_rate(
+                fps or (self.run.layout.schema.extraction or {}).get("fps"), stated, folders
+            )
+
+    def _scored(self, pieces: Iterator[Piece], advance: Advance) -> Iterator[tuple[Piece, Any]]:
         while batch := list(itertools.islice(pieces, self._scorer.batch_size)):
             records = [own.record for own in batch if not isinstance(own.record, Failure)]
             answers = iter(self._scorer.answers(records))
@@ -119,13 +135,21 @@ def _local(path: str | Path) -> Path:
     return located
 
 
-def _read_boxes(path: str | Path | None, values: Mapping[str, Any] | Sequence[str]) -> Any:
-    if path is None:
+def _read_request(
+    cutting: Cutting,
+    boxes: str | Path | None,
+    box_settings: Mapping[str, Any] | Sequence[str],
+    fps: float | None,
+) -> Request:
+    """Checks the options and reads the boxes. `fps` may also come among the `box_settings`."""
+    values = (
+        flatten(box_settings) if isinstance(box_settings, Mapping) else parse_pairs(box_settings)
+    )
+    fps = apply(ExtractionConfig(), {"fps": values.pop("fps", fps)}).fps
+    if boxes is None:
         if values:
             raise UserError(f"'{next(iter(values))}' says how to read --boxes, which is not given.")
-        return None
-    from jaxsocial.settings import apply, flatten, parse_pairs
+        return Request(cutting, None, fps)
     from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
 
-    values = flatten(values) if isinstance(values, Mapping) else parse_pairs(values)
-    return read_boxes(_local(path), apply(BoxOptions(), values))
+    return Request(cutting, read_boxes(_local(boxes), apply(BoxOptions(), values)), fps)

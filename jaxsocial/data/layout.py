@@ -1,14 +1,15 @@
 """The fixed shape that a run gives to records, and which datasets fit it."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int32
+from jaxtyping import Float32, Int32
 
 from jaxsocial.data.config import MOST_FRAMES, DataConfig
-from jaxsocial.data.records import Index, LabelGroup, Level, Schema
+from jaxsocial.data.records import Index, LabelGroup, Level, Scene, Schema
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.progress import log
 
@@ -108,6 +109,13 @@ class Layout:
         slots[frame[kept], (rank + ~is_person * self.people)[kept]] = order[kept]
         return slots
 
+    def size_of(self, scene: Scene) -> tuple[int, int]:
+        """Returns the picture's size as the model sees it.
+
+        A run that learned without the sizes of pictures must not be told them now.
+        """
+        return scene.size if self.schema.sized else extent(scene.boxes)
+
     def class_numbers(self, source: Schema) -> dict[str, Int32[np.ndarray, " classes"]]:
         """For each label group, the run's number of each of the `source`'s classes."""
         return {
@@ -146,7 +154,7 @@ class Layout:
         ours, theirs = self.schema.extraction or {}, other.extraction or {}
         keys = _VIEW_SETTINGS if other.views else _FEATURE_SETTINGS * bool(self.schema.box_width)
         for key in keys if ours and theirs else ():
-            if ours.get(key) != theirs.get(key):
+            if not _is_same_setting(ours.get(key), theirs.get(key)):
                 raise UserError(
                     f"{where} does not fit the run: it was prepared with {key}={theirs.get(key)}. "
                     f"Prepare it with {key}={ours.get(key)}."
@@ -165,6 +173,20 @@ class Layout:
                     f"{', '.join(other.labels) or 'none'}."
                 )
             _check_group(f"{where} does not fit the run", name, group, other.labels[name])
+
+
+def extent(boxes: Float32[np.ndarray, "boxes 4"]) -> tuple[int, int]:
+    """Returns the width and height of the smallest picture that holds the boxes."""
+    corners = boxes[:, 2:]
+    width, height = np.ceil(corners.max(0, where=np.isfinite(corners), initial=1)).tolist()
+    return int(width), int(height)
+
+
+def _is_same_setting(a: object, b: object) -> bool:
+    """Returns whether two settings agree. A hub name without a revision fits any revision."""
+    if isinstance(a, str) and isinstance(b, str) and not os.path.isabs(a):
+        return a == b or a == b.partition("@")[0] or b == a.partition("@")[0]
+    return a == b
 
 
 def renumbered(names: Collection[str], known: Collection[str]) -> Int32[np.ndarray, " names"]:

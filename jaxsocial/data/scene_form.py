@@ -175,7 +175,7 @@ class SceneForm(Form):
         slots = self.layout.arrange(frames.sum(), frame, joined("is_person"), joined("score"))
         laid = {
             "num_frames": frames,
-            "size": np.array([scene.size for scene in scenes]),
+            "size": np.array([self.layout.size_of(scene) for scene in scenes]),
             "box_rows": slots,
             "boxes": _in_slots(joined("boxes"), slots, 0),
             "track": _in_slots(joined("track"), slots, -1),

@@ -11,7 +11,7 @@ from jaxsocial.settings import apply, setting
 MOST_FRAMES = 4096
 MOST_BOXES = 100  # of each kind, in a frame: DETR has no more candidates
 # Stored only where they are set, so that datasets without them keep their fingerprints.
-_OPTIONAL = ("offsets", "context", "pairs", "keep_frames", "image_size", "fps")
+_OPTIONAL = ("offsets", "context", "pairs", "keep_frames", "image_size", "fps", "sample_rate")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +24,9 @@ class ExtractionConfig:
     offsets: tuple[int, ...] | None = setting(None, low=-(10**6), high=10**6)
     # The frame rate of input that states none: a folder of frames, or boxes without their video.
     fps: float | None = setting(None, low=0.001, high=10_000)
+    # Every clip is sampled as if filmed at this rate, in whose frames `offsets` count too.
+    # `prepare` sets it to its clips' usual rate. None: each clip's own frames are counted.
+    sample_rate: float | None = None
     people: int = setting(3, low=1, high=MOST_BOXES)
     objects: int = setting(5, low=0, high=MOST_BOXES)
     context: int = setting(0, low=0, high=MOST_BOXES)  # proposals of any confidence, as objects

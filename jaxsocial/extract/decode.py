@@ -21,7 +21,7 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif"}
     | {".tiff", ".webp"}
 )
-FOLDER_RATE = 25  # frames a second, which a folder of frames does not state
+ASSUMED_FPS = 25.0  # of input that states no frame rate, unless the key `fps` gives one
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Clip:
     path: Path
     start: float | None = None
     end: float | None = None
+    fps: float | None = None  # of a folder of frames; a video states its own
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def read_frames(clip: Clip, frames: int, scaled: Callable[[Size], Size]) -> Fram
 def frame_times(clip: Clip) -> tuple[int, Float64[np.ndarray, " frames"]]:
     """The number of the clip's first frame, and each frame's seconds, without decoding them."""
     if images := _images_of(clip):
-        return 0, np.arange(len(images)) / FOLDER_RATE
+        return 0, np.arange(len(images)) / (clip.fps or ASSUMED_FPS)
     return video_times(Path(clip.path), clip.start, clip.end)
 
 

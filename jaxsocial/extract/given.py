@@ -13,7 +13,7 @@ from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.sampling import Size
 
 PERSON = 1  # COCO's number, which the default detector gives too
-_PER_BOX = ("frame", "boxes", "is_person", "category", "track", "score")
+BOX_COLUMNS = ("frame", "boxes", "is_person", "category", "track", "score")
 _ASPECT_TOLERANCE = 1.05
 
 
@@ -62,7 +62,7 @@ def at_frames(scene: Scene, numbers: Int32[np.ndarray, " frames"]) -> Scene:
     places = (np.searchsorted(scene.source_frames, numbers, side) for side in ("left", "right"))
     starts, stops = (np.searchsorted(scene.frame, place.astype(np.int32)) for place in places)
     rows = np.concatenate([np.arange(*span) for span in zip(starts, stops, strict=True)])
-    columns = {key: getattr(scene, key)[rows] for key in _PER_BOX}
+    columns = {key: getattr(scene, key)[rows] for key in BOX_COLUMNS}
     columns["frame"] = np.repeat(np.arange(len(numbers), dtype=np.int32), stops - starts)
     return Scene(scene.size, numbers, **columns)
 
@@ -86,11 +86,11 @@ def shown_at(where: object, scene: Scene, size: Size) -> Scene:
 
 def with_objects(scene: Scene, other: Scene, rows: np.ndarray) -> Scene:
     """With these `rows` of the boxes of `other` as untracked objects, after each frame's own."""
-    added = {key: getattr(other, key)[rows] for key in _PER_BOX}
+    added = {key: getattr(other, key)[rows] for key in BOX_COLUMNS}
     added |= {"is_person": np.zeros(len(rows), bool), "track": np.full(len(rows), -1, np.int32)}
     order = np.argsort(np.concatenate([scene.frame, added["frame"]]), kind="stable")
     columns: dict[str, Any] = {
-        key: np.concatenate([getattr(scene, key), added[key]])[order] for key in _PER_BOX
+        key: np.concatenate([getattr(scene, key), added[key]])[order] for key in BOX_COLUMNS
     }
     return replace(scene, pairs=np.argsort(order).astype(np.int32)[scene.pairs], **columns)
 

@@ -1,15 +1,15 @@
 """Clips in, scenes out: threads decode while the device detects and embeds."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxsocial.backbones.pretrained import load_detector
+from jaxsocial.backbones.weights import pinned
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.errors import UserError
 from jaxsocial.extract import networks, slots
@@ -20,7 +20,9 @@ from jaxsocial.extract.given import Boxed, with_all_pairs
 from jaxsocial.extract.networks import Networks, Seen
 from jaxsocial.extract.sampling import sliding_spans
 from jaxsocial.extract.shots import Shot, Source, clip_of, name_of, read_spans
-from jaxsocial.graph.target import CPU_OPTIONS
+from jaxsocial.extract.tracks import Identities
+from jaxsocial.graph.target import CPU_OPTIONS, default_dtype
+from jaxsocial.settings import apply
 
 _BATCH_PIXELS = 64 * 480**2  # on an accelerator
 
@@ -37,7 +39,7 @@ class Extractor:
     def __init__(self, config: ExtractionConfig) -> None:
         self.config = config
         on_cpu = jax.default_backend() == "cpu"
-        self._dtype = jnp.float32 if on_cpu else jnp.bfloat16
+        self._dtype = default_dtype(jax.local_devices()[0])
         self._jit = functools.partial(jax.jit, compiler_options=CPU_OPTIONS if on_cpu else None)
         # The batch follows from the config alone, so a frame meets the same program in any company.
         self.batch_size = 1 if on_cpu else min(_BATCH_PIXELS // config.frame_size**2, 128)
@@ -49,6 +51,17 @@ class Extractor:
         # The detector's boxes are embedded in its own pass, unless the host must add to them first.
         self._is_fused = not (config.pairs or config.context)
         self._keeps_images = config.keep_frames
+
+    @classmethod
+    def for_dataset(cls, config: ExtractionConfig, detects: bool) -> "Extractor":
+        """Returns an extractor whose schema names the hub revision of each network that it runs.
+
+        `detects` says whether the clips come without boxes.
+        """
+        keys = ["backbone", "box_backbone"] if config.pixels else []
+        keys += ["detector"] if detects or config.context else []
+        names = {key: pinned(name) for key in keys if (name := getattr(config, key))}
+        return cls(apply(config, names))
 
     @classmethod
     def for_schema(cls, schema: Schema) -> "Extractor":
@@ -84,16 +97,18 @@ class Extractor:
         """As `scenes`, with its error in the place of a clip that cannot be read."""
         return self._through_networks(decode_ahead(clips, self.config))
 
-    def spans(self, clip: Clip | Boxed, spans: Sequence[range]) -> Iterator[Scene]:
-        """A scene for each range of a video's frames, in one pass and constant memory."""
-        return map(_unless_failed, self._through_networks(read_spans(clip, spans, self.config)))
-
     def segments(self, clip: Clip | Boxed, length: float, stride: float) -> Iterator[Segment]:
-        """`spans` of `length` seconds, every `stride`. The last ends where the clip does."""
-        first, seconds = frame_times(clip_of(clip))
+        """Yields a scene of `length` seconds every `stride`, in one pass over the video.
+
+        The last ends where the clip does. A person has the same track in all of them.
+        """
+        first, seconds = frame_times(clip_of(clip, self.config))
         times, spans = sliding_spans(first, seconds, length, stride)
-        for (start, end), scene in zip(times, self.spans(clip, spans), strict=True):
-            yield Segment(start, end, scene)
+        last_given = int(clip.boxes.track.max(initial=-1)) if isinstance(clip, Boxed) else -1
+        shots = read_spans(clip, spans, self.config, times)
+        scenes = self._through_networks(shots, Identities(last_given + 1))
+        for (start, end), scene in zip(times, scenes, strict=True):
+            yield Segment(start, end, _unless_failed(scene))
 
     @functools.cached_property
     def networks(self) -> Networks:
@@ -109,10 +124,16 @@ class Extractor:
         programs = {f.__name__: self._jit(f, static_argnames="config") for f in functions}
         return programs | {"colours": self._jit(networks.colours_of)}
 
-    def _through_networks(self, shots: Iterable[Attempt]) -> Iterator[Scene | UserError]:
+    def _through_networks(
+        self, shots: Iterable[Attempt], identities: Identities | None = None
+    ) -> Iterator[Scene | UserError]:
+        detected, needs_tracks, tracked = (
+            functools.partial(function, identities)
+            for function in (self._detected, _needs_tracks, _tracked)
+        )
         for step in (
-            Pass(self._needs_detector, _frames, self.look, self._detected, self._is_fused),
-            Pass(_needs_tracks, _frames_and_people, self._programs["colours"], _tracked),
+            Pass(self._needs_detector, _frames, self.look, detected, self._is_fused),
+            Pass(needs_tracks, _frames_and_untracked, self._programs["colours"], tracked),
             Pass(self._needs_features, _frames_and_regions, self._embed, self._described, True),
         ):
             shots = run_ahead(shots, step, self.batch_size)
@@ -120,7 +141,8 @@ class Extractor:
             if isinstance(shot, UserError):
                 yield shot
             else:
-                yield shot.scene if self._keeps_images else replace(shot.scene, images=())
+                scene = shot.selection.apply(shot.scene) if shot.selection else shot.scene
+                yield scene if self._keeps_images else replace(scene, images=())
 
     def _needs_detector(self, shot: Shot) -> bool:
         return isinstance(shot.source, Clip) or self.config.context > 0
@@ -128,11 +150,12 @@ class Extractor:
     def _needs_features(self, shot: Shot) -> bool:
         return self.config.pixels and shot.scene.box_features is None
 
-    def _detected(self, shot: Shot, seen: Seen) -> Scene:
-        found = slots.build_scene(shot.scene, seen)
+    def _detected(self, identities: Identities | None, shot: Shot, seen: Seen) -> Scene:
         if not isinstance(shot.source, Clip):
-            return slots.with_proposals(shot.scene, found, self.config.context)
-        found = replace(found, images=shot.scene.images)
+            proposals = slots.build_scene(shot.scene, seen)
+            return slots.with_proposals(shot.scene, proposals, self.config.context)
+        found = slots.build_scene(shot.scene, seen, identities)
+        found = replace(found, images=shot.scene.images, seconds=shot.scene.seconds)
         return with_all_pairs(name_of(shot.source), found) if self.config.pairs else found
 
     def _described(self, shot: Shot, features: tuple[np.ndarray, np.ndarray]) -> Scene:
@@ -157,17 +180,20 @@ def _frames(shot: Shot) -> list[tuple[np.ndarray]]:
     return list(zip(shot.pixels))
 
 
-def _needs_tracks(shot: Shot) -> bool:
-    tracks = shot.scene.track[shot.scene.is_person]
-    return isinstance(shot.source, Boxed) and len(tracks) > 0 and bool((tracks < 0).all())
+def _needs_tracks(identities: Identities | None, shot: Shot) -> bool:
+    """Returns whether to link given people: all that lack an id to keep across segments."""
+    untracked = shot.scene.track[shot.scene.is_person] < 0
+    if not isinstance(shot.source, Boxed) or not untracked.any():
+        return False
+    return identities is not None or bool(untracked.all())
 
 
-def _frames_and_people(shot: Shot) -> list[tuple[np.ndarray, ...]]:
-    return list(zip(shot.pixels, slots.of_people(shot.scene).boxes, strict=True))
+def _frames_and_untracked(shot: Shot) -> list[tuple[np.ndarray, ...]]:
+    return list(zip(shot.pixels, slots.of_untracked(shot.scene).boxes, strict=True))
 
 
-def _tracked(shot: Shot, colours: np.ndarray) -> Scene:
-    return slots.with_tracks(shot.scene, colours)
+def _tracked(identities: Identities | None, shot: Shot, colours: np.ndarray) -> Scene:
+    return slots.with_tracks(shot.scene, colours, identities)
 
 
 def _frames_and_regions(shot: Shot) -> list[tuple[np.ndarray, ...]]:

@@ -22,7 +22,8 @@ from jaxsocial.extract.decode import (
     read_frames,
 )
 from jaxsocial.extract.given import Boxed, at_frames, given_scene, shown_at, with_all_pairs
-from jaxsocial.extract.sampling import Size, canvas, snapped, spaced, spread
+from jaxsocial.extract.sampling import Size, canvas, spread
+from jaxsocial.extract.selection import Selection, Selector
 from jaxsocial.extract.video import Pixels
 
 JPEG_QUALITY = 90
@@ -48,36 +49,58 @@ class Shot:
     """A clip on its way through the networks."""
 
     source: Source
-    scene: Scene  # so far
+    scene: Scene  # so far, of the decoded frames
     pixels: list[Pixels]  # at the networks' size
+    selection: Selection | None = None  # None: the scene's frames and length are final
 
 
 def read_shot(source: Source, config: ExtractionConfig) -> Shot:
+    """Decodes the sampled frames of a whole clip."""
     if isinstance(source, Pictured):
         return _shot(source, _settled_frames(source, config), config)
-    if isinstance(source, Clip) and not config.offsets:
-        scaled = functools.partial(_decoded_size, config)
-        return _shot(source, read_frames(source, config.frames, scaled), config)
-    first, seconds = frame_times(clip_of(source))
-    return next(read_spans(source, [range(first, first + len(seconds))], config))
+    clip = clip_of(source, config)
+    first, seconds = frame_times(clip)
+    span = range(first, first + len(seconds))
+    selection = _selector(source, config).select(span, clip.start, clip.end)
+    is_spread = np.array_equal(selection.frames, first + spread(len(span), config.frames))
+    if isinstance(source, Boxed) or config.offsets or not is_spread:
+        return next(_decode_selections(source, [selection], config))
+    # This way also finds the right frames where a file's packets miscount them.
+    frames = read_frames(clip, config.frames, functools.partial(_decoded_size, config))
+    shot = _shot(source, frames, config)
+    if np.array_equal(frames.source_frames, selection.frames):
+        return replace(shot, selection=selection)
+    return replace(shot, scene=replace(shot.scene, seconds=selection.seconds))
 
 
 def read_spans(
-    source: Clip | Boxed, spans: Sequence[range], config: ExtractionConfig
+    source: Clip | Boxed,
+    spans: Sequence[range],
+    config: ExtractionConfig,
+    times: Sequence[Sequence[float]] = (),
 ) -> Iterator[Shot]:
-    """A shot for each span of a video's frames, in one pass. Their starts and ends ascend.
+    """Yields a shot for each span of a video's frames, in one pass. Their starts and ends ascend.
 
-    Where a frame cannot be decoded, the one before it stands in.
+    `times` gives the start and end of each in seconds, where those fall between frames.
     """
-    path = clip_of(source).path
-    choices = _choose(spans, _listed_frames(source), config)
+    selector = _selector(source, config)
+    cuts = zip(spans, times or [()] * len(spans), strict=True)
+    return _decode_selections(source, [selector.select(span, *cut) for span, cut in cuts], config)
+
+
+def _decode_selections(
+    source: Clip | Boxed, selections: Sequence[Selection], config: ExtractionConfig
+) -> Iterator[Shot]:
+    """Yields their shots. Where a frame cannot be decoded, the one before it stands in."""
+    path = clip_of(source, config).path
+    choices = [selection.frames for selection in selections]
     # The earliest frame that this span or a later one needs.
     needed = np.minimum.accumulate([numbers[0] for numbers in reversed(choices)])[::-1]
     scaled = functools.partial(_decoded_size, config)
     stream = each_frame(path, np.unique(np.concatenate(choices)), scaled)
     held: dict[int, Pixels] = {}
     latest, size = -1, (0, 0)
-    for numbers, earliest in zip(choices, needed, strict=True):
+    for selection, numbers, earliest in zip(selections, choices, needed, strict=True):
         held = {n: pixels for n, pixels in held.items() if n >= min(earliest, latest)}
         while latest < numbers[-1] and (frame := next(stream, None)):
             latest, size, held[frame[0]] = frame
@@ -85,15 +108,20 @@ def read_spans(
             raise UserError(f"{path}: No frame of this video can be decoded. Replace it.")
         known = np.array(list(held), np.int32)
         taken = known[np.maximum(np.searchsorted(known, numbers, "right") - 1, 0)]
-        yield _shot(source, Frames(size, taken, [held[n] for n in taken.tolist()]), config)
+        frames = Frames(size, taken, [held[n] for n in taken.tolist()])
+        yield replace(_shot(source, frames, config), selection=selection)
 
 
-def clip_of(source: Clip | Boxed) -> Clip:
-    return source.clip if isinstance(source, Boxed) else source
+def clip_of(source: Clip | Boxed, config: ExtractionConfig) -> Clip:
+    """Returns the source's clip, with the config's `fps` unless it has its own."""
+    clip = source.clip if isinstance(source, Boxed) else source
+    return replace(clip, fps=clip.fps or config.fps)
 
 
 def name_of(source: Source) -> object:
-    return source.files[0] if isinstance(source, Pictured) else clip_of(source).path
+    if isinstance(source, Pictured):
+        return source.files[0]
+    return source.clip.path if isinstance(source, Boxed) else source.path
 
 
 def check_frames(path: Path, numbers: np.ndarray) -> None:
@@ -106,28 +134,12 @@ def check_frames(path: Path, numbers: np.ndarray) -> None:
         )
 
 
-def _listed_frames(source: Clip | Boxed) -> np.ndarray:
-    if isinstance(source, Clip) or not len(source.boxes.frame):
-        return np.zeros(0, np.int32)
-    check_frames(source.clip.path, source.boxes.source_frames)
-    return source.boxes.source_frames
-
-
-def _choose(
-    spans: Sequence[range], listed: np.ndarray, config: ExtractionConfig
-) -> list[np.ndarray]:
-    """Boxes may be `listed` for every few frames only. In a longer gap, nobody is in view."""
-    usual = float(np.median(np.diff(listed))) if len(listed) > 1 else 0
-    choices = []
-    for span in spans:
-        inside = listed[slice(*np.searchsorted(listed, np.array([span.start, span.stop], "i4")))]
-        if config.offsets:
-            numbers = span.start + spaced(len(span), config.offsets)
-            choices.append(snapped(numbers, inside, usual or len(span)))
-        else:
-            numbers = span.start + spread(len(span), config.frames)
-            choices.append(np.unique(snapped(numbers, inside, usual or len(span) / len(numbers))))
-    return choices
+def _selector(source: Clip | Boxed, config: ExtractionConfig) -> Selector:
+    clip, listed = clip_of(source, config), np.zeros(0, np.int32)
+    if isinstance(source, Boxed) and len(source.boxes.frame):
+        listed = source.boxes.source_frames
+        check_frames(clip.path, listed)
+    return Selector(frame_times(replace(clip, start=None, end=None))[1], listed, config)
 
 
 def _settled_frames(source: Pictured, config: ExtractionConfig) -> Frames:

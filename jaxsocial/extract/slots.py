@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float32, Shaped
+from jaxtyping import Bool, Float32, Int32, Shaped
 
 from jaxsocial.data.records import Scene
 from jaxsocial.extract.boxes import DUPLICATE_OVERLAP
 from jaxsocial.extract.decode import Frames
 from jaxsocial.extract.given import unions, with_objects
 from jaxsocial.extract.networks import Seen
-from jaxsocial.extract.tracks import link_tracks
+from jaxsocial.extract.tracks import Identities, link_tracks
 from jaxsocial.layers.overlap import overlap
 
 _FEWEST_SLOTS, _GROWTH = 16, 4  # each number of slots costs a compilation
@@ -24,13 +24,15 @@ class Slots(NamedTuple):
     places: tuple[np.ndarray, np.ndarray]  # the frame and the slot of each listed box
 
 
-def build_scene(frames: Frames | Scene, seen: Seen) -> Scene:
+def build_scene(frames: Frames | Scene, seen: Seen, identities: Identities | None = None) -> Scene:
     """Links tracks and drops empty slots."""
     on_host = jax.device_get(seen)
     (boxes, category, score, filled), colours, box_features, frame_features = on_host
     people = colours.shape[1]
     track = np.full(filled.shape, -1, np.int32)
-    track[:, :people] = link_tracks(boxes[:, :people], colours, filled[:, :people])
+    track[:, :people] = _link(
+        frames.source_frames, boxes[:, :people], colours, filled[:, :people], identities
+    )
     frame, slot = np.nonzero(filled)
     return Scene(
         size=frames.size,
@@ -57,16 +59,34 @@ def with_proposals(scene: Scene, found: Scene, most: int) -> Scene:
     return with_objects(scene, found, np.concatenate(rows))
 
 
-def of_people(scene: Scene) -> Slots:
-    return _slots(scene, scene.frame[scene.is_person], scene.boxes[scene.is_person])
+def of_untracked(scene: Scene) -> Slots:
+    """Returns the slots of the people who have no track."""
+    rows = scene.is_person & (scene.track < 0)
+    return _slots(scene, scene.frame[rows], scene.boxes[rows])
 
 
-def with_tracks(scene: Scene, colours: Float32[np.ndarray, "frames slots colours"]) -> Scene:
-    """From the colours in the slots `of_people`."""
-    boxes, filled, places = of_people(scene)
+def with_tracks(
+    scene: Scene,
+    colours: Float32[np.ndarray, "frames slots colours"],
+    identities: Identities | None = None,
+) -> Scene:
+    """Gives tracks to the people who have none, from the colours in the slots `of_untracked`."""
+    boxes, filled, places = of_untracked(scene)
+    linked = _link(scene.source_frames, boxes, colours, filled, identities)
     track = scene.track.copy()
-    track[scene.is_person] = link_tracks(boxes, colours, filled)[places]
+    track[scene.is_person & (track < 0)] = linked[places]
     return replace(scene, track=track)
+
+
+def _link(
+    frames: Int32[np.ndarray, " frames"],
+    boxes: Float32[np.ndarray, "frames slots 4"],
+    colours: Float32[np.ndarray, "frames slots colours"],
+    filled: Bool[np.ndarray, "frames slots"],
+    identities: Identities | None,
+) -> Int32[np.ndarray, "frames slots"]:
+    tracks = link_tracks(boxes, colours, filled)
+    return identities.rename(tracks, frames, boxes, colours) if identities else tracks
 
 
 def of_regions(scene: Scene) -> Slots:

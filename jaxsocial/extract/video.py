@@ -14,7 +14,7 @@ from jaxtyping import Float64, Int32, UInt8
 from jaxsocial.errors import UserError
 from jaxsocial.extract.hdr import HDR_TRANSFERS, tone_mapped
 from jaxsocial.extract.images import MOST_PIXELS, too_large
-from jaxsocial.extract.sampling import Size, spread
+from jaxsocial.extract.sampling import Size, is_same_rate, spread
 from jaxsocial.extract.timeline import Timeline, open_video, timeline, video_stream
 
 Pixels = UInt8[np.ndarray, "height width 3"]
@@ -64,6 +64,20 @@ def video_times(
         line = timeline(path)
     first, stop = _frame_range(path, line, start, end)
     return first, line.seconds[first:stop]
+
+
+def video_rate(path: Path) -> float | None:
+    """Returns a video's mean number of frames a second, or None if it is a still.
+
+    The packets are read only where the header contradicts itself, as at a variable rate.
+    """
+    with opened_video(path) as container:
+        stream = video_stream(container)
+        mean, nominal = float(stream.average_rate or 0), float(stream.guessed_rate or 0)
+        if nominal and is_same_rate(mean, nominal):
+            return nominal
+        seconds = timeline(path).seconds
+    return (len(seconds) - 1) / float(seconds[-1]) if seconds.any() else None
 
 
 def video_frames(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jaxsocial.data.records import Record
 from jaxsocial.errors import UserError, unknown
@@ -15,7 +15,27 @@ from jaxsocial.prediction.segments import Cutting
 from jaxsocial.sources import FORMATS
 from jaxsocial.training.run import Run
 
+if TYPE_CHECKING:
+    from jaxsocial.extract.decode import Clip
+    from jaxsocial.extract.given import Boxed
+    from jaxsocial.extract.pipeline import Extractor
+    from jaxsocial.sources.boxes.given import GivenBoxes
+
 ARRAYS = ".npz"
+
+
+class Request(NamedTuple):
+    """How the user wants the inputs read."""
+
+    cutting: Cutting
+    boxes: "GivenBoxes | None"
+    fps: float | None  # of folders of frames
+
+
+class _WholeClip(NamedTuple):
+    place: int
+    path: Path
+    source: "Clip | Boxed"
 
 
 class Piece(NamedTuple):
@@ -27,6 +47,7 @@ class Piece(NamedTuple):
     picture: Path | None = None  # the video, folder of frames or photo
     span: tuple[float, float] | None = None  # of a segment, in seconds
     facts: Mapping[str, Any] = {}  # that its reader adds to the prediction
+    fps: float | None = None  # of a folder of frames
 
 
 def _guarded(place: int, path: Path, pieces: Iterable[Piece]) -> Iterator[Piece]:
@@ -53,56 +74,63 @@ class SceneReader:
             return expand(path, {ARRAYS} | VIDEO_SUFFIXES | IMAGE_SUFFIXES, set())
         return expand(path, {ARRAYS} | VIDEO_SUFFIXES, IMAGE_SUFFIXES)
 
-    def pieces(
-        self, paths: Sequence[Path | Failure], cutting: Cutting, boxes: Any
-    ) -> Iterator[Piece]:
-        """Whole clips in a row go to the extractor together, which decodes ahead."""
+    def pieces(self, paths: Sequence[Path | Failure], request: Request) -> Iterator[Piece]:
+        """Yields the pieces of all inputs in order.
+
+        Whole clips in a row go to the extractor together, which decodes ahead.
+        """
         plans = (
-            (place, path, self._plan(place, path, cutting, boxes, len(paths) == 1))
-            for place, path in enumerate(paths)
+            self._plan(place, path, request, len(paths) == 1) for place, path in enumerate(paths)
         )
-        for is_read, alike in itertools.groupby(plans, lambda plan: isinstance(plan[2], Iterator)):
-            if is_read:
-                yield from (piece for _, _, pieces in alike for piece in pieces)
+        for is_whole, alike in itertools.groupby(plans, lambda plan: isinstance(plan, _WholeClip)):
+            if not is_whole:
+                yield from itertools.chain.from_iterable(cast(Iterable[Iterator[Piece]], alike))
                 continue
-            asked, behind = itertools.tee(alike)
-            scenes = self._extractor.attempts(clip for _, _, clip in asked)
+            asked, behind = itertools.tee(cast(Iterable[_WholeClip], alike))
+            scenes = self._extractor.attempts(plan.source for plan in asked)
             for scene, (place, path, _) in zip(scenes, behind, strict=True):
                 record = Failure.of(path, scene) if isinstance(scene, UserError) else scene
-                yield Piece((place, 0), str(path), record, path)  # type: ignore[arg-type]
+                yield Piece((place, 0), str(path), record, path, fps=self._fps(request))
 
     def _plan(
-        self, place: int, path: Path | Failure, cutting: Cutting, boxes: Any, only: bool
-    ) -> Any:
-        """A clip for the extractor, or an iterator of pieces."""
+        self, place: int, path: Path | Failure, request: Request, only: bool
+    ) -> _WholeClip | Iterator[Piece]:
         if isinstance(path, Failure):
             return iter([Piece((place, 0), path.input, path)])
+        cutting, boxes, _ = request
         if path.suffix.lower() == ARRAYS and not path.is_dir():
-            return _guarded(place, path, self._arrays(place, path, cutting.is_asked or boxes))
+            has_video_options = cutting.is_asked or boxes is not None
+            return _guarded(place, path, self._arrays(place, path, has_video_options))
+        from jaxsocial.extract.decode import Clip
+        from jaxsocial.extract.given import Boxed
+
+        clip = Clip(path, fps=self._fps(request))
         try:
-            clip = self._clip(path, boxes, only)
-            cut = cutting.of(path, self.run.clip_frames)
+            self._check_reads_videos(path)
+            source = clip if boxes is None else Boxed(clip, boxes.of(path, only).scene())
+            cut = cutting.of(clip, self.run.clip_seconds, self.run.clip_frames)
         except (UserError, OSError) as error:
             return iter([Piece((place, 0), str(path), Failure.of(path, error))])
-        return _guarded(place, path, self._segments(place, path, clip, *cut)) if cut else clip
+        if cut is None:
+            return _WholeClip(place, path, source)
+        return _guarded(place, path, self._segments(place, clip, source, *cut))
 
-    def _clip(self, path: Path, boxes: Any, only: bool) -> Any:
+    def _fps(self, request: Request) -> float | None:
+        return request.fps or (self.schema.extraction or {}).get("fps")
+
+    def _check_reads_videos(self, path: Path) -> None:
         if self.schema.extraction is None:
             raise UserError(
                 f"{self.run.path} was trained on features that jaxsocial did not extract, so it "
                 f"cannot read videos or photos such as {path}. Give it an .npz file of the same "
                 "features."
             )
-        from jaxsocial.extract.decode import Clip
-        from jaxsocial.extract.given import Boxed
-
-        return Clip(path) if boxes is None else Boxed(Clip(path), boxes.of(path, only).scene())
 
     def _segments(
-        self, place: int, path: Path, clip: Any, length: float, stride: float
+        self, place: int, clip: "Clip", source: "Clip | Boxed", length: float, stride: float
     ) -> Iterator[Piece]:
-        for start, end, scene in self._extractor.segments(clip, length, stride):
-            yield Piece((place, 0), str(path), scene, path, (start, end))
+        for start, end, scene in self._extractor.segments(source, length, stride):
+            yield Piece((place, 0), str(clip.path), scene, clip.path, (start, end), fps=clip.fps)
 
     def _arrays(self, place: int, path: Path, has_video_options: bool) -> Iterator[Piece]:
         from jaxsocial.sources.features import read_scenes
@@ -122,7 +150,7 @@ class SceneReader:
             yield Piece((place, number), name, replace(scene, labels={}))
 
     @cached_property
-    def _extractor(self) -> Any:
+    def _extractor(self) -> "Extractor":
         from jaxsocial.extract.pipeline import Extractor
 
         return Extractor.for_schema(self.schema)
@@ -143,16 +171,14 @@ class ViewsReader:
     def expand(self, path: Path) -> list[Path | Failure]:
         return expand(path, self._format.INPUT_SUFFIXES, set())
 
-    def pieces(
-        self, paths: Sequence[Path | Failure], cutting: Cutting, boxes: Any
-    ) -> Iterator[Piece]:
-        if boxes is not None:
+    def pieces(self, paths: Sequence[Path | Failure], request: Request) -> Iterator[Piece]:
+        if request.boxes is not None:
             raise UserError("This run reads no boxes. Leave out --boxes.")
         for place, path in enumerate(paths):
             if isinstance(path, Failure):
                 yield Piece((place, 0), path.input, path)
             else:
-                yield from _guarded(place, path, self._read(place, path, cutting))
+                yield from _guarded(place, path, self._read(place, path, request.cutting))
 
     def _read(self, place: int, path: Path, cutting: Cutting) -> Iterator[Piece]:
         from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip, frame_times
@@ -160,7 +186,7 @@ class ViewsReader:
 
         is_video = path.suffix.lower() in VIDEO_SUFFIXES
         picture = path if is_video or path.suffix.lower() in IMAGE_SUFFIXES else None
-        if is_video and (cut := cutting.of(path, None)):
+        if is_video and (cut := cutting.of(Clip(path))):
             for start, end in sliding_spans(*frame_times(Clip(path)), *cut)[0]:
                 [(name, views)] = self._format.read_inputs(path, self.schema, start, end)
                 yield Piece((place, 0), name, views, picture, (start, end))

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from jaxsocial.errors import UserError
 from jaxsocial.training.answers import mean_scores
 
-LONG = 2  # times the longest training clip
+if TYPE_CHECKING:
+    from jaxsocial.extract.decode import Clip
+
+LONG = 2  # times a long training clip
+RATE_TOLERANCE = 1.01  # 120 frames at 29.97 a second are no longer than 4 seconds
 PHOTO_SECONDS = 1.0  # between the frames of a video that a run for photos looks at
 Detail = TypeVar("Detail")
 
@@ -33,21 +36,39 @@ class Cutting:
     def is_asked(self) -> bool:
         return bool(self.length or self.stride)
 
-    def of(self, path: Path, clip_frames: Sequence[int] | None) -> tuple[float, float] | None:
-        """The length and stride for a video, or None to take it whole."""
-        from jaxsocial.extract.decode import Clip, frame_times
+    def of(
+        self,
+        clip: "Clip",
+        clip_seconds: Sequence[float] | None = None,
+        clip_frames: Sequence[int] | None = None,
+    ) -> tuple[float, float] | None:
+        """Returns the length and stride for a video, or None to take it whole.
 
-        if self.stride and not (self.length or clip_frames):
+        A run gives the lengths of a usual and of a long training clip in seconds or, if it
+        recorded none, in frames.
+        """
+        from jaxsocial.extract.decode import frame_times
+
+        is_known = self.length or clip_seconds or clip_frames
+        if self.stride and not is_known:
             raise UserError("This run does not record how long its clips were. Add --segment.")
-        if self.length == 0 or not (self.length or clip_frames):
+        if self.length == 0 or not is_known:
             return None
-        _, seconds = frame_times(Clip(path))
+        _, seconds = frame_times(clip)
         if len(seconds) < 2 or not (frame := float(seconds[-1]) / (len(seconds) - 1)):
             return None
-        usual, longest = clip_frames or (0, 0)
-        if not self.is_asked and len(seconds) <= LONG * longest:
+        if clip_seconds:
+            usual, long = clip_seconds
+            is_long = len(seconds) * frame > LONG * long * RATE_TOLERANCE
+        else:
+            usual, long = clip_frames or (0, 0)
+            usual, is_long = (
+                PHOTO_SECONDS if long == 1 else usual * frame,
+                len(seconds) > LONG * long,
+            )
+        if not (self.is_asked or is_long):
             return None
-        length = self.length or (PHOTO_SECONDS if longest == 1 else usual * frame)
+        length = self.length or usual
         return length, self.stride or length
 
 

@@ -1,7 +1,6 @@
 """The path from clips with given boxes and labels to entries, with or without their pixels."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +11,12 @@ import numpy as np
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
-from jaxsocial.extract.config import MOST_BOXES, MOST_FRAMES, ExtractionConfig
+from jaxsocial.extract.config import MOST_BOXES, ExtractionConfig
 from jaxsocial.extract.decode import image_size
 from jaxsocial.extract.given import check_shape, given_scene
 from jaxsocial.extract.shots import Pictured, check_frames
 from jaxsocial.sources import footage
+from jaxsocial.sources.annotated_timing import Timing
 from jaxsocial.sources.listing import Contents, Origin
 
 __all__ = ["Annotated", "annotated_contents", "divide_options", "given_scene"]
@@ -48,29 +48,31 @@ def annotated_contents(
     if not clips:
         raise UserError("There are no clips to write.")
     names = [clip.name for clip in clips]
-    config = _matching([clip.scene for clip in clips], groups, config)
     sources = _checked_sources(clips) if config.reads_images else []
+    scenes = [clip.scene for clip in clips]
+    timing = Timing(names, scenes, [clip.pixels for clip in clips], config.fps)
+    config = _matching(scenes, groups, timing.sampling(config))
 
     def origin(place: int) -> Origin:
         _, split, group, scene, _ = clips[place]
-        return Origin(
-            split, list(map(Path, sources[place].files if sources else ())), (group, scene)
-        )
+        files = list(map(Path, sources[place].files if sources else ()))
+        return Origin(split, files, (group, scene, timing.rates[place]))
 
     def as_given(places: Sequence[int]) -> Iterator[Entry]:
-        return (Entry(*clips[place][:4]) for place in places)
+        for place in places:
+            yield Entry(*clips[place][:3], timing.apply(place, scenes[place], groups))
 
     if not config.reads_images:
         return Contents(Schema(groups, 0, 0, "bfloat16", config.to_json()), names, as_given, origin)
     from jaxsocial.extract.pipeline import Extractor  # imports JAX, which boxes alone do without
 
-    extractor = Extractor(config)
+    extractor = Extractor.for_dataset(config, detects=False)
 
     def some(places: Sequence[int]) -> Iterator[Entry]:
-        scenes = extractor.scenes(sources[place] for place in places)
-        for place, scene in zip(places, scenes, strict=True):
-            name, split, group, given, _ = clips[place]
-            yield Entry(name, split, group, replace(scene, labels=_labels(given, scene, groups)))
+        extracted = extractor.scenes(sources[place] for place in places)
+        for place, scene in zip(places, extracted, strict=True):
+            scene = replace(scene, labels=_labels(scenes[place], scene, groups))
+            yield Entry(*clips[place][:3], timing.apply(place, scene, groups))
 
     return Contents(extractor.schema(groups), names, some, origin)
 
@@ -79,14 +81,9 @@ def _matching(
     scenes: Sequence[Scene], groups: dict[str, LabelGroup], config: ExtractionConfig
 ) -> ExtractionConfig:
     """The settings with which a new video or photo gives a scene like these."""
-    patterns = Counter(tuple((s.source_frames - s.source_frames[:1]).tolist()) for s in scenes)
-    usual, count = patterns.most_common(1)[0]
-    is_regular = 2 * count > len(scenes) and 1 < len(usual) <= MOST_FRAMES
     objects = (np.bincount(s.frame[~s.is_person]).max() for s in scenes if not s.is_person.all())
     return replace(
         config,
-        frames=len(usual) if is_regular else min(max(map(len, patterns)), MOST_FRAMES),
-        offsets=usual if is_regular else None,
         objects=min(int(max(objects, default=0)), MOST_BOXES),
         context=config.context if config.reads_images else 0,
         pairs=any(group.level == "pair" for group in groups.values()),

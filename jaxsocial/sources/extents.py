@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from jaxsocial.data.records import LabelGroup, Scene
+from jaxsocial.data.layout import extent
+from jaxsocial.data.records import LabelGroup
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.sources.annotated import Annotated, annotated_contents
 from jaxsocial.sources.listing import Contents
@@ -17,12 +16,8 @@ def contents_of(
     """A size of (0, 0) is the picture's or, without pixels, the boxes' extent."""
     if config.reads_images or all(min(clip.scene.size) for clip in clips):
         return annotated_contents(clips, groups, config)
-    clips = [clip._replace(scene=_with_extent(clip.scene)) for clip in clips]
+    clips = [
+        clip._replace(scene=replace(clip.scene, size=extent(clip.scene.boxes))) for clip in clips
+    ]
     contents = annotated_contents(clips, groups, config)
     return contents._replace(schema=replace(contents.schema, sized=False))
-
-
-def _with_extent(scene: Scene) -> Scene:
-    corners = scene.boxes[:, 2:]
-    width, height = np.ceil(corners.max(0, where=np.isfinite(corners), initial=1)).tolist()
-    return replace(scene, size=(int(width), int(height)))

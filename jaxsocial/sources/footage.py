@@ -1,6 +1,7 @@
 """The path from listed video clips to entries, which every format with pixels shares."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,10 +9,11 @@ from jaxsocial.data.records import LabelGroup, Scene
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
-from jaxsocial.extract.decode import IMAGE_SUFFIXES, Clip
+from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.given import Boxed
+from jaxsocial.extract.rates import frame_rates, usual_rate
+from jaxsocial.extract.sampling import usual_gap
 from jaxsocial.extract.shots import check_frames
-from jaxsocial.extract.video import opened_video
 from jaxsocial.settings import apply, flatten, leaves
 from jaxsocial.sources.labels import entries
 from jaxsocial.sources.listing import Contents, Item, Origin
@@ -31,7 +33,8 @@ def divide_options(
     """
     values = flatten(values)
     ours = [key for key, _, _ in leaves(options)]
-    theirs = [key for key, _, _ in leaves(ExtractionConfig()) if key not in ("pairs", *settled)]
+    settled = ("pairs", "sample_rate", *settled)
+    theirs = [key for key, _, _ in leaves(ExtractionConfig()) if key not in settled]
     sections = {key.partition(".")[0] for key in ours}
     own = {key: value for key, value in values.items() if key.partition(".")[0] in sections}
     rest = {key: value for key, value in values.items() if key not in own}
@@ -45,14 +48,6 @@ def divide_options(
     return apply(options, own), config
 
 
-def check_headers(clips: Sequence[Clip]) -> None:
-    """Finds a file that is no video now, and not after hours of extraction."""
-    for path in dict.fromkeys(clip.path for clip in clips):
-        if not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES:
-            with opened_video(path):
-                pass
-
-
 def extract(
     items: Sequence[Item],
     clips: Sequence[Clip],
@@ -64,13 +59,16 @@ def extract(
 
     The `boxes` of each video stand in for the detector.
     """
-    check_headers(clips)
+    rates = frame_rates((clip.path for clip in clips), config.fps)
     for path, scene in (boxes or {}).items():
         check_frames(path, scene.source_frames)
+        if path in rates and not config.offsets:  # frames between the listed ones add nothing
+            rates[path] /= usual_gap(scene.source_frames) or 1
+    config = replace(config, sample_rate=usual_rate(rates.values()))
     sources = [Boxed(clip, boxes[clip.path]) if boxes else clip for clip in clips]
     from jaxsocial.extract.pipeline import Extractor  # imports JAX, which mistakes need not await
 
-    extractor = Extractor(config)
+    extractor = Extractor.for_dataset(config, detects=not boxes)
 
     def some(places: Sequence[int]) -> Iterator[Entry]:
         scenes = extractor.scenes([sources[place] for place in places])

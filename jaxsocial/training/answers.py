@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import Level, Schema
@@ -13,6 +13,9 @@ from jaxsocial.metrics.ranked import Ranked
 
 Json = dict[str, Any]
 Ids = Int[np.ndarray, "frames people"]
+
+MAX_LISTED_CLASSES = 256  # a label group with more lists only its TOP_CLASSES
+TOP_CLASSES = 20
 
 
 def predictions_of(inferred: Json, layout: Layout, inputs: Sequence[str]) -> list[Json]:
@@ -129,10 +132,20 @@ def _mean_at(row: Json, schema: Schema, level: Level, *at: np.ndarray) -> dict[s
 def _named(scores: Json, schema: Schema, level: Level) -> dict[str, float]:
     named: dict[str, float] = {}
     for name, prefix in prefixes(schema, level).items():
-        labels, own = schema.labels[name].names, scores[name]
-        if isinstance(own, Ranked):
-            ranked = zip(own.classes.tolist(), own.scores.tolist(), strict=True)
+        labels, scores_of_group = schema.labels[name].names, scores[name]
+        if not isinstance(scores_of_group, Ranked) and len(labels) > MAX_LISTED_CLASSES:
+            scores_of_group = _top_classes(scores_of_group)
+        if isinstance(scores_of_group, Ranked):
+            ranked = zip(*(column.tolist() for column in scores_of_group), strict=True)
             named |= {prefix + labels[number]: score for number, score in ranked if number >= 0}
         else:
-            named |= zip([prefix + label for label in labels], own.tolist(), strict=True)
+            named |= zip(
+                [prefix + label for label in labels], scores_of_group.tolist(), strict=True
+            )
     return named
+
+
+def _top_classes(scores: Float[np.ndarray, " classes"]) -> Ranked:
+    top = np.argpartition(-scores, TOP_CLASSES)[:TOP_CLASSES]
+    top = top[np.lexsort((top, -scores[top]))]
+    return Ranked(top, scores[top])

@@ -8,7 +8,9 @@ import pytest
 from PIL import Image
 
 from jaxsocial.backbones.pretrained import load_backbone
+from jaxsocial.data.layout import Layout
 from jaxsocial.errors import UserError
+from jaxsocial.extract import networks
 from jaxsocial.extract.config import extraction_config
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.pipeline import Extractor
@@ -66,6 +68,7 @@ def test_a_clip_gives_the_same_bits_in_any_company(extractor, clips):
 
 def test_the_accelerator_path_stays_near_float32(options, extractor, clips, tmp_path, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("jaxsocial.extract.pipeline.default_dtype", lambda _: ml_dtypes.bfloat16)
     fast = Extractor(extraction_config(options | {"box_backbone": write_vgg(tmp_path)}))
     assert fast.batch_size > 1 and fast.networks.detector.dtype == ml_dtypes.bfloat16
     got, exact = next(fast.scenes(clips[:1])), next(extractor.scenes(clips[:1]))
@@ -165,3 +168,23 @@ def test_stages_and_bands_are_refused_where_they_would_be_ignored(options, tmp_p
         Extractor(extraction_config(options | {"backbone": write_vgg(tmp_path), "stage": 3}))
     with pytest.raises(UserError, match="set bands=1"):
         extraction_config({"recipe": "paper", "bands": 2})
+
+
+def test_a_dataset_names_the_revisions_of_the_networks_that_it_ran(options, monkeypatch):
+    weights = options["backbone"]
+    monkeypatch.setattr("jaxsocial.extract.pipeline.pinned", lambda name: f"{name}@abc")
+    monkeypatch.setattr(networks, "load_backbone", lambda _, *rest: load_backbone(weights, *rest))
+    config = extraction_config({"backbone": "a/net", "detector": "a/detr"})
+    schemas = [Extractor.for_dataset(config, detects).schema({}) for detects in (True, False)]
+    names = [(schema.extraction["backbone"], schema.extraction["detector"]) for schema in schemas]
+    assert names == [("a/net@abc", "a/detr@abc"), ("a/net@abc", "a/detr")]
+
+    def with_backbone(name):
+        return dataclasses.replace(
+            schemas[0], extraction=schemas[0].extraction | {"backbone": name}
+        )
+
+    for run, data in (("a/net", "a/net@abc"), ("a/net@abc", "a/net")):
+        Layout(1, 1, 0, with_backbone(run)).check_dataset("data", with_backbone(data))
+    with pytest.raises(UserError, match="prepared with backbone=a/net@def"):
+        Layout(1, 1, 0, schemas[0]).check_dataset("data", with_backbone("a/net@def"))

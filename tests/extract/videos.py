@@ -12,10 +12,10 @@ def moving_pattern(frames, width=64, height=48, seed=0):
     return [strip[:height, 2 * i : 2 * i + width] for i in range(frames)]
 
 
-def write_video(path, frames, codec="libx264", pix_fmt="yuv420p", prepare=None, **options):
-    """Encodes at 10 frames a second. `prepare` may change the stream first."""
+def write_video(path, frames, codec="libx264", pix_fmt="yuv420p", prepare=None, rate=10, **options):
+    """Encodes at `rate` frames a second. `prepare` may change the stream first."""
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, 10, options=options)
+        stream = container.add_stream(codec, rate, options=options)
         encoder = stream.codec_context
         encoder.height, encoder.width = frames[0].shape[:2]
         encoder.pix_fmt = pix_fmt

@@ -101,7 +101,7 @@ def train(folder, frames, groups):
         labels={name: labels[name] for name in groups},
     )
     clips = [Annotated(f"clip{n}", "train", "", scene) for n in range(2)]
-    config = extraction_config({"pixels": False})
+    config = extraction_config({"pixels": False, "fps": 10})
     contents = annotated_contents(clips, {name: GROUPS[name] for name in groups}, config)
     write_dataset(folder / "data", contents.schema, contents.entries([0, 1]), total=2)
     (folder / "ruler.yaml").write_text("model: {name: ruler}\ntrain: {steps: 1, batch_size: 4}")

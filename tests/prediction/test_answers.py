@@ -1,11 +1,18 @@
 """People, pairs, groups and timelines, against the ruler's arithmetic."""
 
 import itertools
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import jaxsocial
 from jaxsocial import UserError
+from jaxsocial.data.layout import Layout
+from jaxsocial.data.records import LabelGroup, Schema
+from jaxsocial.training.answers import answer_of
+from tests.extract.videos import write_video
+from tests.prediction.conftest import GREY
 from tests.prediction.ruler import FAR, LEFT, NEAR, RIGHT, box, write_boxes
 
 
@@ -66,6 +73,56 @@ def test_a_long_video_is_cut_as_the_training_clips_were(for_videos, walk):
     assert "timeline" not in for_videos.predict(video, boxes=boxes, segment=0)[0]
 
 
+@pytest.mark.parametrize("rate", [4, 25, 60, "folder"])
+def test_segments_and_scores_follow_seconds(for_videos, photo, tmp_path, rate):
+    options = {}
+    if rate == "folder":
+        rate, options = 6, {"box_settings": ["fps=6"]}
+        [path] = {photo(f"clip/{frame}.png").parent for frame in range(3 * rate)}
+    else:
+        path = write_video(tmp_path / "clip.mp4", [GREY] * 3 * rate, rate=rate)
+    rows = [(path.name, frame, 1, 10 * frame / rate) for frame in range(3 * rate)]
+    [got] = for_videos.predict(path, boxes=write_boxes(tmp_path / "boxes.csv", rows), **options)
+    assert [(part["start"], part["end"]) for part in got["timeline"]] == [(0, 1), (1, 2), (2, 3)]
+    want = [(10 * second + 4.5) / 64 for second in range(3)]
+    assert [part["scores"][RIGHT] for part in got["timeline"]] == pytest.approx(want, abs=1e-4)
+
+
+def test_a_run_without_seconds_still_cuts_by_frames(for_videos, tmp_path, monkeypatch):
+    monkeypatch.setattr(for_videos.run, "clip_seconds", None)
+    video = write_video(tmp_path / "clip.mp4", [GREY] * 30, rate=20)
+    boxes = write_boxes(tmp_path / "boxes.csv", [("clip.mp4", frame, 1, 8) for frame in range(30)])
+    [got] = for_videos.predict(video, boxes=boxes)
+    assert [part["end"] for part in got["timeline"]] == [0.5, 1, 1.5]
+
+
+def test_a_run_that_learned_without_sizes_sees_the_extent_of_the_boxes(for_photos, photo, tmp_path):
+    predictor = jaxsocial.load(for_photos.run.path)
+    layout = predictor.run.layout
+    predictor.run.layout = replace(layout, schema=replace(layout.schema, sized=False))
+    boxes = write_boxes(tmp_path / "boxes.csv", [("a.png", 0, -1, x) for x in (2, 7, 12)])
+    [got] = predictor.predict(photo("a.png"), boxes=boxes)
+    assert [pair["scores"][FAR] for pair in got["pairs"]] == pytest.approx([0.25, 0.5, 0.25])
+
+
+@pytest.mark.parametrize(("classes", "listed"), [(256, 256), (10_000, 20)])
+def test_of_very_many_classes_only_the_best_are_listed(classes, listed):
+    names = tuple(map(str, range(classes)))
+    groups = {level: LabelGroup(names, False, level) for level in ("clip", "person", "pair")}
+    scores = np.random.default_rng(0).random((4, classes))
+    row = {
+        "scores": {"clip": scores[0], "person": scores[None, 1:3], "pair": scores[None, 3:]},
+        "frame_mask": np.ones(1, bool),
+        "mask": np.ones((1, 2), bool),
+        "track": np.array([[0, 1]]),
+        "boxes": np.ones((1, 2, 4)),
+        "pairs": np.array([[[0, 1]]]),
+    }
+    answer = answer_of(row, Layout(1, 2, 0, Schema(groups, 0, 0, "float32"), 1))
+    for got, every in zip([answer, *answer["people"], *answer["pairs"]], scores, strict=True):
+        assert got["scores"] == {names[n]: every[n] for n in np.argsort(every)[-listed:]}
+
+
 def test_the_user_sets_length_and_stride(for_videos, walk):
     video, boxes = walk(20)
     assert "timeline" not in for_videos.predict(video, boxes=boxes)[0]
@@ -81,6 +138,8 @@ def test_the_user_sets_length_and_stride(for_videos, walk):
         ({"stride": 0}, "--stride"),
         ({"segment": 0, "stride": 1}, "Leave out --stride"),
         ({"segment": 0.1, "stride": 1e-9}, "at most [0-9,]+ segments"),
+        ({"fps": 0}, "'fps' must be"),
+        ({"fps": 30}, "state their own rates"),
         ({"box_settings": ["min_scor=1"]}, "min_score"),
     ],
 )

@@ -69,7 +69,7 @@ def clip(tmp_path_factory):
 @pytest.fixture(scope="module")
 def dataset(clip, options, tmp_path_factory):
     clips = [clip, clip._replace(name="by number", pixels=clip.pixels[0].parent)]
-    made = contents(clips, **options, context=2, keep_frames=True, image_size="32,48")
+    made = contents(clips, **options, context=2, keep_frames=True, image_size="32,48", fps=10)
     path = tmp_path_factory.mktemp("annotated") / "dataset"
     write_dataset(path, made.schema, made.entries([0, 1]), total=2)
     return Dataset(path)
@@ -82,7 +82,7 @@ def extractor(dataset):
 
 def test_boxes_alone_need_neither_files_nor_jax(clip):
     made = contents([clip._replace(pixels=["gone.jpg"] * 2)] * 3, pixels=False, context=5)
-    assert [entry.scene for entry in made.entries([0, 2])] == [clip.scene] * 2
+    assert [entry.scene for entry in made.entries([0, 2])] == [replace(clip.scene, seconds=0.4)] * 2
     wanted = {"frames": 2, "offsets": [0, 5], "people": 100, "objects": 0, "pairs": True}
     assert wanted.items() <= made.schema.extraction.items()
     assert "context" not in made.schema.extraction and made.schema.box_width == 0

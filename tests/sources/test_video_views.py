@@ -9,7 +9,8 @@ from jaxsocial.extract.decode import Clip
 from jaxsocial.sources import video_views
 from jaxsocial.sources.video_views import audio, motion
 from jaxsocial.sources.video_views.annotations import list_videos
-from jaxsocial.sources.video_views.options import VideoViewOptions
+from jaxsocial.sources.video_views.extractor import decode
+from jaxsocial.sources.video_views.options import VideoViewOptions, ViewConfig
 from tests.extract.tiny_weights import write_resnet
 from tests.extract.videos import moving_pattern, write_video
 
@@ -46,6 +47,16 @@ def test_trajectories_follow_what_moves():
     np.testing.assert_allclose(np.median((paths[-1] - paths[0])[inside], 0), [14, 0], atol=2.5)
     assert (np.abs(paths[0, :, 1] - 44) < 30).all()
     assert not motion.trajectories(sliding_square(8, speed=0)).size
+
+
+@pytest.mark.parametrize("rate", [12, 24, 48])
+def test_trajectories_last_as_long_at_any_rate(tmp_path, rate):
+    video = write_video(tmp_path / "v.mp4", sliding_square(rate, 48 // rate), rate=rate)
+    stops = decode(Clip(video), ViewConfig(size=96, stretches=1)).stops
+    (first, before), _, (last, after) = stops
+    assert (first / rate, last / rate) == pytest.approx((0.28, 0.68), abs=0.5 / rate)
+    on_square = (np.abs(96 * before - [20 + 48 * first / rate, 44]) < 8).all(1)
+    assert np.median(96 * (after - before)[on_square, 0]) == pytest.approx(0.4 * 48, rel=0.2)
 
 
 def test_pooling_reads_the_cells_beneath_the_points():

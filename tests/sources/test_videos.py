@@ -39,6 +39,10 @@ def extractor(monkeypatch):
             loaded.append(config)
             self.schema = lambda labels: Schema(labels, 0, 0, "bfloat16", config.to_json())
 
+        @classmethod
+        def for_dataset(cls, config, detects):
+            return cls(config)
+
         def scenes(self, clips):
             none = np.zeros(0, np.int32)
             for clip in clips:

@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxsocial.data.records import Schema, Views
 from jaxsocial.data.store import Entry
 from jaxsocial.extract.decode import VIDEO_SUFFIXES, Clip
+from jaxsocial.extract.rates import frame_rates
 from jaxsocial.settings import apply
-from jaxsocial.sources.footage import check_headers
 from jaxsocial.sources.label_words import with_words
 from jaxsocial.sources.labels import entries as labelled
 from jaxsocial.sources.listing import Contents, Origin
 from jaxsocial.sources.video_views.annotations import list_videos
 from jaxsocial.sources.video_views.options import VideoViewOptions, ViewConfig
+
+if TYPE_CHECKING:
+    from jaxsocial.sources.video_views.extractor import ViewExtractor
 
 INPUT_SUFFIXES = VIDEO_SUFFIXES
 
@@ -25,10 +28,8 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     options = apply(VideoViewOptions(), values)
     items, clips, groups = list_videos(source, options)
     schema = with_words(Schema(groups, 0, 0, "bfloat16"), options)
-    check_headers(clips)
-    config = _config(asdict(options))
-    if (weights := Path(config.backbone).expanduser()).exists():
-        config = replace(config, backbone=str(weights.absolute()))
+    frame_rates((clip.path for clip in clips), options.fps)  # finds bad videos early
+    config = replace(_config(asdict(options)), backbone=_lasting_name(options.backbone))
     extractor = _extractor(config)
     extraction = {"format": "video_views", **asdict(config)}
 
@@ -55,10 +56,19 @@ def read_inputs(
 
 
 def _config(values: Mapping[str, Any]) -> ViewConfig:
+    values = {"sample_rate": None, "fps": None, **values}  # which older runs lack
     return ViewConfig(**{field.name: values[field.name] for field in fields(ViewConfig)})
 
 
-def _extractor(config: ViewConfig) -> Any:
+def _lasting_name(backbone: str) -> str:
+    """Returns a name that means the same weights later and from any folder."""
+    from jaxsocial.backbones.weights import pinned
+
+    weights = Path(backbone).expanduser()
+    return str(weights.absolute()) if weights.exists() else pinned(backbone)
+
+
+def _extractor(config: ViewConfig) -> "ViewExtractor":
     # Imports JAX and OpenCV, which a mistake in the listing need not wait for.
     from jaxsocial.sources.video_views.extractor import extractor
 

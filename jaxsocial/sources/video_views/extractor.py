@@ -1,9 +1,9 @@
 """A clip's three views. None depends on the clips that are read along with it."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,8 +15,9 @@ from jaxsocial.backbones.pretrained import Pretrained, load_backbone
 from jaxsocial.data.records import View
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, each_frame, frame_times
-from jaxsocial.extract.sampling import spread
-from jaxsocial.graph.target import CPU_OPTIONS
+from jaxsocial.extract.sampling import end_of, frames_within, nearest, spread
+from jaxsocial.graph.target import CPU_OPTIONS, default_dtype
+from jaxsocial.resources import available_cores
 from jaxsocial.sources.video_views import audio, motion
 from jaxsocial.sources.video_views.options import ViewConfig
 
@@ -36,7 +37,7 @@ class ViewExtractor:
     def __init__(self, config: ViewConfig) -> None:
         on_cpu = jax.default_backend() == "cpu"
         self.config, self._batch = config, 4 if on_cpu else 24
-        self._backbone = load_backbone(config.backbone, jnp.float32 if on_cpu else jnp.bfloat16)
+        self._backbone = load_backbone(config.backbone, default_dtype(jax.local_devices()[0]))
         self._look = jax.jit(Pretrained.__call__, compiler_options=CPU_OPTIONS if on_cpu else None)
         module = self._backbone.module
         widths = {"visual": module.width, "audio": audio.WIDTH, "motion": module.map_width}
@@ -44,7 +45,7 @@ class ViewExtractor:
 
     def each(self, clips: Iterable[Clip]) -> Iterator[dict[str, np.ndarray]]:
         """Threads decode a few clips ahead of the network."""
-        ahead = min(os.cpu_count() or 1, 16)
+        ahead = min(available_cores(), 16)
         pending: deque[Future[Decoded]] = deque()
         with ThreadPoolExecutor(ahead) as threads:
             for clip in clips:
@@ -78,12 +79,17 @@ def extractor(config: ViewConfig) -> ViewExtractor:
 
 
 def decode(clip: Clip, config: ViewConfig) -> Decoded:
-    first, seconds = frame_times(clip)
-    length = min(config.trajectory_frames, len(seconds))
-    key_frames = (first + spread(len(seconds), config.frames)).tolist()
-    count = min(config.stretches, len(seconds) // length)
-    starts = (first + spread(len(seconds) - length + 1, count)).tolist()
-    stretches = [range(start, start + length) for start in starts]
+    """Reads a clip's frames and sound, and follows the points that move."""
+    first, seconds = frame_times(replace(clip, fps=config.fps))
+    # The frame for each tick of a clock at the sample rate. A slower video repeats some.
+    ticks, rate = first + np.arange(len(seconds)), config.sample_rate
+    if rate:
+        instants = seconds[0] + np.arange(frames_within(end_of(seconds) - seconds[0], rate)) / rate
+        ticks = first + nearest(seconds, instants)
+    length = min(config.trajectory_frames, len(ticks))
+    key_frames = ticks[spread(len(ticks), config.frames)].tolist()
+    starts = spread(len(ticks) - length + 1, min(config.stretches, len(ticks) // length))
+    stretches = [ticks[start : start + length].tolist() for start in starts]
     numbers = np.array(sorted(set(key_frames).union(*stretches)), np.int32)
     square = config.size, config.size
     pixels = {n: frame for n, _, frame in each_frame(clip.path, numbers, lambda _: square)}
@@ -93,8 +99,15 @@ def decode(clip: Clip, config: ViewConfig) -> Decoded:
     if not key_frames:
         raise UserError(f"{clip.path}: No frame of this video can be decoded. Replace it.")
     stops = []
-    for stretch in ([number for number in own if number in pixels] for own in stretches):
-        if len(stretch) > 1 and (paths := motion.trajectories([pixels[n] for n in stretch])).size:
-            stops += [(stretch[at], paths[at]) for at in spread(len(stretch), STOPS)]
+    for planned in stretches:
+        stretch = [number for number in planned if number in pixels]
+        distinct = sorted(set(stretch))
+        if len(distinct) < 2:
+            continue
+        steps = rate * np.ptp(seconds[np.array(distinct) - first]) if rate else None
+        paths = motion.trajectories([pixels[number] for number in distinct], steps)
+        if paths.size:
+            chosen = [stretch[at] for at in spread(len(stretch), STOPS)]
+            stops += [(number, paths[distinct.index(number)]) for number in chosen]
     kept = {number: pixels[number] for number in [*key_frames, *(n for n, _ in stops)]}
     return Decoded(kept, key_frames, stops, audio.audio_view(clip))

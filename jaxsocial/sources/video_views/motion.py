@@ -13,8 +13,14 @@ STILL = 0.15  # pixels a frame, against the camera; a slower point is background
 Points = Float32[np.ndarray, "frames points 2"]  # x and y, as shares of the frame
 
 
-def trajectories(frames: Sequence[UInt8[np.ndarray, "side side 3"]]) -> Points:
-    """A grid of points, carried by dense optical flow. Those that move, and stay in view."""
+def trajectories(
+    frames: Sequence[UInt8[np.ndarray, "side side 3"]], steps: float | None = None
+) -> Points:
+    """Carries a grid of points along dense optical flow, and returns those that move in view.
+
+    `steps` is the time from the first frame to the last, in the frames that `STILL` counts. By
+    default those are the `frames` themselves.
+    """
     grey = [cv2.cvtColor(np.ascontiguousarray(frame), cv2.COLOR_RGB2GRAY) for frame in frames]
     side = len(grey[0])
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
@@ -23,13 +29,14 @@ def trajectories(frames: Sequence[UInt8[np.ndarray, "side side 3"]]) -> Points:
     path = [np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)]
     travelled = np.zeros_like(path[0])
     for before, after in pairwise(grey):
-        flow = finder.calc(before, after, None)  # type: ignore[call-overload]
+        # The flow is an output too. An empty one asks for no first guess.
+        flow = finder.calc(before, after, np.empty(0, np.float32))
         x, y = path[-1].round().clip(0, side - 1).astype(int).T
         step = flow[y, x]
         path.append(path[-1] + step)
         travelled += np.abs(step - np.median(step, 0))  # the median is the camera's pan
     points = (np.array(path) + 0.5) / side
-    moves = np.linalg.norm(travelled, axis=1) > STILL * (len(grey) - 1)
+    moves = np.linalg.norm(travelled, axis=1) > STILL * (steps or len(grey) - 1)
     return points[:, moves & ((points >= 0) & (points < 1)).all((0, 2))]
 
 

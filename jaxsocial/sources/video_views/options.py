@@ -14,10 +14,12 @@ class ViewConfig:
     backbone: str = "timm/resnet50.a1_in1k"  # a hub name, or local safetensors
     size: int = setting(224, low=32, high=1024)  # frames are stretched to this square
     frames: int = setting(15, low=1, high=256)  # key frames
-    stretches: int = setting(
-        3, low=1, high=32
-    )  # of successive frames, in which points are followed
+    # Points are followed through stretches of successive frames.
+    stretches: int = setting(3, low=1, high=32)
     trajectory_frames: int = setting(15, low=2, high=64)
+    # Frames are counted at this rate. None, as in older runs: at each video's own.
+    sample_rate: float | None = setting(25.0, low=0.001, high=10_000)
+    fps: float | None = setting(None, low=0.001, high=10_000)  # of folders of frames
 
 
 @dataclass(frozen=True)
