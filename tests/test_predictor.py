@@ -1,3 +1,4 @@
+import itertools
 import shutil
 
 import numpy as np
@@ -82,6 +83,26 @@ def test_a_video_gets_the_scores_of_evaluation(tmp_path):
     (tmp_path / "broken.mp4").write_text("no video")
     with pytest.raises(UserError, match=r"broken\.mp4"):
         predictor.predict(videos[0], tmp_path / "broken.mp4")
+
+
+def test_boxes_without_sizes_or_tracks_get_the_scores_of_evaluation(tmp_path):
+    rng, rows = np.random.default_rng(0), ["video,frame,x,y,w,h,label"]
+    videos = [write_video(tmp_path / f"{n}.mp4", moving_pattern(4)) for n in range(4)]
+    for number, video in enumerate(videos):
+        for frame, left in itertools.product(range(4), (2, 30)):
+            rows.append(f"{video},{frame},{left + rng.uniform(0, 9)},4,9,30,{'ab'[number % 2]}")
+    (tmp_path / "boxes.csv").write_text("\n".join(rows))
+    (tmp_path / "new.csv").write_text("\n".join(row.rpartition(",")[0] for row in rows))
+    options = {"pixels": False, "detector_size": 32, "validation": 0, "test": 0}
+    jaxsocial.prepare("boxes", tmp_path / "boxes.csv", options, out=tmp_path / "data")
+    jaxsocial.train(
+        "msgrm/demo", SMALL, "train.steps=2", data=tmp_path / "data", out=tmp_path / "run"
+    )
+    want = jaxsocial.evaluate(tmp_path / "run", split="all")["predictions"]
+    assert len({p["scores"]["a"] for p in want}) == len(videos)
+    assert_same_scores(
+        jaxsocial.load(tmp_path / "run").predict(*videos, boxes=tmp_path / "new.csv"), want
+    )
 
 
 def test_a_real_video_gets_the_scores_of_evaluation(real_data, tmp_path):

@@ -76,6 +76,11 @@ class Layout:
     def labels_people(self) -> bool:
         return any(group.level != "clip" for group in self.schema.labels.values())
 
+    @property
+    def shows_tracks(self) -> bool:
+        """Whether the model sees tracks. One that learned without any would misread them."""
+        return (self.schema.extraction or {}).get("tracked", True)
+
     def widened(self, people: int, pairs: int) -> "Layout":
         """With room for so many people and pairs in a frame, if the run gives each an answer."""
         if not self.labels_people:

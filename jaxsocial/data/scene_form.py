@@ -180,6 +180,8 @@ class SceneForm(Form):
             "boxes": _in_slots(joined("boxes"), slots, 0),
             "track": _in_slots(joined("track"), slots, -1),
         }
+        if not self.layout.shows_tracks:
+            laid["track"][:] = -1
         if self.layout.pairs:
             both = joined("pairs") + np.repeat(boxes.cumsum() - boxes, pairs)[:, None]
             own_frame, slot_of = frame[both[:, 0]], np.full(len(frame), -1)

@@ -11,7 +11,16 @@ from jaxsocial.settings import apply, setting
 MOST_FRAMES = 4096
 MOST_BOXES = 100  # of each kind, in a frame: DETR has no more candidates
 # Stored only where they are set, so that datasets without them keep their fingerprints.
-_OPTIONAL = ("offsets", "context", "pairs", "keep_frames", "image_size", "fps", "sample_rate")
+_OPTIONAL = (
+    "tracked",
+    "offsets",
+    "context",
+    "pairs",
+    "keep_frames",
+    "image_size",
+    "fps",
+    "sample_rate",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +40,7 @@ class ExtractionConfig:
     objects: int = setting(5, low=0, high=MOST_BOXES)
     context: int = setting(0, low=0, high=MOST_BOXES)  # proposals of any confidence, as objects
     pairs: bool = False  # list every two people of a frame, and describe the box around them
+    tracked: bool = True  # false: the annotated people had no tracks, so a model is shown none
     threshold: float = setting(0.7, low=0, high=1)
     pixels: bool = True  # false: no features
     keep_frames: bool = False  # as JPEG, for training through a backbone

@@ -127,10 +127,9 @@ class Extractor:
     def _through_networks(
         self, shots: Iterable[Attempt], identities: Identities | None = None
     ) -> Iterator[Scene | UserError]:
-        detected, needs_tracks, tracked = (
-            functools.partial(function, identities)
-            for function in (self._detected, _needs_tracks, _tracked)
-        )
+        detected = functools.partial(self._detected, identities)
+        needs_tracks = functools.partial(_needs_tracks, identities)
+        tracked = functools.partial(_tracked, identities)
         for step in (
             Pass(self._needs_detector, _frames, self.look, detected, self._is_fused),
             Pass(needs_tracks, _frames_and_untracked, self._programs["colours"], tracked),

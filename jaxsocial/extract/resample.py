@@ -48,7 +48,8 @@ def resample(
             taken, frames = (rows, frame) if level == "person" else (pair_rows, new_pair_frame)
             labels[name] = np.where(counts[frames], labels[name][taken], -1).astype(np.int32)
 
-    columns = {key: getattr(scene, key)[rows] for key in BOX_COLUMNS} | {"frame": frame}
+    columns = {key: getattr(scene, key)[rows] for key in BOX_COLUMNS}
+    columns["frame"] = frame
     source_frames = scene.source_frames[chosen]
     if not scene.images and len(times) > 1:
         columns["boxes"] = _boxes_at(scene, rows, times, instants[frame])

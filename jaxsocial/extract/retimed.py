@@ -15,8 +15,8 @@ from jaxsocial.extract.sampling import frames_within, is_same_rate, sample
 def at_rate_of(schema: Schema, dataset: Dataset) -> Records:
     """Returns the dataset's records, resampled if a run with this `schema` has another rate."""
     wanted, stored = schema.extraction or {}, dataset.schema.extraction or {}
-    rates = wanted.get("sample_rate"), stored.get("sample_rate")
-    if schema.is_views or rates[0] is None or rates[1] is None or is_same_rate(*rates):
+    rate, other = wanted.get("sample_rate"), stored.get("sample_rate")
+    if schema.is_views or rate is None or other is None or is_same_rate(rate, other):
         return dataset
     return _Retimed(dataset, stored, wanted)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int32
 
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.order import choose_frames
@@ -47,10 +48,15 @@ class Scorer:
                 self._held.records = [part for _, part in batch]
                 inferred = self._trained(layout).infer(np.arange(len(batch)), explain=True)
                 for (n, _), row in zip(batch, rows_of(inferred), strict=True):
-                    frames = self._source_frames(records[n])
+                    frames, record = None, records[n]
+                    if isinstance(record, Scene):
+                        chosen = self._chosen_frames(record)
+                        frames = np.where(chosen >= 0, record.source_frames[chosen], -1)
+                        if not layout.shows_tracks:  # they still say who is who
+                            row["track"] = _tracks_in_slots(record, layout)[chosen]
                     answer = answer_of(row, layout, frames)
                     if n not in answered:
-                        answered[n] = Answered(answer, records[n], layout, row, frames)
+                        answered[n] = Answered(answer, record, layout, row, frames)
                     else:
                         _add_pairs(answered[n], answer["pairs"])
         return list(answered.values())
@@ -90,14 +96,15 @@ class Scorer:
             features = None if record.pair_features is None else record.pair_features[own]
             yield replace(record, pairs=record.pairs[own], pair_features=features)
 
-    def _source_frames(self, record: Record) -> np.ndarray | None:
-        if not isinstance(record, Scene):
-            return None
-        stored, resample = np.array(record.num_frames), self.run.config.data.short_clips != "mask"
-        chosen = choose_frames(
-            stored, np.zeros((), "u4"), self.run.layout.frames, resample=resample
-        )
-        return np.where(chosen >= 0, record.source_frames[chosen], -1)
+    def _chosen_frames(self, scene: Scene) -> Int32[np.ndarray, " frames"]:
+        """Returns the scene's frame for each of the layout's, or -1."""
+        stored, resample = np.array(scene.num_frames), self.run.config.data.short_clips != "mask"
+        return choose_frames(stored, np.zeros((), "u4"), self.run.layout.frames, resample=resample)
+
+
+def _tracks_in_slots(scene: Scene, layout: Layout) -> Int32[np.ndarray, "frames slots"]:
+    slots = layout.arrange(scene.num_frames, scene.frame, scene.is_person, scene.score)
+    return np.append(scene.track, -1)[slots]
 
 
 def _add_pairs(answered: Answered, pairs: list[dict[str, Any]]) -> None:

@@ -85,6 +85,7 @@ def _matching(
     return replace(
         config,
         objects=min(int(max(objects, default=0)), MOST_BOXES),
+        tracked=config.frames == 1 or any((scene.track >= 0).any() for scene in scenes),
         context=config.context if config.reads_images else 0,
         pairs=any(group.level == "pair" for group in groups.values()),
     )

@@ -33,7 +33,7 @@ def divide_options(
     """
     values = flatten(values)
     ours = [key for key, _, _ in leaves(options)]
-    settled = ("pairs", "sample_rate", *settled)
+    settled = ("pairs", "sample_rate", "tracked", *settled)
     theirs = [key for key, _, _ in leaves(ExtractionConfig()) if key not in settled]
     sections = {key.partition(".")[0] for key in ours}
     own = {key: value for key, value in values.items() if key.partition(".")[0] in sections}

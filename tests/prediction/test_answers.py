@@ -105,6 +105,14 @@ def test_a_run_that_learned_without_sizes_sees_the_extent_of_the_boxes(for_photo
     assert [pair["scores"][FAR] for pair in got["pairs"]] == pytest.approx([0.25, 0.5, 0.25])
 
 
+def test_a_run_that_learned_without_tracks_still_gives_the_ids(for_videos, walk):
+    predictor = jaxsocial.load(for_videos.run.path)
+    predictor.run.layout.schema.extraction["tracked"] = False
+    video, boxes = walk(10)
+    [got] = predictor.predict(video, boxes=boxes)
+    assert [(p["id"], p["box"]) for p in got["people"]] == [(3, box(8)), (9, box(7))]
+
+
 @pytest.mark.parametrize(("classes", "listed"), [(256, 256), (10_000, 20)])
 def test_of_very_many_classes_only_the_best_are_listed(classes, listed):
     names = tuple(map(str, range(classes)))
