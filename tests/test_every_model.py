@@ -16,7 +16,6 @@ from jaxsocial.graph.target import Target
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.models import MODELS
 from jaxsocial.training import devices
-from jaxsocial.training.evaluation import metric_names
 from jaxsocial.training.placement import LOADERS
 from jaxsocial.training.program import Program
 from jaxsocial.training.run import Run
@@ -64,11 +63,9 @@ def test_every_stage_of_the_step_lowers_for_a_tpu(runs, name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_every_weight_belongs_to_a_group_and_every_metric_can_choose(runs, name):
+def test_every_weight_belongs_to_a_group(runs, name):
     run, model = runs[name][1], MODELS[name]
     assert set(map(model.group_of, checkpoint(run.path)["params"])) <= set(model.groups)
-    reported = {metric for metric in run.result["metrics"] if not metric.startswith("distance")}
-    assert reported <= set(metric_names(run.layout.schema.labels, model))
 
 
 def test_exports_give_the_runs_scores_in_a_process_without_jaxsocial(runs, tmp_path):

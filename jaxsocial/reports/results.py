@@ -1,6 +1,5 @@
 """A sweep's results as one JSON object, from the files of its runs alone."""
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from jaxsocial.reports.statistics import Estimate, estimate
 from jaxsocial.reports.units import is_fraction
 from jaxsocial.sweeps.baseline import baselines, name_of
 from jaxsocial.sweeps.folder import Repeat, Sweep
-from jaxsocial.training.run import RESULT
+from jaxsocial.training.run import RESULT, read_result
 
 Json = dict[str, Any]
 
@@ -54,15 +53,12 @@ def _member(sweep: Sweep, repeat: Repeat) -> Json:
         "metrics": {},
         "validation": {},
     }
-    if not file.exists():
+    if (result := read_result(file.parent)) is None:
         return member
     try:
-        result = json.loads(file.read_bytes())
         values = [*result["metrics"].values(), *result["validation"].values()]
         if result["diverged"] or not all(v is None or math.isfinite(v) for v in values):
             return member | {"state": "diverged"}
-        if result["split"] == "train":  # as earlier releases wrote where nothing was held out
-            return member | {"state": "done"}
         return (
             member | {"state": "done"} | {k: result[k] for k in ("split", "metrics", "validation")}
         )

@@ -23,6 +23,7 @@ from jaxsocial.sweeps.folder import RUNS, Repeat, Row, Sweep
 from jaxsocial.sweeps.grid import ALL, FOLD, MOST_RUNS, REPEATS, VARIANT, Grid
 from jaxsocial.sweeps.identity import Folders, digest_of
 from jaxsocial.training.changes import FREE_KEYS
+from jaxsocial.training.claim import NewRun
 from jaxsocial.training.constants import steps_of
 from jaxsocial.training.run import RESULT
 from jaxsocial.training.single import task_for
@@ -32,18 +33,12 @@ NAME_LENGTH = 60  # characters before the digest, which stay within 255 bytes in
 
 
 @dataclass(frozen=True)
-class Job:
-    config: Config
-    path: Path
-
-
-@dataclass(frozen=True)
 class Plan:
     sweep: Sweep
     dataset: Dataset
     overwrite: bool
     runs: int
-    programs: list[tuple[Task, list[Job]]]  # what is left to train, by compiled program
+    programs: list[tuple[Task, list[NewRun]]]  # what is left to train, by compiled program
     totals: list[int]  # each of those programs' runs, with the finished ones
 
     def describe(self) -> str:
@@ -68,7 +63,7 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
     folders = Folders(out / RUNS)
     members: dict[str, set[str]] = defaultdict(set)
     tasks: dict[str, Task] = {}
-    jobs: dict[str, dict[str, Job]] = defaultdict(dict)
+    jobs: dict[str, dict[str, NewRun]] = defaultdict(dict)
     rows = []
     for variant, point in itertools.product(grid.variants or [None], _product(row_axes)):
         overrides = grid.variants.get(variant or "", {})
@@ -85,8 +80,8 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
             members[static].add(digest)
             row.repeats.append(Repeat(f"{RUNS}/{path.name}", config.seed, config.data.fold))
             if overwrite or not (path / RESULT).exists():
-                jobs[static][digest] = Job(config, path)
-                steps_of(config.train, len(splits_of(config.data)["train"]))  # refuses too many
+                job = jobs[static][digest] = NewRun(path, config, splits_of(config.data))
+                steps_of(config.train, len(job.splits["train"]))  # refuses too many
         rows.append(row)
 
     return Plan(

@@ -9,9 +9,9 @@ from jaxsocial import hosts, settings
 from jaxsocial.data.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
 from jaxsocial.progress import Advance, log, progress
-from jaxsocial.sweeps.plan import Job, Plan
+from jaxsocial.sweeps.plan import Plan
 from jaxsocial.training import devices
-from jaxsocial.training.claim import begin_runs, claimed
+from jaxsocial.training.claim import NewRun, begin_runs, claimed
 from jaxsocial.training.faults import full_memory
 from jaxsocial.training.grid import Member
 from jaxsocial.training.loop import fit
@@ -85,9 +85,9 @@ def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
     return training_program(task, dataset, 1)  # nothing fits: as `train` would go on, or refuse
 
 
-def _begin(plan: Plan, task: Task, jobs: list[Job]) -> list[Member]:
+def _begin(plan: Plan, task: Task, jobs: list[NewRun]) -> list[Member]:
     """Those still to train: a requeued job, or one that ended since the plan, has done some."""
-    runs = begin_runs(task, plan.dataset, [(job.path, job.config) for job in jobs], plan.overwrite)
+    runs = begin_runs(task, plan.dataset, jobs, plan.overwrite)
     places = hosts.on_first(lambda: [n for n, run in enumerate(runs) if not run.result])
     return [Member(runs[n], runs[n].splits(plan.dataset)) for n in places]
 

@@ -17,7 +17,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.progress import log
 from jaxsocial.training.evaluation import merit_of
-from jaxsocial.training.journal import _read
+from jaxsocial.training.journal import read_entries
 from jaxsocial.training.run import (
     CHECKPOINTS,
     KEPT,
@@ -218,7 +218,7 @@ def _by_merit(kept: dict[int, Kept]) -> list[int]:
 def _found_on_disk(run: Run) -> dict[int, Kept]:
     """Lists the checkpoints of a run that has lost its list, with the merits in its metrics."""
     steps = [int(folder.name) for folder in checkpoint_folders(run.path) if folder.name.isdigit()]
-    lines = _read(run.path / METRICS, max(steps, default=0))
+    lines = read_entries(run.path / METRICS)
     validated = {line["step"]: line for line in lines if line["split"] == "validation"}
     return {
         step: Kept(

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxsocial import hosts
 from jaxsocial.config import Config
-from jaxsocial.data.folds import split_rows
+from jaxsocial.data.folds import Splits
 from jaxsocial.data.spans import clip_frames
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
@@ -19,6 +19,14 @@ from jaxsocial.training.run import Run, is_run
 from jaxsocial.training.step import Task
 
 
+class NewRun(NamedTuple):
+    """A run to begin. One that is there already keeps the splits that it has."""
+
+    path: Path
+    config: Config
+    splits: Splits
+
+
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     with full_disk(folder), ExitStack() as stack:
@@ -27,22 +35,21 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def begin_runs(
-    task: Task, dataset: Dataset, wanted: Sequence[tuple[Path, Config]], overwrite: bool
+    task: Task, dataset: Dataset, wanted: Sequence[NewRun], overwrite: bool
 ) -> list[Run]:
     """`Run.begin` for runs that share a task."""
-    settings = [fixed_settings(config) for _, config in wanted]
+    settings = [fixed_settings(config) for _, config, _ in wanted]
     hosts.same([settings, code.entries(task.sources)], "their settings or plug-ins")
     hosts.same(dataset.fingerprint, "their dataset")
     runs: list[Run] = []
 
     def begin() -> None:
         shared = (dataset, task.layout, overwrite, task.sources, clip_frames(dataset))
-        splits = cache(partial(split_rows, dataset))
-        runs.extend(Run.begin(path, c, *shared, splits(c.data)) for path, c in wanted)
+        runs.extend(Run.begin(path, config, *shared, splits) for path, config, splits in wanted)
 
     hosts.on_first(begin)
     code.vouch_for(task.sources)
-    return runs or [_begun_elsewhere(path) for path, _ in wanted]
+    return runs or [_begun_elsewhere(path) for path, _, _ in wanted]
 
 
 def _begun_elsewhere(path: Path) -> Run:

@@ -78,8 +78,5 @@ def read_entries(file: Path, step: float = math.inf) -> list[dict[str, Any]]:
         raise damaged(file, repr(error)) from error
 
 
-_read = read_entries  # as checkpoints.py imports it
-
-
 def _line(entry: dict[str, Any]) -> str:
     return json.dumps(entry) + "\n"

@@ -80,6 +80,21 @@ def has_trained(path: Path) -> bool:
     return (path / KEPT).read_bytes() != _NO_CHECKPOINTS
 
 
+def read_result(path: Path) -> dict[str, Any] | None:
+    """Returns what `train` returned for the run at `path`, or None if it is not finished."""
+    if not (path / RESULT).exists():
+        return None
+    result = read_json(path / RESULT)
+    try:
+        if "left_out" in result:  # new in version 3, to which a finished run may have been raised
+            return result
+        scores = _read_npz(path / SCORES) if (path / SCORES).exists() else {}
+        groups = Run(path).layout.schema.labels if is_run(path) else {}
+        return migrations.upgrade_result(result, groups, scores)
+    except (KeyError, TypeError) as error:
+        raise damaged(path / RESULT, repr(error)) from error
+
+
 def clear_report(path: Path) -> None:
     """Removes the files that `jaxsocial report` wrote for a run or a sweep."""
     for name in REPORT_FILES:
@@ -87,17 +102,8 @@ def clear_report(path: Path) -> None:
     remove_if_empty(path / REPORT)
 
 
-def clear_run(path: Path) -> None:
-    """Removes all that jaxsocial wrote into a run, and leaves the user's own files."""
-    _clear_training(path)
-    for name in (KEPT, CONFIG, MANIFEST):
-        remove(path / name)
-    remove_if_empty(path / CHECKPOINTS)
-    remove_if_empty(path)
-
-
 def _clear_training(path: Path) -> None:
-    """Leaves a run that has not begun to train, also if it is killed halfway."""
+    """Removes what training and reporting wrote, and leaves the user's own files."""
     remove(path / RESULT)
     (path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
     forget_checkpoints(path)
@@ -211,18 +217,13 @@ class Run:
     @property
     def result(self) -> dict[str, Any] | None:
         """What `train` returned, once the run is finished."""
-        if not (file := self.path / RESULT).exists():
-            return None
-        result = read_json(file)
-        if "left_out" in result:  # new in version 3, to which a finished run may have been raised
-            return result
-        return migrations.upgrade_result(result, self.layout.schema.labels)
+        return read_result(self.path)
 
     def splits(self, dataset: Dataset) -> Splits:
         """Returns the rows of its own `dataset` that it trains, validates and tests on."""
         if self._version < 3:
             return migrations.version2_splits(dataset, self.config.data)
-        stored = self._read_splits()
+        stored = _read_npz(self.path / SPLITS)
         return {name: stored[name] for name in ("train", "validation", "test")}
 
     def seen_digests(self) -> tuple[Digests, Digests] | None:
@@ -231,7 +232,7 @@ class Run:
         A run before version 3 knows them only while its dataset is there.
         """
         if self._version >= 3:
-            stored = self._read_splits()
+            stored = _read_npz(self.path / SPLITS)
             return stored["train_digests"], stored["validation_digests"]
         if not is_dataset(self.dataset_path):
             return None
@@ -271,12 +272,6 @@ class Run:
 
     def finish(self, result: dict[str, Any]) -> None:
         write_whole(self.path / RESULT, json.dumps(result, indent=2))
-
-    def _read_splits(self) -> dict[str, np.ndarray]:
-        try:
-            return read_arrays(self.path / SPLITS)
-        except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
-            raise damaged(self.path / SPLITS, error) from error
 
     def _reopen(self, step: int) -> None:
         """Sets the result aside, for the run is to train on."""
@@ -327,6 +322,13 @@ class Run:
         write_whole(self.path / MANIFEST, json.dumps(manifest | history, indent=2))
         write_whole(self.path / CONFIG, to_yaml(config))
         return Run(self.path)
+
+
+def _read_npz(file: Path) -> dict[str, np.ndarray]:
+    try:
+        return read_arrays(file)
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
+        raise damaged(file, error) from error
 
 
 def _write_splits(path: Path, dataset: Dataset, splits: Splits) -> None:

@@ -16,7 +16,7 @@ from jaxsocial.progress import log
 from jaxsocial.training import devices
 from jaxsocial.training.changes import extends
 from jaxsocial.training.checkpoints import Checkpoints
-from jaxsocial.training.claim import begin_runs, claimed
+from jaxsocial.training.claim import NewRun, begin_runs, claimed
 from jaxsocial.training.constants import steps_of
 from jaxsocial.training.evaluation import find_metric, metric_names
 from jaxsocial.training.faults import full_memory
@@ -50,13 +50,12 @@ def task_for(config: Config, dataset: Dataset) -> Task:
 
 def train_run(config: Config, dataset: Dataset, out: str | Path, overwrite: bool) -> dict[str, Any]:
     """Trains or resumes the run in `out`, and returns its result."""
-    task = task_for(config, dataset)
-    # Every refusal comes before anything is written.
-    steps_of(config.train, len(split_rows(dataset, config.data)["train"]))
+    task, splits = task_for(config, dataset), split_rows(dataset, config.data)
+    steps_of(config.train, len(splits["train"]))  # every refusal comes before anything is written
     out = to_path(out)
-    owner = to_path(hosts.on_first(lambda: str(_owner(out, config, dataset))))
+    owner = to_path(hosts.on_first(lambda: str(_owner(out, config, len(splits["train"])))))
     with claimed(owner), full_memory(task):
-        [run] = begin_runs(task, dataset, [(out, config)], overwrite)
+        [run] = begin_runs(task, dataset, [NewRun(out, config, splits)], overwrite)
         if result := hosts.on_first(lambda: _standing_result(run)):
             log.info(f"{out} is already trained.")
         else:
@@ -76,13 +75,12 @@ def train_run(config: Config, dataset: Dataset, out: str | Path, overwrite: bool
     return result
 
 
-def _owner(out: Path, config: Config, dataset: Dataset) -> Path:
+def _owner(out: Path, config: Config, examples: int) -> Path:
     """Returns the folder to lock, which for a member of a sweep is the sweep."""
     check_destination(out)
     sweep = resolved(out).parent.parent
     if not is_run(out) or not (sweep / SWEEP_MANIFEST).is_file():
         return out
-    examples = len(split_rows(dataset, config.data)["train"])
     if has_trained(out) and extends(Run(out).config, config, examples):
         raise UserError(
             f"{out} belongs to the sweep {sweep}, whose table counts on its length. Copy it "

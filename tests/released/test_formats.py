@@ -32,8 +32,8 @@ def test_a_released_run_trains_on_with_the_clips_that_it_had(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("version2.tar.gz"), tmp_path, filter="data")
     run, dataset = Run(tmp_path / "run"), Dataset(tmp_path / "dataset")
     stored = json.loads((run.path / "result.json").read_text())["metrics"]
-    assert run.result["metrics"]["balanced_accuracy_one_vs_rest"] == stored["balanced_accuracy"]
-    assert list(run.result["metrics"].values()) == list(stored.values())
+    today = jaxsocial.evaluate(run.path, data=dataset.path)["metrics"]
+    assert run.result["metrics"] == pytest.approx(today, abs=1e-5) != stored
     splits = run.splits(dataset)
     config = run.path / "config.yaml"
     assert jaxsocial.train(config, "train.steps=6", data=dataset.path, out=run.path)["step"] == 6
@@ -43,7 +43,7 @@ def test_a_released_run_trains_on_with_the_clips_that_it_had(tmp_path):
 
 def test_a_released_score_on_training_clips_is_no_result():
     old = {"split": "train", "metrics": {"accuracy": 1.0}, "validation": {}}
-    assert upgrade_result(old, {}) == old | {
+    assert upgrade_result(old, {}, {}) == old | {
         "split": None,
         "metrics": {},
         "training": old["metrics"],

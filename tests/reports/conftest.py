@@ -26,7 +26,7 @@ VARIANTS = ("=full", "<img src=x onerror=alert(1)> 无图", "[a]|b_ $\\frac$ 5% 
 
 def write_run(path, groups, seed, fold, skill):
     config = load_config("msgrm/demo", {"seed": seed, "data.fold": fold})
-    index, rows = SimpleNamespace(seconds=np.zeros(1)), np.arange(0)
+    index, rows = SimpleNamespace(seconds=np.zeros(1), frames=np.ones(1)), np.arange(0)
     dataset = SimpleNamespace(path=Path("gone"), fingerprint="0", index=index, digests=rows)
     layout = Layout(4, 1, 0, Schema(groups, 0, 0, "float32"))
     run = Run.begin(path, config, dataset, layout, False, splits=dict.fromkeys(SPLITS, rows))
@@ -45,7 +45,8 @@ def write_run(path, groups, seed, fold, skill):
     lines = [{"step": step, "split": "train", "loss": 1 / (step + skill)} for step in (1, 2, 3)]
     lines.append({"step": 3, "split": "validation", **validation})
     (path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    run.finish({"diverged": False, "split": "test", "metrics": metrics, "validation": validation})
+    result = {"diverged": False, "split": "test", "left_out": 0}
+    run.finish(result | {"metrics": metrics, "validation": validation})
     return run
 
 

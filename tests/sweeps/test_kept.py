@@ -16,6 +16,14 @@ from tests.training.tiny import kept, lines
 SEEDS = {"seed": [0, 1]}
 
 
+def comparable(member):
+    """Version 1 defined balanced accuracy otherwise."""
+    return member | {
+        key: {name: value for name, value in member[key].items() if name != "balanced_accuracy"}
+        for key in ("metrics", "validation")
+    }
+
+
 @pytest.fixture
 def released(tmp_path):
     """Version 1's sweep of two seeds, the second stopped halfway, and how version 1 ended it."""
@@ -26,7 +34,7 @@ def released(tmp_path):
         data = tmp_path / "dataset"
         return jaxsocial.sweep("msgrm/demo", *then["settings"], data=data, out=out, **options)
 
-    return sweep, then["results"]["rows"][0]["members"]
+    return sweep, list(map(comparable, then["results"]["rows"][0]["members"]))
 
 
 def test_a_released_sweep_goes_on_where_it_was(released, bucket, tmp_path, logged):  # noqa: F811
@@ -34,11 +42,9 @@ def test_a_released_sweep_goes_on_where_it_was(released, bucket, tmp_path, logge
     copy_files(tmp_path / "sweep", bucket / "sweep")
     [row] = sweep("gs://mock/sweep", grid=SEEDS)["rows"]
     assert "1 done already, 1 to train" in logged.text and "Training: 5/5" in logged.text
-    assert row["members"][0] == members[0]
-    assert row["members"][1]["run"] == members[1]["run"]
-    now, then = (dict(member["metrics"]) for member in (row["members"][1], members[1]))
-    del now["balanced_accuracy"], then["balanced_accuracy"]  # version 1 defined it otherwise
-    assert now == pytest.approx(then, abs=1e-5)
+    first, second = map(comparable, row["members"])
+    assert first == members[0] and second["run"] == members[1]["run"]
+    assert second["metrics"] == pytest.approx(members[1]["metrics"], abs=1e-5)
     assert jaxsocial.inspect("gs://mock/sweep")["finished"] == 2
 
 

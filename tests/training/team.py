@@ -53,7 +53,7 @@ def scenes(folder):
 
     def full_disk():
         hosts.is_first() and shutil.copytree(folder / "resumed", folder / "stopped")
-        with on_host(0, checkpoints.orbax, "save", 2, raising(OSError(28, os.strerror(28)))):
+        with on_host(0, checkpoints, "_save_alone", 2, raising(OSError(28, os.strerror(28)))):
             train("resumed")
 
     def bad_data():

@@ -178,8 +178,6 @@ def test_overwriting_removes_only_what_jaxsocial_wrote(train, run):
         file.write_text("mine")
     train(run, "seed=1", overwrite=True)
     assert all(file.exists() for file in mine) and not any(file.exists() for file in written)
-    run_module.clear_run(run)
-    assert sorted(files_of(run)) == sorted(mine)
 
 
 def test_a_path_is_no_pattern(train, tiny_run, tmp_path):

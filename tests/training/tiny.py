@@ -48,8 +48,8 @@ def kept(path):
 
 
 def checkpoint(path, which="latest"):
-    """As plain Orbax reads it."""
-    return orbax.load(path / "checkpoints" / str(kept(path)[which]))
+    """The `latest`, the `best` or that of a step, as plain Orbax reads it."""
+    return orbax.load(path / "checkpoints" / str(kept(path).get(which, which)))
 
 
 def lines(path, split=None):
