@@ -63,7 +63,7 @@ class Selector:
         end = last if end is None else min(end, last)
         low, high = np.searchsorted(self._listed, np.array([span.start, span.stop], np.int32))
         rate = self._config.sample_rate
-        if rate is None or end <= start:
+        if rate is None or end <= start or (self._gap <= 1 and self._is_filmed_at(rate, span)):
             frames = self._count_frames(span, self._listed[low:high])
             return Selection(frames, self._seconds[frames], self._seconds[frames], end - start)
         if self._gap > 1 and high - low < 2:  # motion shows only between two listed frames
@@ -76,6 +76,12 @@ class Selector:
             closest = np.argsort(np.abs(self._seconds[listed] - instants.mean()))
             frames = np.sort(listed[closest[:2]])
         return Selection(frames, self._seconds[frames], instants, end - start)
+
+    def _is_filmed_at(self, rate: float, span: range) -> bool:
+        """Returns whether the frames come at `rate`, so that counting them is exact."""
+        drift = self._seconds[span.start : span.stop] * rate - np.arange(len(span))
+        # Xvid shows a file's first frame for as long as its decoder lags.
+        return len(span) > 2 and np.ptp(drift[1:]) < 0.1 and -0.1 < drift[1] - drift[0] < 2.1
 
     def _count_frames(
         self, span: range, listed: Int32[np.ndarray, " listed"]

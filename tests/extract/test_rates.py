@@ -70,6 +70,11 @@ def test_a_variable_rate_and_sparse_boxes_are_sampled_by_the_clock(seed):
     np.testing.assert_allclose(times_seen(scene), sample(50, 20, None) / 25, atol=2e-3)
 
 
+def test_a_video_at_the_datasets_rate_keeps_its_frames_though_the_first_lingers():
+    scene = sampled(np.r_[0, 3:22] / 25, range(20), frames=4)
+    assert scene.source_frames.tolist() == [2, 7, 12, 17]
+
+
 def test_a_run_that_recorded_no_rate_counts_frames():
     scene = sampled(np.arange(120) / 60, range(120), offsets="0,10", sample_rate=None)
     assert scene.source_frames.tolist() == [55, 65]
