@@ -13,7 +13,13 @@ check_number() {
     [[ $2 =~ ^[1-9][0-9]{0,5}$ ]] || fail "$1 takes a whole number of 1 or more, not '$2'."
 }
 
-# Calls the launcher's `option NAME VALUE` for each option. Sets `command`, `program` and `dry_run`.
+needs_value() { fail "$1 is unknown or needs a value. See $0 --help."; }
+
+# A launcher that takes options without a value replaces this.
+flag() { needs_value "$1"; }
+
+# Calls the launcher's `option NAME VALUE` or `flag NAME` for each option. Sets `command`, `program`
+# and `dry_run`.
 # shellcheck disable=SC2034
 parse() {
     dry_run=false program=
@@ -22,10 +28,13 @@ parse() {
         -h | --help) usage && exit ;;
         --dry-run) dry_run=true ;;
         --*=*) set_option "${1%%=*}" "${1#*=}" ;;
-        --*)
-            [[ $# -gt 1 && $2 != --* ]] || fail "$1 is unknown or needs a value. See $0 --help."
-            set_option "$1" "$2"
-            shift
+        -?*)
+            if [[ $# -gt 1 && $2 != -* ]]; then
+                set_option "$1" "$2"
+                shift
+            else
+                flag "$1"
+            fi
             ;;
         *) fail "'$1' is no option. Put -- before the command. See $0 --help." ;;
         esac

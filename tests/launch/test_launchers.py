@@ -52,7 +52,12 @@ time.sleep(60 * ("wait" in sys.argv))
 STAND_INS = {
     "sbatch": 'printf "%s\\n" "$@" > ~/sbatch; cat > ~/job',
     "srun": """
-        while [[ $1 == --* ]]; do shift; done
+        while [[ $1 == --* ]]; do
+            [[ $1 == --export=* ]] && SLURM_EXPORT_ENV=${1#*=}
+            shift
+        done
+        [[ ${SLURM_EXPORT_ENV:-ALL} == ALL ]] || unset "${!JAXSOCIAL_@}"
+        echo "${SRUN_CPUS_PER_TASK-all}" > ~/cores
         for ((i = 0; i < SLURM_NTASKS; i++)); do
             SLURM_PROCID=$i SLURM_LOCALID=$i "$@" &
             pids+=($!)
@@ -220,6 +225,25 @@ def test_slurm_requeues_a_job_that_has_saved(host, cause, env, requeued):
     assert job.returncode == 143 and host.saved() == ["6", "7"]
     asked = [file.read_text() for file in host.home.glob("scontrol")]
     assert asked == ["requeue 10042_3\n"] * requeued
+
+
+def test_slurm_takes_typed_gpus_and_every_form_of_sbatchs_options(host):
+    options = "--exclusive --gpus h100:8 -p gpu --mem 0 --exclusive=user -N2 --contiguous"
+    assert host.run(SLURM[0], *options.split(), "--", "train")[2] == 0
+    flags = (host.home / "sbatch").read_text().split()
+    assert "--ntasks-per-node=8" in flags
+    passed = "--gpus-per-node=h100:8 --exclusive -p gpu --mem=0 --exclusive=user -N2 --contiguous"
+    assert flags[-8:] == passed.split()
+    for wrong in (["--gpus"], ["--gpus", "h100"], ["--gpus", "h100:"], ["--nodes", "--exclusive"]):
+        assert host.run(SLURM[0], *wrong, "--", "train")[2] == 2
+
+
+@pytest.mark.parametrize(("env", "cores"), [({}, "all"), ({"SLURM_CPUS_PER_TASK": "8"}, "8")])
+def test_slurm_tasks_get_the_jobs_cores_and_variables_under_export_none(host, env, cores):
+    host.run(*SLURM, "--export=NONE", "--", "train")
+    assert host.run("bash", "job", **JOB | env, SLURM_EXPORT_ENV="NONE")[2] == 0
+    assert [call.get("COORDINATOR") for call in host.calls()] == ["first:20042"] * 2
+    assert (host.home / "cores").read_text().strip() == cores
 
 
 def test_slurm_does_not_requeue_a_failure(host):
