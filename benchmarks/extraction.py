@@ -31,6 +31,7 @@ from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.networks import Seen
 from jaxsocial.extract.pipeline import Extractor
+from jaxsocial.resources import available_cores
 from jaxsocial.settings import parse_pairs
 
 BITS_A_PIXEL = 0.1  # 2.8 Mbit/s at 720p and 30 frames a second
@@ -178,7 +179,7 @@ def measure(args: argparse.Namespace, folder: Path) -> dict:
     rates["device_only"] = in_turn(device_only, batches * ours.batch_size, args.repeats)
     return {
         "device": jax.devices()[0].device_kind,
-        "cores": os.cpu_count(),
+        "cores": available_cores(),
         "versions": {"jax": jax.__version__, "torch": torch.__version__, "av": av.__version__},
         "videos": f"synthetic: {args.clips} x {args.length} frames of {args.height}p H.264",
         "keys": args.keys,

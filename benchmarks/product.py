@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import os
 import platform
 import tempfile
 import time
@@ -24,7 +23,9 @@ from benchmarks.workloads import Workload
 from jaxsocial.config import Config, load_config
 from jaxsocial.data.splits import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
+from jaxsocial.graph.target import default_dtype
 from jaxsocial.models.msgrm.config import sliding_scales
+from jaxsocial.resources import available_cores
 from jaxsocial.sources.synthetic import GROUP
 from jaxsocial.training.constants import constants_of, fitted_on
 from jaxsocial.training.devices import make_mesh
@@ -41,7 +42,7 @@ def machine() -> dict[str, Any]:
     return {
         "platform": jax.default_backend(),
         "device": jax.devices()[0].device_kind,
-        "cores": os.cpu_count(),
+        "cores": available_cores(),
         "versions": {"python": platform.python_version(), "jax": jax.__version__},
     }
 
@@ -194,7 +195,7 @@ class LargeProduct:
     """The device's rate on one large matrix product, in the product's default precision."""
 
     def __init__(self, size: int) -> None:
-        dtype = jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+        dtype = default_dtype(jax.local_devices()[0])
         self.matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
         self.run(1)
 

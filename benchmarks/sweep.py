@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.config import load_config
+from jaxsocial.resources import available_cores
 from jaxsocial.settings import parse_pairs
 
 PRESET = "msgrm/demo"
@@ -84,7 +85,7 @@ def main() -> None:
     options = parser.parse_args()
     asked = {key: value for key, value in vars(options).items() if key != "out"}
     with tempfile.TemporaryDirectory(prefix="jaxsocial-sweep-") as folder:
-        report = {**asked, "cores": os.cpu_count(), **measure(Path(folder), **asked)}
+        report = {**asked, "cores": available_cores(), **measure(Path(folder), **asked)}
     print(json.dumps(report, indent=2))
     if options.out:
         options.out.write_text(json.dumps(report, indent=2))

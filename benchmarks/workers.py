@@ -15,13 +15,15 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from jaxsocial.resources import available_cores
+
 
 class Failure(Exception):
     """A contender raised, died or ran out of time. Its process is gone."""
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compiling at a time")
+    parser.add_argument("--jobs", type=int, default=available_cores(), help="compiling at a time")
     parser.add_argument("--limit", type=float, default=1800, help="seconds to wait for a worker")
     parser.add_argument("--tiny", action="store_true", help="sizes that only show that it runs")
     parser.add_argument("--cache", type=Path, help="keep compilations here; by default all is cold")
@@ -39,6 +41,7 @@ def workspace(cache: Path | None) -> Iterator[Path]:
             MALLOC_TRIM_THRESHOLD_=str(1 << 30),
             XLA_PYTHON_CLIENT_PREALLOCATE="false",
             JAX_COMPILATION_CACHE_DIR=str(cache / "jax"),
+            JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
             TORCHINDUCTOR_CACHE_DIR=str(cache / "inductor"),
             TORCHINDUCTOR_COMPILE_THREADS="4",
         )

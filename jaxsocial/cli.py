@@ -1,5 +1,6 @@
 """The command line. It only parses, calls `api` and prints."""
 
+import io
 import json
 import sys
 from collections.abc import Callable
@@ -9,11 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from jaxsocial import api
+from jaxsocial.caches import cache_all_compilations
 from jaxsocial.errors import MISTAKE, UserError
 from jaxsocial.prediction import InputsFailed
 from jaxsocial.sources import FORMATS
 
 MOST_LISTED = 100
+UNDEFINED = "undefined"
 
 app = typer.Typer(
     help="Graph reasoning about people in video.",
@@ -70,7 +73,8 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model. The same command resumes it."""
-    _show(api.train(config, *settings or [], data=data, out=out, overwrite=overwrite), as_json)
+    result = api.train(config, *settings or [], data=data, out=out, overwrite=overwrite)
+    _show(result, as_json, _scores)
 
 
 @app.command()
@@ -111,7 +115,7 @@ def evaluate(
 ) -> None:
     """Measure a run's best checkpoint."""
     result = api.evaluate(run, data=data, split=split)
-    _show(result, as_json, lambda result: _outline({**result, "predictions": None}))
+    _show(result, as_json, _scores)
 
 
 @app.command()
@@ -193,6 +197,17 @@ def _outline(tree: dict[str, Any], indent: str = "") -> list[str]:
     return lines
 
 
+def _scores(result: api.Result) -> list[str]:
+    """Returns the lines of a result of `train` or `evaluate`, whose metrics may be null or none."""
+    shown = {**result, "predictions": None}
+    for key in ("metrics", "validation"):
+        metrics = (result.get(key) or {}).items()
+        shown[key] = {name: UNDEFINED if value is None else value for name, value in metrics}
+    if result["split"] is None:
+        shown["metrics"] = "none, as nothing was held out for validation or testing"
+    return _outline(shown)
+
+
 def _predictions(result: api.Result) -> list[str]:
     from jaxsocial.prediction.text import lines_of
 
@@ -201,11 +216,14 @@ def _predictions(result: api.Result) -> list[str]:
 
 
 def _comparison(result: api.Result) -> list[str]:
+    def cell(value: float | None) -> str:
+        return UNDEFINED if value is None else f"{value:.3f}"
+
     rows = [
-        f"{name:<22}{value:>8.3f}{result['baseline'][name]:>16.3f}"
+        f"{name:<22}{cell(value):>10}{cell(result['baseline'][name]):>16}"
         for name, value in result["metrics"].items()
     ]
-    return [f"{'Synthetic test clips':<22}{'MSGRM':>8}{'without graph':>16}", *rows]
+    return [f"{'Synthetic test clips':<22}{'MSGRM':>10}{'without graph':>16}", *rows]
 
 
 def _table(result: api.Result) -> list[str]:
@@ -230,7 +248,9 @@ def _is_first_host() -> bool:
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    cache_all_compilations()
     try:
         app(prog_name="jaxsocial")
     except (UserError, OSError) as error:

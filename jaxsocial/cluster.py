@@ -14,6 +14,7 @@ COORDINATOR, PROCESSES, PROCESS, LOCAL_DEVICES, TIMEOUT = (
 )
 PATIENCE_SECONDS = 60
 PATIENCE_TO_JOIN = 5  # times as long: hosts start at different times
+_PREEMPTION_SERVICE = "jax_enable_preemption_service"
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", re.IGNORECASE)
 
 
@@ -41,7 +42,8 @@ def join() -> None:
     options, seconds = _options(address), PATIENCE_TO_JOIN * patience()
     import jax
 
-    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    preemption_service = getattr(jax.config, _PREEMPTION_SERVICE)
+    jax.config.update(_PREEMPTION_SERVICE, False)  # it would swallow SIGTERM
     late = f"Error: Not all hosts joined {address} in {seconds} s. Check {COORDINATOR} on each."
     timer = threading.Timer(seconds, abandon, (late, LOST))
     timer.start()
@@ -58,6 +60,7 @@ def join() -> None:
         raise UserError(message) from error
     finally:
         timer.cancel()
+        jax.config.update(_PREEMPTION_SERVICE, preemption_service)
 
 
 def _options(address: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TypeVar
 
 from jaxsocial import cluster, signals
+from jaxsocial.caches import cache_compilations
 from jaxsocial.errors import CRASHED, LOST, MISTAKE, UserError
 from jaxsocial.progress import log
 from jaxsocial.watchdog import CONTINUES, Failure, Watchdog
@@ -45,9 +46,15 @@ def is_first() -> bool:
 
 @contextmanager
 def together() -> Iterator[None]:
-    """Joins the hosts that the environment names, and ends on all of them as it ends on any."""
-    global _team
+    """Runs a job on the hosts that the environment names, and ends on all as it ends on any."""
     cluster.join()
+    with cache_compilations(), _as_team():  # which cache is safe depends on who has joined
+        yield
+
+
+@contextmanager
+def _as_team() -> Iterator[None]:
+    global _team
     if _team or count() == 1:
         yield
         return

@@ -5,10 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsocial.graph.target import Target
+from jaxsocial.graph.target import Target, has_triton
 
 ON_GPU = jax.default_backend() == "gpu"
 KERNELS = Target(jax.default_backend(), jnp.bfloat16, kernels=True)
+needs_triton = pytest.mark.skipif(
+    not has_triton(), reason=f"Pallas has no Triton backend in JAX {jax.__version__}"
+)
 gpu_only = pytest.mark.skipif(not ON_GPU, reason="too large or too parallel for the interpreter")
 
 

@@ -88,6 +88,18 @@ def test_results_as_json_and_as_text(command, tiny_run, clips):
     assert status == 0 and "  mood/f1_micro: " in out and "clip" not in out
 
 
+def test_undefined_metrics_and_a_run_with_nothing_held_out_are_said_so(command, monkeypatch):
+    line = ["train", "msgrm/demo", "--data", "data", "--out", "run"]
+    result = {"step": 3, "split": "test", "metrics": {"accuracy": 1.0, "map": None}}
+    monkeypatch.setattr(api, "train", lambda *arguments, **options: result)
+    assert command(*line)[1].endswith("metrics:\n  accuracy: 1.0\n  map: undefined\n")
+    assert json.loads(command(*line, "--json")[1]) == result
+    monkeypatch.setattr(api, "demo", lambda out: result | {"baseline": result["metrics"]})
+    assert command("demo")[1].split()[-3:] == ["map", "undefined", "undefined"]
+    result |= {"split": None, "metrics": {}}
+    assert command(*line)[1].startswith("step: 3\nmetrics: none, as nothing was held out")
+
+
 def test_predictions_as_json(command, tiny_run, clips, tmp_path):
     status, out, _ = command(
         "predict", tiny_run, save_clips(tmp_path / "a.npz", [clips[5]]), "--json"

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import math
 import operator
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +28,7 @@ from jaxsocial.extract.decode import Frames
 from jaxsocial.extract.networks import Seen
 from jaxsocial.extract.sampling import canvas, spread
 from jaxsocial.extract.slots import build_scene
+from jaxsocial.resources import available_cores
 
 WIDTH, HEADS, PERSON = 256, 8, 1
 
@@ -199,7 +199,7 @@ class TorchExtractor:
         return Seen(found, colours, *(x.bfloat16() for x in features))
 
     def decode(self, paths: Iterable[Path]) -> Iterator[Frames]:
-        cores, pending = os.cpu_count(), deque()
+        cores, pending = available_cores(), deque()
         with ThreadPoolExecutor(cores) as threads:
             for path in paths:
                 pending.append(threads.submit(self._decode, path))

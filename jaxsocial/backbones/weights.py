@@ -12,7 +12,6 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from jaxsocial.caches import cache_compilations
 from jaxsocial.errors import UserError
 
 Params = dict[str, Any]
@@ -75,7 +74,6 @@ class Weights:
 
 def load_weights(source: str, tensors: str = _TENSORS) -> Weights:
     """Reads a .safetensors file, a folder with `tensors`, or a hub model: `repo[@revision]`."""
-    cache_compilations()  # their network is about to be compiled
     path = Path(source).expanduser()
     file = path if path.is_file() else find_file(source, tensors)
     config = file.with_name(_CONFIG)

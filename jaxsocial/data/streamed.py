@@ -1,6 +1,5 @@
 """Batches read from disk through grain, a few steps ahead of the device."""
 
-import os
 import threading
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,6 +12,7 @@ from jax.sharding import NamedSharding
 from jaxsocial.data.form import Tables
 from jaxsocial.data.loader import Inputs, Loader
 from jaxsocial.data.order import Plan
+from jaxsocial.resources import available_cores
 
 BYTES_AHEAD = 3 << 30  # bounds the batches in flight, on the host and on the device
 MOST_THREADS = 8
@@ -69,7 +69,7 @@ class StreamedLoader(Loader):
         shapes = jax.tree.leaves(self.input_shapes(plans[0]))
         size = sum(shape.size * shape.dtype.itemsize for shape in shapes) // jax.process_count()
         ahead = int(np.clip(BYTES_AHEAD // size, 1, MOST_THREADS))
-        threads = min(ahead, os.cpu_count() or 1)
+        threads = min(ahead, available_cores())
         options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=ahead)
         return _read(grain.MapDataset.source(plans).map(deliver).to_iter_dataset(options))
 

@@ -1,17 +1,18 @@
 """Keeps the cores and the device busy with later clips, a bounded way ahead."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from jaxsocial.caches import cache_compilations
 from jaxsocial.data.records import Scene
 from jaxsocial.errors import UserError
 from jaxsocial.extract.batches import Batcher, Program, Row, Ticket, collect
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.extract.shots import Shot, Source, read_shot
+from jaxsocial.resources import available_cores
 
 _BATCHES_IN_FLIGHT = 6
 _DECODED_BYTES = 2**30  # decoded frames that may wait for the device
@@ -38,7 +39,7 @@ def decode_ahead(sources: Iterable[Source], config: ExtractionConfig) -> Iterato
         except UserError as error:
             return error
 
-    cores = os.cpu_count() or 1
+    cores = available_cores()
     width, height = config.kept_size or (0, 0)
     clip_bytes = 3 * config.frames * max(config.frame_size**2, width * height)
     ahead = max(min(3 * cores, _DECODED_BYTES // clip_bytes), 1)
@@ -56,7 +57,7 @@ def decode_ahead(sources: Iterable[Source], config: ExtractionConfig) -> Iterato
 
 def run_ahead(shots: Iterable[Attempt], step: Pass, batch_size: int) -> Iterator[Attempt]:
     """Each shot in order, after `step`. The frames of several shots share batches."""
-    batcher = Batcher(step.program, batch_size)
+    batcher = Batcher(cache_compilations()(step.program), batch_size)
     waiting: deque[tuple[Attempt, Ticket]] = deque()
 
     def oldest() -> Attempt:

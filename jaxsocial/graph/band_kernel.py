@@ -12,10 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as plt
 from jaxtyping import Array, Float
 
-from jaxsocial.graph.target import Ref, Target
+from jaxsocial.graph.target import Ref, Target, has_triton
+
+if has_triton():
+    import jax.experimental.pallas.triton as plt
 
 STAGES = 3  # of loads in flight
 MOST_NEAR = 128

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as plt
 from jaxtyping import Array
 
-from jaxsocial.graph.target import Ref, Target
+from jaxsocial.graph.target import Ref, Target, has_triton
+
+if has_triton():
+    import jax.experimental.pallas.triton as plt
 
 # A program makes a tile of ROWS by up to COLUMNS, and adds DEPTH terms to it at a time.
 ROWS, COLUMNS, DEPTH = 128, 256, 64

@@ -3,7 +3,7 @@
 Every function takes any leading axes, such as batch and frames.
 """
 
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,8 @@ def squared_distances(p: Float[Array, "... people channels"], mask: Mask) -> Bet
     [[0.0, 25.0], [25.0, 0.0]]
     """
     p = jnp.where(mask[..., None], p, 0).astype(jnp.float32)
-    return sum(jnp.square(c[..., :, None] - c[..., None, :]) for c in jnp.unstack(p, axis=-1))  # type: ignore[return-value]
+    squares = [jnp.square(c[..., :, None] - c[..., None, :]) for c in jnp.unstack(p, axis=-1)]
+    return reduce(jnp.add, squares)
 
 
 def divide_sub_groups(similarity: Between, mask: Mask, size: int, dilation: int = 1) -> Members:
@@ -161,7 +162,8 @@ def _pooled_scale(relations: Between, chosen: Array, normalize: bool) -> Array:
 def _activated(heard: Float[Array, "... people size senders"], x: Array) -> Array:
     *leading, people, size, senders = heard.shape
     states = jax.nn.relu(_mixed(heard.astype(x.dtype).reshape(*leading, people * size, senders), x))
-    return sum(jnp.unstack(states.reshape(*leading, people, size, -1).astype(jnp.float32), axis=-2))  # type: ignore[return-value]
+    states = states.reshape(*leading, people, size, -1).astype(jnp.float32)
+    return reduce(jnp.add, jnp.unstack(states, axis=-2))
 
 
 @jax.custom_vjp

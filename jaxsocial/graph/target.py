@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
-Ref = Any  # a kernel's view of an array in memory; Pallas exports no type for it
+Ref = Any  # a kernel's view of an array; Triton's loads name a private type, not `jax.Ref`
 
 # For `jax.jit`. The library behind XLA's fast products on a CPU is far slower than XLA at sums.
 CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
@@ -19,9 +21,8 @@ def lacks_bfloat16(device: jax.Device) -> bool:
 
     XLA refuses to compile the bfloat16 products of attention for these.
     """
-    if device.platform != "gpu":
-        return False
-    major = device.compute_capability.partition(".")[0]  # AMD's cards give a name: "gfx90a"
+    # Other accelerators have no compute capability, or a name such as AMD's "gfx90a".
+    major = getattr(device, "compute_capability", "").partition(".")[0]
     return major.isdigit() and int(major) < 8
 
 
@@ -31,20 +32,29 @@ def default_dtype(device: jax.Device) -> np.dtype:
     return jnp.dtype(jnp.float32 if is_slow else jnp.bfloat16)
 
 
+def has_triton() -> bool:
+    """Returns whether Pallas has the Triton backend that the kernels need. JAX 0.12 has none."""
+    return find_spec("jax.experimental.pallas.triton") is not None
+
+
 @dataclass(frozen=True)
 class Target:
     """Chooses between equivalent ways to compute. The default runs anywhere, in float32."""
 
     platform: str = "cpu"
-    dtype: Any = jnp.float32  # of activations; weights and sums stay float32
+    dtype: DTypeLike = jnp.float32  # of activations; weights and sums stay float32
     kernels: bool = False  # Pallas kernels where shapes allow; interpreted on the CPU
+
+    def __post_init__(self) -> None:
+        if self.kernels and not has_triton():
+            object.__setattr__(self, "kernels", False)
 
     def launch(
         self, kernel: Callable[..., None], *, warps: int, stages: int, **options: Any
     ) -> Callable[..., Any]:
         """`pallas_call` for a Triton kernel that indexes whole arrays by its program ids."""
+        import jax.experimental.pallas.triton as triton
         from jax.experimental import pallas
-        from jax.experimental.pallas import triton
 
         return pallas.pallas_call(
             kernel,

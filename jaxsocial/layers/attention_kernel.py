@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as plt
 from jaxtyping import Array
 
-from jaxsocial.graph.target import Ref, Target
+from jaxsocial.graph.target import Ref, Target, has_triton
+
+if has_triton():
+    import jax.experimental.pallas.triton as plt
 
 SLOTS = 4  # taken at a time
 NODES = 32  # a program, in whole frames

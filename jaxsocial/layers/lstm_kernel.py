@@ -15,16 +15,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as plt
 from jaxtyping import Array
 
-from jaxsocial.graph.target import Ref, Target
+from jaxsocial.graph.target import Ref, Target, has_triton
 from jaxsocial.layers.lstm_cell import cell
+
+if has_triton():
+    import jax.experimental.pallas.triton as plt
 
 CLIPS = 8  # a program
 MOST_CLIPS = 128  # the most at which it was measured to beat the scan
 FEW_PROGRAMS = 64  # half of an H100: the graph layers run on the rest meanwhile
-MOST_POLLS = 1 << 20  # then the result is NaN: a run that stops, and never a GPU that hangs
+MOST_POLLS = 1 << 20  # then the result is NaN, so no GPU hangs, and the plain path redoes the work
 
 # Values travel as bfloat16, times an exact power of two that frees their exponent's top bit.
 _SHRINK = 2.0**-64

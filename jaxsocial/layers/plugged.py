@@ -28,8 +28,8 @@ class MultiScaleOperator(nn.Module):
         initial = partial(operator.init, width=x.shape[-1], dtype=x.dtype)
         facts = {name: facts[name] for name in operator.facts}
 
-        def activated(params: Any, *window: Any) -> Array:
-            return nn.relu(operator.apply(params, *window, bandwidth=bandwidth))  # type: ignore[misc]
+        def activated(params: Any, x: Array, adjacency: Array, mask: Array, facts: Facts) -> Array:
+            return nn.relu(operator.apply(params, x, adjacency, mask, facts, bandwidth))
 
         for i in range(self.layers):
             weights = [self.param(weights_name(i, k), initial) for k in range(len(self.scales))]

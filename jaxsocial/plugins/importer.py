@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -27,7 +28,7 @@ def import_source(source: Source) -> ModuleType:
     return importlib.import_module(f"{package}.{source.module}")
 
 
-class _Importer:
+class _Importer(Loader):
     def __init__(self, package: str, source: Source) -> None:
         self.package, self.source = package, source
         self.local = {path.split("/")[0].removesuffix(".py") for path in source.files} - SHARED
@@ -41,7 +42,7 @@ class _Importer:
         if not is_package and file not in self.source.files:
             return None
         state = f"{folder}__init__.py" if is_package else file
-        return ModuleSpec(name, self, loader_state=state, is_package=is_package)  # type: ignore[arg-type]
+        return ModuleSpec(name, self, loader_state=state, is_package=is_package)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

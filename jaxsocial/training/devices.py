@@ -1,31 +1,60 @@
-"""The devices at hand: precision, kernels, the mesh, memory and the compilation cache."""
+"""The devices at hand: precision, kernels, the mesh and memory."""
 
 import ctypes
 import os
 import platform
 import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh
 
 from jaxsocial import hosts
 from jaxsocial.config import TrainConfig
-from jaxsocial.graph.target import CPU_OPTIONS, Target
+from jaxsocial.graph.target import CPU_OPTIONS, Target, default_dtype, lacks_bfloat16
+from jaxsocial.progress import log
+from jaxsocial.resources import available_memory
 
 RUNS, DATA = "runs", "data"
-# Whole cards with the chip on which the kernels were measured. The LSTM's needs many processors.
+# Cards with the chip on which the kernels were measured.
 KERNEL_DEVICES = re.compile(r"NVIDIA G?H[12]00\b(?!.*MIG)")
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of malloc.h
+MIN_MULTIPROCESSORS = 114  # of the smallest such card, the H100 PCIe
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from malloc.h
 
 
 def local_target(config: TrainConfig) -> Target:
     device = jax.local_devices()[0]
-    automatic = "float32" if device.platform == "cpu" else "bfloat16"
-    dtype = jnp.dtype(automatic if config.precision == "auto" else config.precision)
-    measured = bool(KERNEL_DEVICES.match(device.device_kind))
-    return Target(device.platform, dtype, config.kernels and measured and dtype == jnp.bfloat16)
+    dtype = default_dtype(device) if config.precision == "auto" else jnp.dtype(config.precision)
+    # Not a refusal, since a run that was trained in bfloat16 must resume and predict here too.
+    if dtype == jnp.bfloat16 and lacks_bfloat16(device):
+        _warn_once(f"The {device.device_kind} has no bfloat16, so it computes in float32.")
+        dtype = jnp.dtype(jnp.float32)
+    kernels = config.kernels and dtype == jnp.bfloat16 and _suits_kernels(device)
+    return Target(device.platform, dtype, kernels)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def _suits_kernels(device: jax.Device) -> bool:
+    """The LSTM kernel's programs wait for each other, so it needs a whole card: no MPS share."""
+    percentage = os.environ.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "100")
+    return (
+        KERNEL_DEVICES.match(device.device_kind) is not None
+        and percentage == "100"
+        and "CUDA_MPS_SM_PARTITION" not in os.environ
+        # A share that the MPS server sets shows only here.
+        and getattr(device, "core_count", MIN_MULTIPROCESSORS) >= MIN_MULTIPROCESSORS
+    )
 
 
 def compiler_options(target: Target, mesh: Mesh) -> dict[str, Any]:
@@ -40,33 +69,60 @@ def compiler_options(target: Target, mesh: Mesh) -> dict[str, Any]:
     return {}
 
 
-def make_mesh(members: int, devices: list[jax.Device] | None = None) -> Mesh:
-    """Runs by data. Devices go to runs first, as runs exchange no gradients."""
+def make_mesh(members: int, devices: Sequence[jax.Device] | None = None) -> Mesh:
+    """Returns a mesh of runs by data. Devices go to runs first, as runs exchange no gradients."""
     devices = devices or jax.devices()
     runs = max(n for n in range(1, min(members, len(devices)) + 1) if len(devices) % n == 0)
-    shape = (runs, len(devices) // runs)
-    return jax.make_mesh(shape, (RUNS, DATA), (AxisType.Auto,) * 2, devices=devices)
+    grid = _neighbours_in_a_row(devices).reshape(runs, -1)
+    return Mesh(grid, (RUNS, DATA), axis_types=(AxisType.Auto,) * 2)
+
+
+def _neighbours_in_a_row(devices: Sequence[jax.Device]) -> np.ndarray:
+    """Orders the devices by TPU slice or GPU node, and within each along its links.
+
+    JAX's own meshes of two axes refuse several slices or nodes, and many shapes of one slice.
+    """
+    slices = defaultdict(list)
+    for device in devices:
+        slices[getattr(device, "slice_index", 0)].append(device)
+    return np.concatenate(
+        [mesh_utils.create_device_mesh([len(part)], part) for _, part in sorted(slices.items())]
+    )
 
 
 def memory_limit() -> int:
-    """Bytes that a program may use on each device: the least of any host, so all plan alike."""
+    """Returns the bytes that a program may use on a device. All hosts get the same, the least."""
     return min(hosts.gather(_local_memory()))
 
 
 def _local_memory() -> int:
-    """CPU devices share half of the host's memory."""
+    """CPU devices share half of the job's memory."""
     if stats := jax.local_devices()[0].memory_stats():
         return int(0.9 * stats["bytes_limit"])
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // jax.local_device_count()
+    return available_memory() // 2 // jax.local_device_count()
 
 
-def keep_freed_memory() -> None:
-    """For the rest of the process, glibc keeps up to 1 GiB of freed memory for its next use.
+@contextmanager
+def keep_freed_memory(target: Target) -> Iterator[None]:
+    """Has glibc keep up to 1 GiB of freed memory for reuse, unless the user has tuned it.
 
     On a CPU a step's temporaries are one block. Above 32 MiB glibc would map it anew for each step,
     and the page faults can cost more than the step's own work.
     """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    is_tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(
+        name.startswith(("MALLOC_MMAP_", "MALLOC_TRIM_")) for name in os.environ
+    )
+    if target.platform != "cpu" or platform.libc_ver()[0] != "glibc" or is_tuned:
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    try:
+        yield
+    finally:
+        # Once set, the thresholds no longer adapt. These are the values that they adapt up to.
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)

@@ -1,7 +1,9 @@
 """A task compiled for a grid of runs, on a mesh of runs by data. A single run is a grid of one."""
 
 import math
+import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxsocial import hosts
 from jaxsocial.data.loader import Loader
 from jaxsocial.layers.standardized import Moments
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.training.constants import constants_of, fitted_on
-from jaxsocial.training.devices import compiler_options, keep_freed_memory
+from jaxsocial.training.devices import compiler_options
 from jaxsocial.training.members import BY_EXAMPLE, BY_RUN, EVERYWHERE, Members
 from jaxsocial.training.moments import batch_moments
 from jaxsocial.training.step import Constants, State, Task
@@ -40,6 +43,17 @@ class Program(Members):
     def resident(self) -> Any:
         return self.loader.load_resident()
 
+    def without_kernels(self) -> "Program":
+        """Returns the same program on the plain formulas, with the same data on the devices.
+
+        The LSTM's kernel gives NaN if it times out, so a NaN is believed only if this gives it too.
+        """
+        task = replace(self.task, target=replace(self.task.target, kernels=False))
+        loader, records = type(self.loader), self.loader.records
+        plain = Program(task, loader, records, self._rows, self.mesh, self._fitted)
+        plain.members, plain.resident = self.members, self.resident
+        return plain
+
     @property
     def calls_ahead(self) -> int:
         """How far the host runs ahead. A long queue rides out its pauses, but holds its inputs."""
@@ -50,6 +64,9 @@ class Program(Members):
         state = self._compiled_start(constants)
         pretrained = self.task.model.pretrained(self.task.config.model)
         loaded = {group: load() for group, load in pretrained.items()}
+        if loaded and hosts.count() > 1:  # each has read its own cache of the hub
+            checksums = [zlib.crc32(x.tobytes()) for x in jax.tree.leaves(loaded)]
+            hosts.same(checksums, "their pretrained weights (name them as REPO@COMMIT)")
         return state._replace(params=state.params | self.stack([loaded]))
 
     @cached_property
@@ -58,8 +75,6 @@ class Program(Members):
 
         The state is donated.
         """
-        if self.task.target.platform == "cpu":
-            keep_freed_memory()
         stages = range(len(self.task.stages))
         return [self.trace_step(stage).lower().compile() for stage in stages]
 

@@ -39,6 +39,7 @@ class RecordList:
 class Trained:
     """Each record is read once, so they stream, whatever their number."""
 
+    @cache_compilations()
     def __init__(
         self,
         run: Run,
@@ -50,7 +51,6 @@ class Trained:
 
         `layout` is the run's, widened for larger crowds.
         """
-        cache_compilations()
         alone = {"train.batch_size": batch_size, "train.accumulate": 1} if batch_size else {}
         config = settings.replace(run.config, alone)
         task = Task(config, layout or run.layout, devices.local_target(config.train), run.sources())
@@ -63,5 +63,6 @@ class Trained:
         checkpoints.check_fit(params, program.state_shapes)
         self._placed = program.stack([self.params]), program.stack([self.constants])
 
+    @cache_compilations()
     def infer(self, rows: np.ndarray, explain: bool = False) -> dict[str, Any]:
         return infer_rows(self.program, *self._placed, [rows], explain)[0]

@@ -6,7 +6,9 @@ import pytest
 from jaxsocial.graph.banded_gcn import multi_scale_gcn
 from jaxsocial.graph.rows import Rows, project_rows
 from jaxsocial.graph.windows import Scale
-from tests.kernels import KERNELS, assert_matches_formula, gpu_only, large, normal
+from tests.kernels import KERNELS, assert_matches_formula, gpu_only, large, needs_triton, normal
+
+pytestmark = needs_triton
 
 
 def graph_case(batch, frames, slots, reach, width, scales):

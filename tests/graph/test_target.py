@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from jaxsocial.graph.target import default_dtype
+from jaxsocial.graph import target
+from jaxsocial.graph.target import Target, default_dtype
 
 
 @pytest.mark.parametrize(
@@ -25,3 +26,9 @@ def test_cards_before_ampere_compute_in_float32(capability, dtype):
 def test_cpus_compute_in_float32_and_tpus_in_bfloat16():
     assert default_dtype(jax.devices("cpu")[0]) == "float32"
     assert default_dtype(SimpleNamespace(platform="tpu")) == "bfloat16"
+
+
+def test_kernels_need_a_jax_with_the_triton_backend(monkeypatch):
+    assert Target(kernels=True).kernels == (jax.__version_info__ < (0, 12))
+    monkeypatch.setattr(target, "has_triton", lambda: False)
+    assert not Target("gpu", kernels=True).kernels

@@ -6,7 +6,9 @@ import pytest
 from jaxsocial.layers import lstm_kernel
 from jaxsocial.layers.attention import gated_sums
 from jaxsocial.layers.lstm import recurrence
-from tests.kernels import KERNELS, assert_matches_formula, large, normal
+from tests.kernels import KERNELS, assert_matches_formula, large, needs_triton, normal
+
+pytestmark = needs_triton
 
 
 @pytest.mark.parametrize(

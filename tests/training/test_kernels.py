@@ -17,7 +17,9 @@ from jaxsocial.training.constants import constants_of
 from jaxsocial.training.grid import measure_moments
 from jaxsocial.training.program import Program
 from jaxsocial.training.single import task_for
-from tests.kernels import KERNELS
+from tests.kernels import KERNELS, needs_triton
+
+pytestmark = needs_triton
 
 SETTINGS = {"model.width": 128, "model.layers": 1, "model.scales": [2], "train.batch_size": 7}
 

@@ -4,30 +4,35 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from typing import Any
+from pathlib import Path
 
+import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float32, UInt8
 from PIL import Image
 from tokenizers import Tokenizer
 
 from jaxsocial.backbones.clip import read_clip
-from jaxsocial.backbones.weights import find_file, load_weights
+from jaxsocial.backbones.weights import Params, find_file, load_weights
+from jaxsocial.caches import cache_compilations
+from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, read_frames
-from jaxsocial.graph.target import CPU_OPTIONS
+from jaxsocial.graph.target import CPU_OPTIONS, default_dtype
+from jaxsocial.resources import available_cores
 
 LENGTH_STEP = 32  # a text is padded to a multiple of this, and each length compiles once
+
+Tower = Callable[[np.ndarray], jax.Array]
 
 
 class Embedder:
     def __init__(self, source: str) -> None:
         on_cpu = jax.default_backend() == "cpu"
-        dtype = jnp.float32 if on_cpu else jnp.bfloat16
+        dtype = default_dtype(jax.local_devices()[0])
         image, text = read_clip(load_weights(source, "open_clip_model.safetensors"), dtype)
 
-        def compiled(tower: Any, params: Any) -> Callable[[np.ndarray], Any]:
+        def compiled(tower: nn.Module, params: Params) -> Tower:
             params = jax.device_put(jax.tree.map(lambda x: x.astype(dtype, copy=False), params))
             apply = jax.jit(tower.apply, compiler_options=CPU_OPTIONS if on_cpu else None)
             return partial(apply, {"params": params})
@@ -35,9 +40,7 @@ class Embedder:
         self._image_tower, self._text_tower = compiled(*image), compiled(*text)
         self._batch = 4 if on_cpu else 64
         self._side, self._positions, self.width = image[0].side, text[0].positions, text[0].width
-        load: Any = Tokenizer.from_file  # the library's stubs leave out its methods
-        self._tokenizer = load(str(find_file(source, "tokenizer.json")))
-        self._tokenizer.enable_truncation(self._positions)
+        self._tokenize = load_tokenizer(find_file(source, "tokenizer.json"), self._positions)
 
     def pictures(
         self, clips: Sequence[Clip], frames: int
@@ -48,7 +51,7 @@ class Embedder:
             pixels = read_frames(clip, frames, lambda size: size).pixels
             return [centre_square(frame, self._side) for frame in pixels]
 
-        with ThreadPoolExecutor(8) as threads:
+        with ThreadPoolExecutor(min(available_cores(), 8)) as threads:
             decoded = list(threads.map(squares, clips))
         vectors = iter(self._embed(self._image_tower, [x for own in decoded for x in own]))
         return [np.stack([next(vectors) for _ in own]) for own in decoded]
@@ -57,7 +60,7 @@ class Embedder:
         """What lies past CLIP's 77 tokens is cut off."""
         by_length: dict[int, dict[str, np.ndarray]] = defaultdict(dict)
         for text in dict.fromkeys(texts):
-            tokens = np.array(self._tokenizer.encode(text).ids, np.int32)
+            tokens = np.array(self._tokenize(text), np.int32)
             length = min(len(tokens) + -len(tokens) % LENGTH_STEP, self._positions)
             by_length[length][text] = np.pad(tokens, (0, length - len(tokens)))
         vectors: dict[str, np.ndarray] = {}
@@ -65,7 +68,8 @@ class Embedder:
             vectors |= zip(rows, self._embed(self._text_tower, [*rows.values()]), strict=True)
         return [vectors[text][None] for text in texts]
 
-    def _embed(self, tower: Callable[..., Any], inputs: list[np.ndarray]) -> list[np.ndarray]:
+    @cache_compilations()
+    def _embed(self, tower: Tower, inputs: list[np.ndarray]) -> list[np.ndarray]:
         size = self._batch
         padded = inputs + inputs[-1:] * (-len(inputs) % size)
         batches = [tower(np.stack(padded[i : i + size])) for i in range(0, len(padded), size)]
@@ -76,6 +80,25 @@ class Embedder:
 def embedder(source: str) -> Embedder:
     """`predict` reads its inputs one by one, and loads the towers once."""
     return Embedder(source)
+
+
+def load_tokenizer(file: Path, max_tokens: int) -> Callable[[str], list[int]]:
+    """Returns a function from a text to its token ids. A long text is cut before its end mark."""
+    try:
+        tokenizer = Tokenizer.from_file(str(file))
+        if hasattr(tokenizer, "compile"):
+            encode = tokenizer.compile().encode
+        else:  # before tokenizers 1.0, which the transformers package still needs
+            assert hasattr(tokenizer, "encode")
+            encode = tokenizer.encode
+    except Exception as error:  # 0.x raises no narrower type
+        raise UserError(f"{file}: Cannot read the tokenizer ({error}). Give CLIP's.") from None
+
+    def tokenize(text: str) -> list[int]:
+        *ids, end = encode(text).ids
+        return [*ids[: max_tokens - 1], end]
+
+    return tokenize
 
 
 def centre_square(
