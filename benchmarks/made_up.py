@@ -2,12 +2,12 @@
 
 import itertools
 import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import av
 import numpy as np
+from PIL import Image
 
 random = np.random.default_rng(0)
 # Two frames of each clip, so that a CPU's networks leave the rest of the path in view.
@@ -36,26 +36,26 @@ def write_video(path: Path, frames: int = 30) -> Path:
     return path
 
 
-def copies(folder: Path, names: list[str]) -> list[str]:
-    first = write_video(folder / names[0])
-    for name in names[1:]:
-        shutil.copy(first, folder / name)
+def write_videos(folder: Path, names: list[str]) -> list[str]:
+    """Each is different, since copies of a clip would stay in one split."""
+    for name in names:
+        write_video(folder / name)
     return names
 
 
 def videos(folder: Path, count: int) -> list[str]:
-    names = copies(folder, [f"{n}.mp4" for n in range(count)])
+    names = write_videos(folder, [f"{n}.mp4" for n in range(count)])
     rows = [f"{name},{'ab'[n % 2]}" for n, name in enumerate(names)]
     return [write_lines(folder / "clips.csv", ["path,label", *rows]), *FEW_FRAMES]
 
 
 def ut_interaction(folder: Path, count: int) -> list[str]:
-    copies(folder, [f"{n}_{n % 10 + 1}_{n % 6}.avi" for n in range(count)])
+    write_videos(folder, [f"{n}_{n % 10 + 1}_{n % 6}.avi" for n in range(count)])
     return [str(folder), *FEW_FRAMES]
 
 
 def video_views(folder: Path, count: int) -> list[str]:
-    names = copies(folder, [f"{n}.mp4" for n in range(count)])
+    names = write_videos(folder, [f"{n}.mp4" for n in range(count)])
     rows = [f"{name},{n % 2},2" for n, name in enumerate(names)]
     return [
         write_lines(folder / "tags.txt", rows),
@@ -133,6 +133,17 @@ def films(folder: Path, count: int) -> list[str]:
     casts = random.integers(4 * count, size=(count, 8))
     rows = [f'Title {n},"{", ".join(f"Actor {a}" for a in own)}"' for n, own in enumerate(casts)]
     return [write_lines(folder / "titles.csv", ["title,cast", *rows])]
+
+
+def film_samples(folder: Path, count: int) -> list[str]:
+    """Pictures and texts for CLIP to embed, with a catalogue. Some texts are past its length."""
+    rows = []
+    for n in range(count):
+        Image.fromarray(random.integers(0, 255, (48, 32, 3), np.uint8)).save(folder / f"{n}.png")
+        text = "A fox crosses the river. " * (1 + 2 * n)
+        rows.append(f"{n}.png,{text},{('drama', 'comedy')[n % 2]},Title {n % 4}")
+    samples = write_lines(folder / "samples.csv", ["image,text,genre,title", *rows])
+    return [samples, f"catalogue={films(folder, 4)[0]}"]
 
 
 def multiview(folder: Path, count: int) -> list[str]:

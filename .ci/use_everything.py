@@ -1,0 +1,98 @@
+"""Uses the installed jaxsocial: the demo, every format of `prepare`, and every model.
+
+It writes its own small inputs into the working directory, and downloads the default networks.
+"""
+
+import importlib
+import json
+import logging
+import pkgutil
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxsocial
+from jaxsocial.config import load_config, presets
+from jaxsocial.data.store import Dataset
+from jaxsocial.models import MODELS
+from jaxsocial.sources import FORMATS
+from jaxsocial.sources.scene_file import write_scene
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+# By its path, since importing `benchmarks` would put the checkout before the install.
+MADE_UP = runpy.run_path(str(REPOSITORY / "benchmarks/made_up.py"))
+WRITERS = MADE_UP["WRITERS"] | {"films": (MADE_UP["film_samples"], 12)}
+MAX_RECORDS = 200
+# A format, a preset that trains on it, and the file to predict; None is the dataset's first scene.
+TRAININGS = [
+    ("videos", "msgrm/demo", "0.mp4"),
+    ("volleyball", "msir/volleyball_boxes", None),
+    ("pisc", "dual_glance/pisc_boxes", None),
+    ("films", "film_tagger/default", "samples.csv"),
+    ("multiview", "subspace/tabular", "set.arff"),
+]
+
+
+def check_package() -> None:
+    assert Path(jaxsocial.__file__).is_relative_to(sys.prefix), jaxsocial.__file__
+    for module in pkgutil.walk_packages(jaxsocial.__path__, "jaxsocial."):
+        if module.name != "jaxsocial.__main__":
+            importlib.import_module(module.name)
+    configs = [load_config(preset) for preset in presets()]
+    assert len(configs) == len(list(REPOSITORY.glob("configs/*/*.yaml")))
+
+
+def check_coverage() -> None:
+    if missing := set(FORMATS) - set(WRITERS):
+        sys.exit(f"Add a writer for {sorted(missing)} to benchmarks/made_up.py.")
+    if missing := set(MODELS) - {load_config(preset).model.name for _, preset, _ in TRAININGS}:
+        sys.exit(f"Add a training of {sorted(missing)} to {Path(__file__).name}.")
+
+
+def check_demo() -> None:
+    command = [Path(sys.executable).with_name("jaxsocial"), "demo", "--json"]
+    demo = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    assert demo["metrics"]["accuracy"] > 0.9 > 0.5 > demo["baseline"]["accuracy"], demo
+
+
+def check_prepare(format: str) -> None:
+    write, count = WRITERS[format]
+    count = min(count, MAX_RECORDS)
+    (folder := Path(format, "files").absolute()).mkdir(parents=True)
+    splits = jaxsocial.prepare(format, *write(folder, count), out=f"{format}/data")["splits"]
+    assert sum(splits.values()) == count, splits
+    print(f"prepare {format}: {splits}", flush=True)
+
+
+def check_model(format: str, preset: str, file: str | None) -> None:
+    data, run = f"{format}/data", f"{format}/run"
+    result = jaxsocial.train(preset, "train.steps=4", "train.batch_size=4", data=data, out=run)
+    assert result["step"] == 4, result
+    path = Path(format, "files", file or "scene.npz")
+    if file is None:
+        write_scene(path, Dataset(data)[0])
+    result = jaxsocial.predict(run, path, render=f"{format}/page")
+    scores = np.array([*result["predictions"][0]["scores"].values()])
+    assert len(scores) > 1 and scores.min() >= 0 and 0 < scores.max() <= 1, scores
+    assert Path(result["page"]).is_file()
+    print(f"train and predict {preset}: {len(result['predictions'])} predictions", flush=True)
+
+
+def main() -> None:
+    print(f"Python {sys.version.split()[0]}, JAX {jax.__version__}", flush=True)
+    logging.getLogger("jaxsocial").setLevel(logging.ERROR)
+    check_coverage()
+    check_package()
+    check_demo()
+    for format in FORMATS:
+        check_prepare(format)
+    for training in TRAININGS:
+        check_model(*training)
+
+
+if __name__ == "__main__":
+    main()
