@@ -1,4 +1,4 @@
-# Each target builds .venv first, with nothing but Python 3.11 or 3.12.
+# Each target builds .venv first, with nothing but Python 3.11 or later.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
