@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Real
 from jaxsocial.backbones import trainable
 from jaxsocial.backbones.pretrained import Convolutional, normalisation, normalised
 from jaxsocial.backbones.vgg import GRID, VGG
-from jaxsocial.backbones.weights import Params
+from jaxsocial.backbones.weights import Params, pinned
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.errors import UserError
 from jaxsocial.graph.rows import Rows
@@ -22,6 +22,7 @@ from jaxsocial.graph.target import PORTABLE, Target
 from jaxsocial.layers.filled import map_filled
 from jaxsocial.layers.roi_align import pool_regions
 from jaxsocial.models.contract import Stage
+from jaxsocial.progress import log
 from jaxsocial.settings import setting
 
 RANDOM = "random"
@@ -131,7 +132,8 @@ def pretrained_groups(**configs: BackboneConfig) -> dict[str, Callable[[], Param
 
     def load(config: BackboneConfig) -> Params:
         assert config.name
-        source = config.weights or trainable.hub_name(config.name)
+        source = pinned(config.weights or trainable.hub_name(config.name))
+        log.info(f"The {config.name} starts from {source}.")
         return {"network": trainable.pretrained_weights(source, _network(config), config.name)}
 
     return {

@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 from benchmarks.fine_tuning import trace
+from jaxsocial import hosts
+from jaxsocial.backbones import trainable
 from jaxsocial.config import load_config
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.records import LabelGroup, Schema
@@ -20,6 +22,10 @@ from jaxsocial.models.backbone import (
     fine_tuning_stages,
     pretrained_groups,
 )
+from jaxsocial.settings import flatten
+from jaxsocial.training.placement import training_program
+from jaxsocial.training.single import task_for
+from jaxsocial.training.step import State
 from tests.extract.tiny_weights import write_resnet
 from tests.extract.videos import moving_pattern
 
@@ -146,3 +152,19 @@ def test_the_loss_falls_and_a_backbone_moves_only_in_its_stage(painted, tmp_path
     stages = trace(load_config(tmp_path / "c.yaml", {"model": model | {"width": 8}}), painted)
     assert [[group for group, far in s.moved.items() if far] for s in stages] == moving
     assert stages[-1].losses[1] < 0.5 * stages[0].losses[0]
+
+
+def test_hosts_with_different_pretrained_weights_do_not_train(painted, monkeypatch):
+    backbone = {"model.backbone": TINY | {"weights": "lab/net"}, "data.placement": "stream"}
+    task = task_for(load_config("msgrm/demo", flatten(backbone)), painted)
+    program, kernel, told = training_program(task, painted, 1), np.zeros(3), []
+    program._compiled_start = lambda constants: State(0, {}, [], 0, False)
+    monkeypatch.setattr("jaxsocial.models.backbone.pinned", str)
+    monkeypatch.setattr(trainable, "pretrained_weights", lambda *_: {"kernel": kernel})
+    monkeypatch.setattr(hosts, "count", lambda: 2)
+    # The other host has the weights that this one had at first.
+    monkeypatch.setattr(hosts, "gather", lambda value: told.append(value) or [told[0], value])
+    program.start(None)
+    kernel[1] = 1
+    with pytest.raises(UserError, match="differ in their pretrained weights"):
+        program.start(None)

@@ -29,11 +29,9 @@ def programs(tmp_path_factory):
     path = tmp_path_factory.mktemp("kernels") / "data"
     jaxsocial.prepare("synthetic", out=path, clips=16, frames=6, box_features=128)
     task = task_for(load_config("msgrm/benchmark", SETTINGS), dataset := Dataset(path))
-    tasks = [
-        dataclasses.replace(task, target=dataclasses.replace(KERNELS, kernels=kernels))
-        for kernels in (True, False)
-    ]
-    return [Program(task, ResidentLoader, dataset, 1, devices.make_mesh(1)) for task in tasks]
+    task = dataclasses.replace(task, target=KERNELS)
+    program = Program(task, ResidentLoader, dataset, 1, devices.make_mesh(1))
+    return program, program.without_kernels()
 
 
 def test_kernels_change_gradients_by_no_more_than_rounding(programs):
@@ -48,6 +46,11 @@ def test_kernels_change_gradients_by_no_more_than_rounding(programs):
         gradients.append(jax.tree.leaves(optax.tree_utils.tree_get(state.optimizer, "mu")))
     for got, want in zip(*gradients, strict=True):
         assert np.linalg.norm(got - want) < 0.03 * np.linalg.norm(want)
+
+
+def test_the_plain_program_has_no_kernel_and_no_second_copy_of_the_data(programs):
+    assert ["pallas_call" in str(p.trace_step(0).jaxpr) for p in programs] == [True, False]
+    assert programs[1].resident is programs[0].resident
 
 
 @pytest.mark.skipif(jax.device_count() == 1, reason="needs several devices")
