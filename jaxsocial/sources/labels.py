@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -26,34 +27,60 @@ def label_groups(
     """
     keys = list(dict.fromkeys(key for item in items for key in item.labels))
     listed = {key.casefold(): names for key, names in options.classes.items()}
-    for key in listed.keys() - {key.casefold() for key in keys}:
-        raise unknown("label group", key, keys, "classes")
+    if strays := sorted(listed.keys() - {key.casefold() for key in keys}):
+        raise unknown("label group", strays[0], keys, "classes")
     groups = {}
     for key in keys:
-        own = stored.get(key, LabelGroup((), multi=False))
-        names = listed.get(key.casefold(), own.names)
-        groups[key] = _group(key, items, names, own.multi or options.multi_label)
-    for item in items:
-        if not any(_is_known(item, key, group) for key, group in groups.items()):
-            raise UserError(
-                f"{item.where}: The clip has no label. Label it, leave it out, or add "
-                "multi_label=true if clips may have any number of labels."
-            )
+        group = stored.get(key, LabelGroup((), multi=False))
+        names = listed.get(key.casefold(), group.names)
+        groups[key] = _group(key, items, names, group.multi or options.multi_label)
+    _check_labelled(items, groups)
     return groups
 
 
 def entries(
     items: Sequence[Item], groups: Mapping[str, LabelGroup], scenes: Iterable[Scene]
 ) -> Iterator[Entry]:
-    """Each item's scene with its labels."""
-    places = {key: {folded(n): i for i, n in enumerate(g.names)} for key, g in groups.items()}
+    """Yields each item's scene with its labels."""
     for item, scene in zip(items, scenes, strict=True):
-        labels = {}
-        for key, group in groups.items():
-            if _is_known(item, key, group):
-                labels[key] = np.zeros(len(group.names), bool)
-                labels[key][[places[key][folded(name)] for name in item.labels[key] or ()]] = True
+        labels = clip_labels(item, groups)
         yield Entry(item.name, item.split, item.group, replace(scene, labels=labels))
+
+
+def clip_labels(item: Item, groups: Mapping[str, LabelGroup]) -> dict[str, np.ndarray]:
+    """Returns a multi-hot vector for each group in which the item's label is known."""
+    labels = {}
+    for key, group in groups.items():
+        if _is_known(item, key, group):
+            numbers = _class_numbers(group.names)
+            labels[key] = np.zeros(len(group.names), bool)
+            labels[key][[numbers[folded(name)] for name in item.labels[key] or ()]] = True
+    return labels
+
+
+@lru_cache(maxsize=64)
+def _class_numbers(names: tuple[str, ...]) -> dict[str, int]:
+    return {folded(name): number for number, name in enumerate(names)}
+
+
+def _check_labelled(items: Sequence[Item], groups: Mapping[str, LabelGroup]) -> None:
+    """Refuses a clip whose label was forgotten. One that is marked as unknown may stay."""
+    unlabelled = [
+        item
+        for item in items
+        if not any(_is_known(item, key, group) for key, group in groups.items())
+    ]
+    for item in unlabelled:
+        if None not in item.labels.values():
+            raise UserError(
+                f"{item.where}: The clip has no label. Label it, leave it out, or add "
+                "multi_label=true if clips may have any number of labels."
+            )
+    if unlabelled:
+        log.warning(
+            f"Clips without a known label count in no loss and no score: {len(unlabelled):,}, "
+            f"the first at {unlabelled[0].where}."
+        )
 
 
 def _is_known(item: Item, key: str, group: LabelGroup) -> bool:

@@ -3,14 +3,15 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxsocial.data.draft import SUFFIX, Entry
 from jaxsocial.data.records import Schema
-from jaxsocial.settings import setting
+from jaxsocial.errors import UserError
+from jaxsocial.settings import leaves, setting
 
 HELD_OUT_SHARE = 0.15
 
@@ -61,6 +62,19 @@ class ListingOptions:
     split_seed: int = setting(0, low=0)
 
 
+def changed_keys(options: object) -> list[str]:
+    """Returns the dotted keys of the options that are not at their defaults."""
+    defaults = {key: value for key, _, value in leaves(type(options)())}
+    return [key for key, _, value in leaves(options) if value != defaults[key]]
+
+
+def refuse_keys(options: object, keys: Collection[str], reason: str) -> None:
+    """Refuses any of these keys, or sections of keys, that the user has set to no effect."""
+    for key in changed_keys(options):
+        if key in keys or key.partition(".")[0] in keys:
+            raise UserError(f"'{key}' has no effect: {reason}. Leave it out.")
+
+
 def natural(text: str) -> list[str | int]:
     """A sort key that puts `clip2` before `clip10`, whatever the letter case."""
     parts = re.split(r"([0-9]{1,18})", text.casefold())
@@ -69,7 +83,7 @@ def natural(text: str) -> list[str | int]:
 
 def children(folder: Path) -> list[Path]:
     """A folder's entries in natural order, without those that operating systems hide there."""
-    hidden = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+    hidden = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith(hidden))
     paths = [path for path in paths if not path.name.endswith(SUFFIX)]  # the dataset in the making
     return sorted(paths, key=lambda path: natural(path.name))

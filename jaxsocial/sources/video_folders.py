@@ -7,6 +7,7 @@ from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip
 from jaxsocial.progress import log
 from jaxsocial.sources.labels import DEFAULT_GROUP
 from jaxsocial.sources.listing import Item, children
+from jaxsocial.sources.media_paths import is_video
 from jaxsocial.sources.splits import SPLIT_NAMES
 
 
@@ -54,7 +55,7 @@ def _clips(folder: Path) -> list[Path]:
 
 
 def _is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
+    return is_video(path) and not path.is_dir()
 
 
 def _is_clip(path: Path) -> bool:

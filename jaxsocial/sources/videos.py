@@ -9,46 +9,49 @@ from typing import Any
 from jaxsocial.data.records import LabelGroup, Scene
 from jaxsocial.errors import UserError
 from jaxsocial.extract.config import MOST_BOXES
-from jaxsocial.extract.decode import VIDEO_SUFFIXES, Clip
+from jaxsocial.extract.decode import Clip
+from jaxsocial.settings import flatten
 from jaxsocial.sources.boxes.given import read_boxes
-from jaxsocial.sources.boxes.options import BoxColumns, BoxOptions
+from jaxsocial.sources.boxes.options import BoxColumns, BoxFilters, BoxOptions
 from jaxsocial.sources.footage import divide_options, extract
 from jaxsocial.sources.labels import label_groups
-from jaxsocial.sources.listing import Contents, Item, ListingOptions
+from jaxsocial.sources.listing import Contents, Item, refuse_keys
+from jaxsocial.sources.media_paths import is_video
 from jaxsocial.sources.splits import with_splits
-from jaxsocial.sources.video_columns import Columns
 from jaxsocial.sources.video_folders import list_folders
-from jaxsocial.sources.video_table import list_table
+from jaxsocial.sources.video_table import VideoOptions, list_table
+
+__all__ = ["VideoOptions", "grouped_by_video", "list_clips", "read"]
 
 
 @dataclass(frozen=True)
-class VideoOptions(ListingOptions):
-    columns: Columns = field(default_factory=Columns)
-    root: str | None = None  # where relative paths start; by default the table's folder
-    separators: str = ";|,"  # each of these parts the labels in a cell
-
-
-@dataclass(frozen=True)
-class _GivenOptions(VideoOptions, BoxOptions):  # type: ignore[misc]  # `columns` is the videos'
+class _GivenOptions(VideoOptions, BoxFilters):
     boxes: str | None = None  # a file or folder of boxes, in place of the detector
     box_columns: BoxColumns = field(default_factory=BoxColumns)
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
     if "boxes" not in values:
+        box_keys = {"box_columns", *(key.name for key in fields(BoxFilters))}
+        for key in flatten(values):
+            if key.partition(".")[0] in box_keys:
+                raise UserError(f"'{key}' says how to read boxes=PATH, which is not given.")
         options, config = divide_options(VideoOptions(), values)
         return extract(*list_clips(source, options), config)
     # Given boxes are all kept, so `predict` should detect as many people as it can.
     options, config = divide_options(_GivenOptions(), values, {"people": MOST_BOXES})
     items, clips, groups = list_clips(source, options)
-    return extract(items, clips, groups, config, _given_boxes(options, clips))
+    return extract(items, clips, groups, config, _given_boxes(options, clips, config.fps))
 
 
-def _given_boxes(options: _GivenOptions, clips: Sequence[Clip]) -> dict[Path, Scene]:
+def _given_boxes(
+    options: _GivenOptions, clips: Sequence[Clip], fps: float | None
+) -> dict[Path, Scene]:
     if not options.boxes or not (path := Path(options.boxes).expanduser()).exists():
         raise UserError(f"boxes={options.boxes} does not exist. Give a file or folder of boxes.")
-    own = {key.name: getattr(options, key.name) for key in fields(BoxOptions)}
-    given = read_boxes(path, replace(BoxOptions(**own), columns=options.box_columns))
+    filters = {key.name: getattr(options, key.name) for key in fields(BoxFilters)}
+    box_options = BoxOptions(columns=options.box_columns, **filters)
+    given = read_boxes(path, box_options, section="box_columns", fps=fps)
     videos = dict.fromkeys(clip.path for clip in clips)
     return {video: given.of(video, only=len(videos) == 1).scene() for video in videos}
 
@@ -56,15 +59,15 @@ def _given_boxes(options: _GivenOptions, clips: Sequence[Clip]) -> dict[Path, Sc
 def list_clips(
     source: Path, options: VideoOptions
 ) -> tuple[list[Item], list[Clip], dict[str, LabelGroup]]:
-    """Checks all that can be checked without opening a video."""
+    """Lists the clips with their splits and label groups, without decoding any."""
     stored: dict[str, LabelGroup] = {}
     if source.is_dir():
+        refuse_keys(options, ("columns", "root", "separators"), f"{source} is not a table")
         items, clips = list_folders(source)
-    elif source.suffix.lower() in VIDEO_SUFFIXES:
+    elif is_video(source):
         raise UserError(f"{source} is one video. Give a table of videos, or a folder of classes.")
     else:
-        root = Path(options.root).expanduser() if options.root else source.parent
-        items, clips, stored = list_table(source, options.columns, root, options.separators)
+        items, clips, stored = list_table(source, options)
     items = with_splits(grouped_by_video(items, clips), options)
     return items, clips, label_groups(items, options, stored)
 

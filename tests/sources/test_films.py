@@ -224,3 +224,29 @@ def test_raw_input_that_the_run_cannot_read_is_refused(prepared, tmp_path):
         films.read_inputs(tmp_path / "said.txt", schema)
     with pytest.raises(UserError, match="reads no image, only text and actors"):
         films.read_inputs(tmp_path / "still.png", schema)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        ("text,poster,title\nhi,https://example.org/1.jpg,Up\n", {}, "never fetched.*image=none"),
+        ("caption,subtitle,title\nhi,ho,Up\n", {}, "'caption' or 'subtitle'.*columns.text=NAME"),
+        ("text,title,category\nhi,Up,war\n", {}, "Is 'category' the genre"),
+        ("text,title,split1\nhi,Up,test\n", {}, "Is 'split1' the split"),
+        ("text,title\nhi,Up\n", {"seen": 2}, "'seen' has no effect"),
+    ],
+)
+def test_columns_and_keys_that_would_be_lost_are_refused(prepared, table, options, message):
+    with pytest.raises(UserError, match=message):
+        prepared(table, **options)
+
+
+def test_parts_of_a_video_are_cut_and_share_a_split(prepared, tmp_path, clip, monkeypatch):
+    spans, towers = [], records._clip("")
+    pictures = towers.pictures
+    towers.pictures = lambda clips, frames: spans.extend(clips) or pictures(clips, frames)
+    monkeypatch.setattr(records, "_clip", lambda source: towers)
+    (tmp_path / "a.mp4").touch()
+    _, entries = prepared("video,Start (s),Stop (s),title\na.mp4,1,2,Silent\na.mp4,5,,Silent\n")
+    assert [(part.start, part.end) for part in spans] == [(1, 2), (5, None)]
+    assert {entry.group for entry in entries} == {"a.mp4"}

@@ -150,7 +150,6 @@ def test_width_and_height_beside_corners_are_the_images_unless_they_are_the_boxe
         ("a.json", VIDEO | {"annotations": [result(1)]}, "No box .* is a person"),
         ("a.json", '{"images": [\n}', "line 2: Not valid JSON"),
         ("a.csv", "x1,y1,x2,y2\n50,50,20,40\n", "line 2: The box ends before it starts"),
-        ("a.csv", "x1,y1,x2,y2\n.1,.1,.5,.5\n", "fractions of the image"),
         ("a.csv", "x1,y1,x2,y2\n1,1,,5\n", "line 2: The box lacks a number"),
         ("a.csv", "x1;y1;x2;y2\n1;1;1,200;5\n", "'1,200' is ambiguous"),
         ("a.csv", "x1,y1,x2,y2\n1,1,1e9,5\n", "past 1,000,000 pixels"),

@@ -106,13 +106,13 @@ def test_segments_of_a_video_share_a_split_unless_told_apart(listed):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a.mp4,x\n", "no header row"),
+        ("source,label\na.mp4,x\n", "no header row"),
         ("path,label\n", "no rows"),
         ("path,label\na.mp4,café\n".encode("cp1252"), "CSV UTF-8"),
         ("path,notes\na.mp4,dark\n", "no label column"),
         ("path,mood,camera\na.mp4,x,y\n", "columns.label=mood,camera"),
         ("path,label,Label\na.mp4,x,y\n", "2 columns"),
-        ("path,label,start_frame\na.mp4,x,3\n", "Is 'start_frame' the clips' start in seconds"),
+        ("path,label,start_frame\na.mp4,x,3\n", "Is 'start_frame' the clips' first frame"),
         ("path,label\na.mp4,x,y\n", "line 2: The row has more cells"),
         ('path,label\na.mp4,"x\nc.mp4,y\n', "line 2: .*quote"),
         ("path,label\n\nabsent.mp4,x\n", "line 3: .*absent.mp4 does not exist"),

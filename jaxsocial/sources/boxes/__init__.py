@@ -1,4 +1,4 @@
-"""Boxes that users bring: tables, COCO JSON and MOT text."""
+"""Boxes that users bring: tables, COCO JSON, MOT text and YOLO labels."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""COCO JSON: annotation files, their extension to videos, and detectors' result lists."""
+"""COCO JSON: annotation files, their extension to videos, and result lists, AlphaPose's too."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,18 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.found import (
-    Boxes,
-    are_people,
-    checked_boxes,
-    confident,
-    corners_of,
-    rows_by,
-)
-from jaxsocial.sources.boxes.options import BoxOptions
+from jaxsocial.sources.boxes.found import Boxes, checked_boxes, corners_of, rows_by
+from jaxsocial.sources.boxes.reading import Reading
 from jaxsocial.sources.table import read_json
 
-_TRACK_KEYS = ("track_id", "instance_id", "tracking_id")
+_TRACK_KEYS = ("track_id", "instance_id", "tracking_id", "idx")
 _FRAME_KEYS = ("frame_index", "frame_id")
 
 
@@ -29,56 +22,63 @@ class Image(NamedTuple):
     size: tuple[int, int] | None = None
 
 
-def read_coco(path: Path, options: BoxOptions) -> dict[str, Boxes]:
-    """By image or video. Crowds and boxes marked `ignore` are left out."""
-    whole = read_json(path)
-    listed = whole.get("annotations") if isinstance(whole, dict) else whole
-    if not isinstance(listed, list):
+def read_coco(path: Path, reading: Reading) -> dict[str, Boxes]:
+    """Returns the boxes of each image or video. Crowds and boxes marked `ignore` are left out."""
+    reading.used.add("coco_images")
+    content = read_json(path)
+    entries = content.get("annotations") if isinstance(content, dict) else content
+    if not isinstance(entries, list):
         raise UserError(f"{path} is not COCO JSON: it has no list of annotations or results.")
-    index_path = Path(options.coco_images).expanduser() if options.coco_images else path
-    index = read_json(index_path) if options.coco_images else whole
-    images, names = _index(index_path, index, options) if isinstance(index, dict) else ({}, {})
+    index_name = reading.options.coco_images
+    index_path = Path(index_name).expanduser() if index_name else path
+    index = read_json(index_path) if index_name else content
+    images, names = _index(index_path, index, reading) if isinstance(index, dict) else ({}, {})
 
     def where(row: int) -> str:
         return f"{path}, box {row + 1}"
 
     rows: list[tuple[Image, str, list[float]]] = []
     with _entries(lambda: where(len(rows))):
-        for box in listed:
-            image = _id(box["image_id"])
-            if images and image not in images:
-                raise UserError(f"{where(len(rows))}: {index_path} lists no image {image}.")
-            left, top, width, height = box["bbox"]
+        for box in entries:
+            image_id = _id(box["image_id"])
+            if images and image_id not in images:
+                raise UserError(f"{where(len(rows))}: {index_path} lists no image {image_id}.")
+            left, top, width, height = box["box"] if _is_alphapose(box) else box["bbox"]
             ignored = bool(int(box.get("iscrowd") or box.get("ignore") or 0))
             numbers = [left, top, width, height, _track(box), box.get("score", 1), ignored]
-            own = images.get(image) or Image(str(box.get("file_name", image)))
-            rows.append((own, _id(box.get("category_id", "")), [float(n) for n in numbers]))
+            image = images.get(image_id) or Image(str(box.get("file_name", image_id)))
+            rows.append((image, _id(box.get("category_id", "")), [float(n) for n in numbers]))
     values = np.array([numbers for _, _, numbers in rows]).reshape(-1, 7)
-    for row in np.flatnonzero(~np.isfinite(values).all(1)).tolist():
-        raise UserError(f"{where(row)}: Its numbers must be finite.")
+    if not (finite := np.isfinite(values).all(1)).all():
+        raise UserError(f"{where(int(finite.argmin()))}: Its numbers must be finite.")
 
+    track, score, ignored = values.T[4:]
+    if entries and _is_alphapose(entries[0]):
+        # Without its tracker, AlphaPose gives all the people of an image the same `idx`.
+        slots = set(zip((image for image, _, _ in rows), track.tolist(), strict=True))
+        track = np.full_like(track, -1) if len(slots) < len(rows) and np.ptp(track) == 0 else track
     ids = [category for _, category, _ in rows]
-    # `person` may give numbers where the file has names too.
-    named = [n if n in options.person else names.get(n, n) for n in ids]
-    is_person = are_people(path, named, options, usual=("1",))
+    is_person = reading.are_people(path, [names.get(n, n) for n in ids], ("1",), ids)
     frame = np.array([image.frame for image, _, _ in rows])
-    boxes = checked_boxes(where, frame, corners_of(values[:, :4]), is_person, ids, *values.T[4:6])
-    kept = confident(boxes, options) & (values[:, 6] == 0)
+    boxes = checked_boxes(where, frame, corners_of(values[:, :4]), is_person, ids, track, score)
+    kept = reading.confident(boxes, any("score" in box for box in entries)) & (ignored == 0)
     found = {image.input: np.zeros(0, int) for image in images.values()}
     found |= rows_by(image.input for image, _, _ in rows)
     sizes = {image.input: image.size for image in images.values()}
-    return {name: boxes.take(own[kept[own]], sizes.get(name)) for name, own in found.items()}
+    return {name: boxes.take(at[kept[at]], sizes.get(name)) for name, at in found.items()}
+
+
+def _is_alphapose(box: dict[str, Any]) -> bool:
+    return "bbox" not in box and "box" in box and "keypoints" in box
 
 
 def _index(
-    path: Path, index: dict[str, Any], options: BoxOptions
+    path: Path, index: dict[str, Any], reading: Reading
 ) -> tuple[dict[str, Image], dict[str, str]]:
-    """The images and the categories' names, by id."""
+    """Returns the images and the names of the categories, by id."""
     with _entries(lambda: f"{path}, among its images, videos and categories"):
-        names = {_id(own["id"]): str(own["name"]).strip() for own in index.get("categories", ())}
-        videos = {
-            own["id"]: own.get("file_name") or own.get("name") for own in index.get("videos", ())
-        }
+        names = {_id(c["id"]): str(c["name"]).strip() for c in index.get("categories", ())}
+        videos = {v["id"]: v.get("file_name") or v.get("name") for v in index.get("videos", ())}
         images, frames = {}, {}
         for image in index.get("images", ()):
             key, name = _id(image["id"]), str(image["file_name"]).replace("\\", "/")
@@ -89,21 +89,21 @@ def _index(
                 frames[key] = frame
             images[key] = Image(name, 0, size if all(size) else None)
     # Every frame is listed, with boxes or without, so a file that lacks frame 0 counts from 1.
-    first = options.first_frame
-    first = int(0 not in frames.values()) if first is None else first
+    first = reading.first_frame(int(0 not in frames.values())) if frames else 0
     return images | {k: images[k]._replace(frame=n - first) for k, n in frames.items()}, names
 
 
-def _id(value: Any) -> str:
+def _id(value: object) -> str:
     """Detectors that keep classes in an array of floats write 1.0 for 1."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _track(box: dict[str, Any]) -> Any:
+def _track(box: dict[str, Any]) -> float:
     for holder in (box, box.get("attributes") or {}):
         for key in _TRACK_KEYS:
             if key in holder and holder[key] is not None:
-                return holder[key]
+                track = holder[key]  # which AlphaPose may wrap in lists
+                return float(np.ravel(track).item() if isinstance(track, list) else track)
     return -1
 
 

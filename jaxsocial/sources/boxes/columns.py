@@ -1,98 +1,152 @@
-"""Finds a table's columns of boxes under their usual names, and reads corners and sizes."""
+"""The usual names of the columns in a table of boxes, and how corners and sizes are read."""
 
-from dataclasses import replace
+import re
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxsocial.data.records import Level
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.found import PERSON_NAMES
 from jaxsocial.sources.boxes.options import BoxColumns
-from jaxsocial.sources.table import Table, column_key
+from jaxsocial.sources.boxes.reading import PERSON_NAMES
+from jaxsocial.sources.cells import plain_name
+from jaxsocial.sources.columns import ColumnFinder, Field
+from jaxsocial.sources.time_columns import counts_frames, find_time, looks_like_time
 
-NAMES = {
-    "path": (
-        *("file", "file_name", "file_path", "input"),
-        *("video", "video_path", "video_name", "video_id", "sequence"),
-        *("image", "image_path", "image_name", "image_id", "photo"),
+FIELDS = {
+    "path": Field(
+        (
+            *("file", "file_name", "file_path", "input"),
+            *("video", "video_path", "video_name", "video_id", "sequence"),
+            *("image", "image_path", "image_name", "image_id", "photo"),
+        )
     ),
-    "frame": ("frame_id", "frame_index", "frame_idx", "frame_number", "frame_no"),
-    "x1": ("x_min", "left", "x", "bb_left", "bbox_x", "xtl"),
-    "y1": ("y_min", "top", "y", "bb_top", "bbox_y", "ytl"),
-    "x2": ("x_max", "right", "xbr"),
-    "y2": ("y_max", "bottom", "ybr"),
-    "centre_x": ("center_x", "x_center", "x_centre", "cx", "xc"),
-    "centre_y": ("center_y", "y_center", "y_centre", "cy", "yc"),
-    "width": ("w", "bb_width", "bbox_width", "bbox_w", "box_width"),
-    "height": ("h", "bb_height", "bbox_height", "bbox_h", "box_height"),
-    "image_width": ("img_width", "img_w", "frame_width", "video_width"),
-    "image_height": ("img_height", "img_h", "frame_height", "video_height"),
-    "track": ("track_id", "tracker_id", "person", "person_id", "id"),
-    "other": ("other_id", "other_track", "other_person", "partner"),
-    "category": ("category_id", "category_name", "class_id", "class_name"),
-    "score": ("confidence", "conf"),
+    "frame": Field(
+        ("frame_id", "frame_index", "frame_idx", "frame_number", "frame_no"), ("frame_num",)
+    ),
+    "x1": Field(("x_min", "left", "x", "bb_left", "bbox_x", "xtl"), ("bbox_left", "entity_box_x1")),
+    "y1": Field(("y_min", "top", "y", "bb_top", "bbox_y", "ytl"), ("bbox_top", "entity_box_y1")),
+    "x2": Field(("x_max", "right", "xbr"), ("entity_box_x2",)),
+    "y2": Field(("y_max", "bottom", "ybr"), ("entity_box_y2",)),
+    "centre_x": Field(("center_x", "x_center", "x_centre", "cx", "xc")),
+    "centre_y": Field(("center_y", "y_center", "y_centre", "cy", "yc")),
+    "width": Field(("w", "bb_width", "bbox_width", "bbox_w", "box_width")),
+    "height": Field(("h", "bb_height", "bbox_height", "bbox_h", "box_height")),
+    "image_width": Field(("img_width", "img_w", "frame_width", "video_width")),
+    "image_height": Field(("img_height", "img_h", "frame_height", "video_height")),
+    "track": Field(
+        ("track_id", "tracker_id", "person", "person_id"),
+        ("tracking_id", "object_id", "instance_id", "entity_id", "id"),
+    ),
+    "other": Field(("other_id", "other_track", "other_person", "partner")),
+    "score": Field(("confidence", "conf")),
 }
-_PERHAPS_CATEGORY = ("class", "label", "name", "type", "object")
+LABEL_NAMES: dict[Level, tuple[str, ...]] = {
+    "clip": ("label", "labels", "clip_label", "activity", "group_activity"),
+    "person": ("person_label", "action", "actions", "action_name", "action_label"),
+    "pair": ("pair_label", "relation", "relationship"),
+}
+_CATEGORY_NAMES = Field(("category_name", "class_name"))
+_CATEGORY_IDS = ("category_id", "class_id", "cls", "class_index", "class_idx")
+_CATEGORY_LIKE = re.compile(r"\b(class(es)?|cls|categor\w+)\b|^(obj|object) (type|name|label)$")
+_SCORE_LIKE = re.compile(r"((det|detection|b?box|obj|object) )?(conf(idence)?|score|prob)s?")
+_PERHAPS_CATEGORY = re.compile(r"label( name| id)?|name|type|kind|object")
 
 
 def landmarks(columns: BoxColumns) -> list[str]:
-    """Names that mark the header row."""
+    """Returns the names that mark the header row."""
     given = [name for name in (columns.x1, columns.centre_x) if name]
-    return given or ["x1", "centre_x", *NAMES["x1"], *NAMES["centre_x"]]
+    return given or ["x1", "centre_x", *FIELDS["x1"].names, *FIELDS["centre_x"].names]
 
 
-def find_columns(table: Table, columns: BoxColumns, taken: set[int]) -> dict[str, int]:
-    """The place of each field that the table has. A column serves one field at most."""
-    places = {f: table.place(name) for f in NAMES if (name := getattr(columns, f))}
-
-    def free() -> Table:
-        return without(table, {*taken, *places.values()})
-
-    for field, usual in NAMES.items():
-        if getattr(columns, field) == "" and (place := free().find(field, "", usual)) is not None:
-            places[field] = place
-    if "path" not in places and (place := free().find("clip", "", ("clip_id",))) is not None:
-        places["path"] = place
-    if "category" not in places and columns.category is not None:
-        for place, name in enumerate(free().header):
-            if column_key(name) in _PERHAPS_CATEGORY and _holds_categories(table, place):
-                places["category"] = place
-    for field in ("frame", "track"):
-        if field not in places and getattr(columns, field) == "":
-            refuse_look_alike(free(), field)
-    return places
-
-
-def refuse_look_alike(free: Table, field: str) -> None:
-    """Dropping `frame_nr` or `split1` unasked would merge frames, or leak test data."""
-    for name in free.header:
-        if column_key(name).startswith(field):
+def find_box_columns(finder: ColumnFinder, person: tuple[str, ...]) -> None:
+    """Assigns the fields of `BoxColumns`, and `category_id` beside a category's name."""
+    if "time" in finder.found:
+        if "frame" in finder.found:
             raise UserError(
-                f"{free.path}: Is '{name}' the {field}? If so, add columns.{field}={name}; to "
-                f"ignore it, add columns.{field}=none."
+                f"{finder.section}.time has no effect beside {finder.section}.frame. Give one."
             )
+        finder.find({name: field for name, field in FIELDS.items() if name != "frame"})
+    else:
+        finder.find(FIELDS)
+    if finder.is_open("path"):
+        finder.choose("path", finder.named(["clip", "clip_id"])[:1])
+    if "frame" not in finder.found:
+        find_time(finder, "time", "(?:middle|key)?(?:frame)?(?:time|timestamp)|t|secs?|seconds")
+    _find_category(finder, person)
 
 
-def without(table: Table, places: set[int]) -> Table:
-    """The table with these columns' names blanked, so that no search finds them."""
-    return replace(table, header=["" if i in places else n for i, n in enumerate(table.header)])
+def ask_about_leftovers(finder: ColumnFinder) -> None:
+    """Asks about the free columns whose loss would merge frames or make people of objects."""
+    header = finder.table.header
+
+    def is_frame(column: int, name: str) -> bool:
+        if re.search(r"\b(image|img|step|frame)", name) and _varies_within_an_input(finder, column):
+            return True
+        return looks_like_time(finder, column) and counts_frames(header[column])
+
+    if not finder.found.keys() & {"frame", "time"}:
+        finder.ask("frame", is_frame)
+        finder.ask(
+            "time",
+            lambda i, _: looks_like_time(finder, i) and not counts_frames(header[i]),
+            "time in the video",
+        )
+    finder.ask("track", lambda _, name: name.startswith("track"))
+    finder.ask("score", lambda _, name: _SCORE_LIKE.fullmatch(name))
+
+    def is_category(column: int, name: str) -> bool:
+        if _CATEGORY_LIKE.search(name):
+            return bool(finder.values(column))
+        return bool(_PERHAPS_CATEGORY.fullmatch(name)) and _varies_within_an_input(finder, column)
+
+    finder.ask("category", is_category, "category that tells people from objects")
 
 
-def _holds_categories(table: Table, place: int) -> bool:
-    cells = {cell.casefold() for cell in table.texts(place)}
-    numbered = column_key(table.header[place]) == "class" and all(map(str.isdecimal, cells - {""}))
-    return numbered or not cells.isdisjoint(PERSON_NAMES)
+def _find_category(finder: ColumnFinder, person: tuple[str, ...]) -> None:
+    """Prefers a column of names to one of numbers, which do not say what is a person."""
+    if finder.settings["category"] is None:
+        return
+    people = {name.casefold() for name in person or PERSON_NAMES}
+
+    def values(column: int) -> set[str]:
+        return set(map(plain_name, finder.values(column)))
+
+    finder.find({"category": _CATEGORY_NAMES})
+    if finder.is_open("category"):
+        columns = [
+            column
+            for column, name in finder.free().items()
+            if _CATEGORY_LIKE.search(name) or _PERHAPS_CATEGORY.fullmatch(name)
+            if any(not value.isdecimal() for value in values(column) & {*people, *PERSON_NAMES})
+        ]
+        finder.choose("category", columns)
+    numbered = [i for i in finder.named(["class"]) if all(map(str.isdecimal, values(i)))]
+    ids = [*finder.named(_CATEGORY_IDS), *numbered]
+    if finder.is_open("category") and not ids:
+        ids = [i for i in finder.named(["label", "label_id"]) if person and values(i) & people]
+    if ids:
+        finder.assign("category" if finder.is_open("category") else "category_id", ids[0])
+
+
+def _varies_within_an_input(finder: ColumnFinder, column: int) -> bool:
+    """Tells whether a column can describe boxes, and not just their clip."""
+    table = finder.table
+    inputs = (table.texts(finder.found.get(key)) for key in ("path", "clip"))
+    said = {row for row in zip(*inputs, table.texts(column), strict=True) if row[2]}
+    return len(said) > len({row[:2] for row in said})
 
 
 def read_geometry(
-    table: Table, places: dict[str, int]
+    finder: ColumnFinder,
 ) -> tuple[Float[np.ndarray, "rows 4"], Float[np.ndarray, "rows 2"]]:
-    """Each row's corners, and the size of its image. NaN where it has none."""
+    """Returns each row's corners, and the size of its image. They are NaN where it has none."""
+    table, found = finder.table, finder.found
 
     def both(x: str, y: str) -> np.ndarray | None:
-        if x not in places or y not in places:
+        if x not in found or y not in found:
             return None
-        return np.stack([table.numbers(places[key], empty=np.nan) for key in (x, y)], axis=1)
+        return np.stack([table.numbers(found[key], empty=np.nan) for key in (x, y)], axis=1)
 
     low, high, centre = both("x1", "y1"), both("x2", "y2"), both("centre_x", "centre_y")
     sides, size = both("width", "height"), both("image_width", "image_height")
@@ -104,24 +158,19 @@ def read_geometry(
             and not (abs(high - low - sides) <= 1).all(where=high > low)
         ):
             size = sides
-    elif sides is not None and (low is not None or centre is not None):
-        low = centre - sides / 2 if low is None else low  # type: ignore[operator]
+    elif sides is not None and low is not None:
         high = low + sides
+    elif sides is not None and centre is not None:
+        low, high = centre - sides / 2, centre + sides / 2
     else:
         raise UserError(
             f"{table.path} needs the columns x1, y1, x2, y2, or x, y, width, height. Name yours "
-            "with columns.x1=NAME, columns.y1=NAME and so on."
+            f"with {finder.key('x1', 'NAME')}, {finder.key('y1', 'NAME')} and so on."
         )
     corners = np.concatenate([low, high], axis=1)
-    size = np.full_like(low, np.nan) if size is None else size
     empty = np.isnan(corners)
-    for row in np.flatnonzero(empty.any(1) != empty.all(1)):
-        raise UserError(f"{table.where(row)}: The box lacks a number. Give all four, or none.")
-    if not empty.all() and np.nanmax(corners) < 2:  # fractions, which may leave the image a little
-        for row in np.flatnonzero(~empty.all(1) & np.isnan(size).any(1)):
-            raise UserError(
-                f"{table.where(row)}: The boxes are fractions of the image. Give them in pixels, "
-                "or add the columns image_width and image_height."
-            )
-        corners *= np.tile(size, 2)
-    return corners, size
+    if (partial := empty.any(1) != empty.all(1)).any():
+        raise UserError(
+            f"{table.where(partial.argmax())}: The box lacks a number. Give all four, or none."
+        )
+    return corners, np.full_like(low, np.nan) if size is None else size

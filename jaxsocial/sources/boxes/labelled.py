@@ -1,157 +1,261 @@
 """The format `boxes`: a table with a row a box, and labels for clips, people or pairs."""
 
-import os
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsocial.data.records import LabelGroup, Level
+from jaxsocial.data.records import LabelGroup, Level, Scene
 from jaxsocial.errors import UserError
 from jaxsocial.sources.annotated import Annotated, divide_options
-from jaxsocial.sources.boxes.columns import landmarks
-from jaxsocial.sources.boxes.given import check_people
-from jaxsocial.sources.boxes.label_columns import LabelledColumns, find_labelled_columns
-from jaxsocial.sources.boxes.options import BoxOptions
-from jaxsocial.sources.boxes.rows import Gathered, gather, paths, texts
+from jaxsocial.sources.boxes.columns import LABEL_NAMES, ask_about_leftovers, find_box_columns
+from jaxsocial.sources.boxes.layouts import read_layout
+from jaxsocial.sources.boxes.options import BoxColumns, BoxOptions
+from jaxsocial.sources.boxes.pictures import frames_at, in_pixels
+from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.rows import Gathered, gather
+from jaxsocial.sources.boxes.subject_labels import encodings, mirrored
+from jaxsocial.sources.cells import plain_name
+from jaxsocial.sources.columns import SPLIT_FIELDS, ColumnFinder, Field
 from jaxsocial.sources.extents import contents_of
-from jaxsocial.sources.labels import entries, label_groups
-from jaxsocial.sources.listing import Contents, Item, ListingOptions, folded
+from jaxsocial.sources.label_cells import (
+    CLASS_LIKE,
+    Names,
+    TableOptions,
+    group_name,
+    read_clip_labels,
+    read_names,
+)
+from jaxsocial.sources.labels import clip_labels, label_groups
+from jaxsocial.sources.listing import Contents, Item, folded
+from jaxsocial.sources.media_paths import MediaFolder, read_paths
 from jaxsocial.sources.splits import with_splits
-from jaxsocial.sources.table import Table, read_table
+from jaxsocial.sources.table import Table, locate
 
-_SIDE = re.compile(r"(?<![a-z])(?:left|right|l|r)(?![a-z])")
-_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_LABEL_KEYS: dict[Level, str] = {"clip": "label", "person": "person_label", "pair": "pair_label"}
 
 
 @dataclass(frozen=True)
-class LabelledOptions(BoxOptions, ListingOptions):
+class LabelledColumns(BoxColumns):
+    clip: str | None = ""  # parts a file into several clips
+    split: str | None = ""
+    group: str | None = ""
+    label: tuple[str, ...] = ()  # of clips
+    person_label: tuple[str, ...] = ()
+    pair_label: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class LabelledOptions(BoxOptions, TableOptions):
     columns: LabelledColumns = field(default_factory=LabelledColumns)
-    root: str | None = None  # where relative paths start; by default the table's folder
+
+
+class _LabelColumn(NamedTuple):
+    level: Level
+    rows: list[Names]  # empty where the row says nothing
 
 
 def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
     options, config = divide_options(LabelledOptions(), values)
     if source.is_dir() or source.suffix.lower() == ".json":
         raise UserError(
-            f"{source} is not a table of boxes and labels. COCO JSON and MOT text hold boxes "
-            f"alone: list your clips and labels for 'prepare videos', and add boxes={source}."
+            f"{source} is not a table of boxes and labels. COCO JSON, MOT text and YOLO labels "
+            f"hold boxes alone: list your clips and labels for 'prepare videos', and add "
+            f"boxes={source}."
         )
-    table = read_table(source, landmarks(options.columns), "columns.x1", columns=4)
-    places, labels = find_labelled_columns(table, options.columns)
-    files, parts = paths(table, places), texts(table, places.get("clip"))
+    reading = Reading(options)
+    table = read_layout(source, reading, labelled=True)
+    assert isinstance(table, Table)
+    finder, levels = _find_columns(table, options)
+    files, parts = read_paths(table, finder.found["path"]), table.texts(finder.found.get("clip"))
     names = [f"{file}#{part}" if part else file for file, part in zip(files, parts, strict=True)]
-    gathered = gather(table, places, names, options)
-    check_people(source, any(own.boxes.is_person.any() for own in gathered.values()))
+    gathered = gather(finder, names, reading, "person" in levels.values())
+    reading.finish(source, [clip.boxes for clip in gathered.values()])
 
-    listed = _Listing(table, places, labels, files)
-    said = [listed.labels_of(own) for own in gathered.values()]
-    items = [listed.item(*named, own) for named, own in zip(gathered.items(), said, strict=True)]
+    columns, stored = _read_labels(table, levels, options)
+    listing = _Listing(finder, columns, files)
+    labels = [listing.labels_of(clip) for clip in gathered.values()]
+    items = [
+        listing.item(name, clip, said)
+        for (name, clip), said in zip(gathered.items(), labels, strict=True)
+    ]
     items = with_splits(items, options)
-    groups = {
-        key: _at_level(group, labels[key][0])
-        for key, group in label_groups(items, options, {}).items()
-    }
 
-    root = Path(options.root).expanduser() if options.root else source.parent
-    numbers = {key: {n.casefold(): i for i, n in enumerate(g.names)} for key, g in groups.items()}
-    of_clips = {key: group for key, group in groups.items() if group.level == "clip"}
-    scenes = []
-    for own, by_column in zip(gathered.values(), said, strict=True):
-        classes = {
-            key: np.array([numbers[key].get(text.casefold(), -1) for text in by_column[key]], "i4")
-            for key in groups.keys() - of_clips.keys()
-        }
-        scene = own.boxes.scene(None, own.frames if len(own.frames) else [0])
-        scenes.append(replace(scene, labels=classes))
+    groups: dict[str, LabelGroup] = {}
+    subject_labels: list[dict[str, np.ndarray]] = [{} for _ in items]
+    for key, group in label_groups(items, options, stored).items():
+        if (level := columns[key].level) == "clip":
+            groups[key] = replace(group, mirrored=mirrored(group.names))
+            continue
+        several = any(len(names or ()) > 1 for clip in labels for names in clip[key])
+        for name, encoding in encodings(key, group.names, level, several).items():
+            if name in groups or (name != key and name in columns):
+                raise UserError(f"{source}: Two label groups are called '{name}'. Rename a column.")
+            groups[name] = encoding.group
+            for encoded, said in zip(subject_labels, labels, strict=True):
+                encoded[name] = encoding.encode(said[key])
+
+    folder = MediaFolder(source, options.root)
+    pictures = [folder.resolve(files[clip.rows[0]]) for clip in gathered.values()]
+    scenes = [
+        _scene(clip, picture, source, config.fps)
+        for clip, picture in zip(gathered.values(), pictures, strict=True)
+    ]
+    clip_groups = {key: group for key, group in groups.items() if group.level == "clip"}
     clips = []
-    for entry, scene in zip(entries(items, of_clips, scenes), scenes, strict=True):
-        pixels = root / os.path.expanduser(files[gathered[entry.name].rows[0]])
-        scene = replace(scene, labels=entry.scene.labels | scene.labels)
-        clips.append(Annotated(*entry[:3], scene, pixels))
+    for item, scene, encoded, picture in zip(items, scenes, subject_labels, pictures, strict=True):
+        scene = replace(scene, labels=clip_labels(item, clip_groups) | encoded)
+        clips.append(Annotated(item.name, item.split, item.group, scene, picture))
     return contents_of(clips, groups, config)
 
 
+def _find_columns(table: Table, options: LabelledOptions) -> tuple[ColumnFinder, dict[int, Level]]:
+    """Assigns the table's fields, and returns the level of each label column."""
+    finder = ColumnFinder(table, asdict(options.columns))
+    find_box_columns(finder, options.person)
+    finder.find({"clip": Field(("clip_id",)), **SPLIT_FIELDS})
+    if "path" not in finder.found:
+        raise finder.which("path")
+    levels: dict[int, Level] = {}
+    for level, key in _LABEL_KEYS.items():
+        columns = [table.index(name) for name in getattr(options.columns, key)]
+        columns = columns or finder.named(LABEL_NAMES[level])
+        if level == "person" and not columns:
+            columns = finder.named(["action_id"])  # AVA's
+        finder.take(columns)
+        levels |= dict.fromkeys(columns, level)
+    keys = "columns.label={0} (of clips), columns.person_label={0} or columns.pair_label={0}"
+    if not levels:
+        raise UserError(f"{table.path} has no label column. Name yours with {keys.format('NAME')}.")
+    finder.ask_about_splits()
+    ask_about_leftovers(finder)
+    if not any(getattr(options.columns, key) for key in _LABEL_KEYS.values()):
+        _ask_about_labels(finder, levels)
+    finder.report_ignored()
+    return finder, dict(sorted(levels.items()))
+
+
+def _ask_about_labels(finder: ColumnFinder, levels: dict[int, Level]) -> None:
+    header = finder.table.header
+    for column, name in finder.free().items():
+        is_category = name.startswith(("class", "categor"))  # which was asked about already
+        if CLASS_LIKE.fullmatch(name) and not is_category and name != "action id":
+            first, level = next(iter(levels.items()))
+            raise UserError(
+                f"{finder.table.path}: Is '{header[column]}' a label? If so, name it in "
+                "columns.label (of clips), columns.person_label or columns.pair_label; to ignore "
+                f"it, add {finder.key(_LABEL_KEYS[level], header[first])}."
+            )
+
+
+def _read_labels(
+    table: Table, levels: dict[int, Level], options: LabelledOptions
+) -> tuple[dict[str, _LabelColumn], dict[str, LabelGroup]]:
+    """Returns the labels of each group, in the table's order, and any group of flags."""
+    of_clips = [column for column, level in levels.items() if level == "clip"]
+    clip_rows, stored = read_clip_labels(table, of_clips, options)
+    columns = {key: _LabelColumn("clip", clip_rows[key]) for key in stored}
+    for column, level in levels.items():
+        key = group_name(table, column)
+        if level != "clip":
+            columns[key] = _LabelColumn(level, read_names(table, column, options))
+        elif not stored:
+            columns[key] = _LabelColumn(level, clip_rows[key])
+    return columns, stored
+
+
+def _scene(clip: Gathered, picture: Path, table: Path, fps: float | None) -> Scene:
+    boxes = in_pixels(clip.boxes, picture, table)
+    scene = boxes.scene(None, clip.frames if len(clip.frames) else [0])
+    if not boxes.in_milliseconds:
+        return scene
+    frames = frames_at(scene.source_frames, picture, table, fps, "columns")
+    return replace(scene, source_frames=frames)
+
+
 class _Listing:
-    """What a table says of each clip besides its boxes. Rows may repeat it, or leave it empty."""
+    """Reads what a table says of each clip besides its boxes. Rows may repeat it, or be empty."""
 
     def __init__(
-        self,
-        table: Table,
-        places: dict[str, int],
-        labels: dict[str, tuple[Level, int]],
-        files: Sequence[str],
+        self, finder: ColumnFinder, columns: dict[str, _LabelColumn], files: Sequence[str]
     ) -> None:
-        self.table, self.places, self.labels, self.files = table, places, labels, files
-        self.lines, self.cells = list(table.rows), list(table.rows.values())
+        self.finder, self.columns, self.files = finder, columns, files
+        self.lines, self.cells = list(finder.table.rows), list(finder.table.rows.values())
 
-    def labels_of(self, clip: Gathered) -> dict[str, list[str]]:
-        """For each label column, the text of the clip, of each box, or of each pair."""
-        rows = clip.rows.tolist()
+    def labels_of(self, clip: Gathered) -> dict[str, list[Names]]:
+        """Returns, for each label group, the names of the clip, of each box, or of each pair."""
+        rows = [row for row in clip.rows.tolist() if row not in clip.dropped]
         people = {row: box for row, box in clip.box_of.items() if clip.boxes.is_person[box]}
-        subjects = {
-            "clip": (dict.fromkeys(rows, 0), 1),
-            "person": (people, len(clip.boxes.frame)),
-            "pair": (clip.pair_of, len(clip.boxes.pairs)),
-        }
         labels = {}
-        for key, (level, place) in self.labels.items():
-            of_row, count = subjects[level]
-            for row in (row for row in rows if row not in of_row and self.cells[row][place]):
+        for key, (level, given) in self.columns.items():
+            if level == "clip":
+                labels[key] = self._agreed(key, dict.fromkeys(clip.rows.tolist(), 0), 1)
+                continue
+            subject_of = people if level == "person" else clip.pair_of
+            if strays := [row for row in rows if given[row] and row not in subject_of]:
                 needs = "a person's box" if level == "person" else "the other person's track"
-                raise UserError(f"{self._where(row)}: A row that gives '{key}' needs {needs}.")
-            mend = _MENDS[level].format(self.table.header[place])
-            labels[key] = self._agreed(place, of_row, count, mend)
+                raise UserError(
+                    f"{self._where(strays[0])}: A row that gives '{key}' needs {needs}."
+                )
+            if level == "pair":
+                labels[key] = self._agreed(key, subject_of, len(clip.boxes.pairs))
+                continue
+            actions: list[dict[str, str]] = [{} for _ in clip.boxes.frame]
+            for row in rows:
+                for name in given[row] or ():
+                    actions[people[row]].setdefault(folded(name), name)
+            labels[key] = [tuple(names.values()) for names in actions]
         return labels
 
-    def item(self, name: str, clip: Gathered, labels: dict[str, list[str]]) -> Item:
-        rows, given = dict.fromkeys(clip.rows.tolist(), 0), {}
-        for key in self.places.keys() & {"split", "group"}:
-            mend = f"If that is not the clip's {key}, add columns.{key}=none."
-            [given[key]] = self._agreed(self.places[key], rows, 1, mend)
-        if "clip" in self.places and not given.get("group"):  # parts of a video share its people
-            given["group"] = self.files[clip.rows[0]]
-        names: dict[str, tuple[str, ...] | None] = {}
-        for key, own in labels.items():
-            if self.labels[key][0] == "clip":
-                names[key] = tuple(filter(None, map(str.strip, re.split("[;|]", own[0]))))
+    def item(self, name: str, clip: Gathered, labels: dict[str, list[Names]]) -> Item:
+        split, group = (self._clip_field(clip, key) for key in SPLIT_FIELDS)
+        if "clip" in self.finder.found and not group:  # parts of a video share its people
+            group = self.files[clip.rows[0]]
+        classes: dict[str, Names] = {}
+        for key, subjects in labels.items():
+            if self.columns[key].level == "clip":
+                classes[key] = subjects[0]
             else:
-                names[key] = tuple(dict.fromkeys(filter(None, own))) or None
-        return Item(name, self._where(clip.rows[0]), names, **given)
+                seen = dict.fromkeys(name for names in subjects for name in names or ())
+                classes[key] = tuple(seen) or None
+        return Item(name, self._where(clip.rows[0]), classes, split, group)
 
-    def _agreed(self, place: int, of_row: dict[int, int], count: int, mend: str) -> list[str]:
-        values = [""] * count
-        for row, subject in of_row.items():
-            text = unicodedata.normalize("NFC", " ".join(self.cells[row][place].split()))
-            known = values[subject]
-            if text and known and folded(text) != folded(known):
-                raise UserError(
-                    f"{self._where(row)}: '{self.table.header[place]}' is '{text}' here, and "
-                    f"'{known}' in an earlier row. {mend}"
-                )
-            values[subject] = known or text
-        return values
+    def _agreed(self, key: str, subject_of: dict[int, int], count: int) -> list[Names]:
+        """Returns the names of each clip or pair, on which all its rows must agree."""
+        level, given = self.columns[key]
+        subjects: list[Names] = [()] * count
+        for row, subject in subject_of.items():
+            names, earlier = given[row], subjects[subject]
+            if not earlier:
+                subjects[subject] = names if names != () else earlier
+            elif names and names != earlier and {*map(folded, names)} != {*map(folded, earlier)}:
+                mend = "Give a pair the same labels in both orders."
+                if level == "clip":
+                    mend = (
+                        "Give a clip the same labels in all its rows or, if they are of people, "
+                        f"add {self.finder.key('person_label', key)}."
+                    )
+                raise self._disagreement(row, key, ";".join(names), ";".join(earlier), mend)
+        return subjects
+
+    def _clip_field(self, clip: Gathered, key: str) -> str:
+        column, value = self.finder.found.get(key), ""
+        if column is None:
+            return value
+        for cell, row in {self.cells[r][column]: r for r in clip.rows.tolist()}.items():
+            text = plain_name(cell)
+            if text and value and folded(text) != folded(value):
+                mend = f"If that is not the clip's {key}, add columns.{key}=none."
+                raise self._disagreement(row, self.finder.table.header[column], text, value, mend)
+            value = value or text
+        return value
+
+    def _disagreement(self, row: int, name: str, here: str, earlier: str, mend: str) -> UserError:
+        return UserError(
+            f"{self._where(row)}: '{name}' is '{here}' here, and '{earlier}' in another row. {mend}"
+        )
 
     def _where(self, row: int) -> str:
-        return f"{self.table.path}, line {self.lines[row]}"
-
-
-_MENDS = {
-    "clip": "Give a clip the same label in all its rows or, if it labels people, add "
-    "columns.person_label={}.",
-    "person": "Give a person one label in a frame.",
-    "pair": "Give a pair one label in a frame: it is the same in both orders.",
-}
-
-
-def _at_level(group: LabelGroup, level: Level) -> LabelGroup:
-    """Classes that differ only in left and right are each other's mirror image."""
-    names = {name.casefold(): name for name in group.names}
-    turned = (_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], key) for key in names)
-    mirrored = tuple(names.get(key, name) for key, name in zip(turned, group.names, strict=True))
-    multi = group.multi and level == "clip"
-    return LabelGroup(group.names, multi, level, () if mirrored == group.names else mirrored)
+        return locate(self.finder.table.path, self.lines[row])

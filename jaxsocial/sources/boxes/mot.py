@@ -7,44 +7,50 @@ from pathlib import Path
 import numpy as np
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.found import Boxes, are_people, checked_boxes, confident, corners_of
-from jaxsocial.sources.boxes.options import BoxOptions
-from jaxsocial.sources.table import Table, below_title, read_rows, read_text
+from jaxsocial.sources.boxes.found import Boxes, checked_boxes, corners_of
+from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.table import Table, read_text
 
-COLUMNS = ["frame", "id", "left", "top", "width", "height", "confidence", "class", "x", "y"]
-_LEAST_COLUMNS = 6
+COLUMNS = ["frame", "id", "left", "top", "width", "height", "confidence", "class"]
+_MIN_COLUMNS = 6
 _PEOPLE = ("1", "2", "7")  # pedestrian, person on a vehicle, static person
 
 
-def read_mot(path: Path, options: BoxOptions) -> Boxes:
-    rows = {line: cells for line, cells in read_rows(path).items() if not cells[0].startswith("#")}
-    rows = below_title(rows) or rows
-    width = statistics.mode(map(len, rows.values())) if rows else 0
+def read_mot(path: Path, rows: dict[int, list[str]], reading: Reading) -> Boxes:
+    width = max(statistics.mode(map(len, rows.values())) if rows else 0, _MIN_COLUMNS)
     for line, cells in rows.items():
-        if len(cells) != max(width, _LEAST_COLUMNS):
+        if len(cells) != width:
             raise UserError(
-                f"{path}, line {line}: The row has {len(cells)} cells, and needs "
-                f"{max(width, _LEAST_COLUMNS)}. MOT text begins with {', '.join(COLUMNS[:6])}."
+                f"{path}, line {line}: The row has {len(cells)} cells, and needs {width}. MOT "
+                f"text begins with {', '.join(COLUMNS[:_MIN_COLUMNS])}."
             )
     table = Table(path, COLUMNS, rows)
-    frame, track = (table.numbers(place, whole=True) for place in (0, 1))
-    frame -= 1 if options.first_frame is None else options.first_frame
-    corners = corners_of(np.stack([table.numbers(place) for place in range(2, 6)], axis=1))
+    frame, track = (table.numbers(column, whole=True) for column in (0, 1))
+    frame -= reading.first_frame(1)
+    corners = corners_of(np.stack([table.numbers(column) for column in range(2, 6)], axis=1))
+    classes = _classes(table, width)
+    # Longer rows come from other tools, each with its own numbers for people.
+    usual = _PEOPLE if width < 10 else ()
+    is_person = reading.are_people(path, _named(classes, path), usual, classes)
 
-    # With ten columns, the eighth is a place in the world and not a class.
-    has_classes = width in (8, 9)
-    classes = (
-        [f"{n:.0f}" for n in table.numbers(7, whole=True)] if has_classes else [""] * len(rows)
-    )
-    is_person = are_people(path, _named(classes, path), options, _PEOPLE)
-
-    # Ground truth has a flag in place of the confidence, where 0 says to ignore the box.
-    score = table.numbers(6) if width > _LEAST_COLUMNS else np.ones(len(rows))
-    is_flag = np.isin(score, (0, 1)).all() and (has_classes or score.any())
-    ignored = is_flag & (score == 0)
-    score = np.ones_like(score) if np.isin(score, (-1, 0, 1)).all() else score
+    # Ground truth has a flag in place of the confidence, where 0 says to ignore the box. Trackers
+    # without a confidence write one of -1, 0 and 1 in every row.
+    score = table.numbers(6) if width > _MIN_COLUMNS else np.ones(len(rows))
+    has_scores = not np.isin(score, (-1, 0, 1)).all()
+    ignored = (score == 0) & np.isin(score, (0, 1)).all() & score.any()
+    score = score if has_scores else np.ones_like(score)
     boxes = checked_boxes(table.where, frame, corners, is_person, classes, track, score)
-    return boxes.take(np.flatnonzero(~ignored & confident(boxes, options)), _size(path))
+    return boxes.take(np.flatnonzero(reading.confident(boxes, has_scores) & ~ignored), _size(path))
+
+
+def _classes(table: Table, width: int) -> list[str]:
+    if width < len(COLUMNS):
+        return table.texts(None)
+    numbers = table.numbers(7, whole=width < 10)
+    # In MOT15's ten columns, the eighth is a position in the world.
+    if (numbers % 1).any() or (numbers < -1).any():
+        return table.texts(None)
+    return list(map(str, numbers.astype(int).tolist()))
 
 
 def _named(classes: list[str], path: Path) -> list[str]:
@@ -57,12 +63,18 @@ def _named(classes: list[str], path: Path) -> list[str]:
 
 
 def _size(path: Path) -> tuple[int, int] | None:
+    """Returns the size of the pictures, if the sequence's `seqinfo.ini` gives it."""
     info = path.parent.parent / "seqinfo.ini"
     if path.parent.name not in ("gt", "det") or not info.is_file():
         return None
-    parser = configparser.ConfigParser()
+    parser = configparser.ConfigParser(strict=False, interpolation=None)
     try:
         parser.read_string(read_text(info))
-        return parser.getint("Sequence", "imWidth"), parser.getint("Sequence", "imHeight")
+        values = {key: text for name in parser.sections() for key, text in parser[name].items()}
+        width, height = (int(values.get(key) or 0) for key in ("imwidth", "imheight"))
     except (configparser.Error, ValueError):
-        raise UserError(f"{info} must give imWidth and imHeight under [Sequence].") from None
+        raise UserError(
+            f"{info}: Give imWidth and imHeight as whole numbers under [Sequence], or leave them "
+            "out."
+        ) from None
+    return (width, height) if min(width, height) > 0 else None

@@ -11,6 +11,7 @@ class BoxColumns:
 
     path: str | None = ""
     frame: str | None = ""
+    time: str | None = ""  # in place of the frame
     x1: str | None = ""
     y1: str | None = ""
     x2: str | None = ""
@@ -28,9 +29,15 @@ class BoxColumns:
 
 
 @dataclass(frozen=True)
-class BoxOptions:
-    columns: BoxColumns = field(default_factory=BoxColumns)
+class BoxFilters:
+    """The keys that have the same name in every command that reads boxes."""
+
     first_frame: int | None = setting(None, low=0, high=10**9)  # None: as usual in the format
     min_score: float | None = None  # None: untracked boxes need 0.5, and tracked ones all stay
     person: tuple[str, ...] = ()  # the categories of people, by name or number
     coco_images: str | None = None  # an annotation file that names a COCO result list's images
+
+
+@dataclass(frozen=True)
+class BoxOptions(BoxFilters):
+    columns: BoxColumns = field(default_factory=BoxColumns)

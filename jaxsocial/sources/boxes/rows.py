@@ -1,6 +1,6 @@
 """Gathers the rows of a table into each input's boxes and pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,16 +9,19 @@ import numpy as np
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.columns import read_geometry
 from jaxsocial.sources.boxes.found import (
+    MOST_NUMBER,
     MOST_PIXELS,
     Boxes,
-    are_people,
+    are_fractions,
     checked_boxes,
-    confident,
     rows_by,
 )
-from jaxsocial.sources.boxes.options import BoxOptions
+from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.cells import is_missing, is_unknown, plain_name
+from jaxsocial.sources.columns import ColumnFinder
 from jaxsocial.sources.listing import folded
 from jaxsocial.sources.table import Table, column_key
+from jaxsocial.sources.time_columns import read_seconds
 
 
 class Gathered(NamedTuple):
@@ -27,115 +30,141 @@ class Gathered(NamedTuple):
     rows: np.ndarray  # of the table
     box_of: dict[int, int]  # by row: the box that it speaks of, if any
     pair_of: dict[int, int]
-
-
-def texts(table: Table, place: int | None) -> list[str]:
-    return [""] * len(table.rows) if place is None else table.texts(place)
-
-
-def paths(table: Table, places: dict[str, int]) -> list[str]:
-    """Of each row's input. They are empty in a table without that column."""
-    names = [name.replace("\\", "/") for name in texts(table, places.get("path"))]
-    if "path" in places and "" in names:
-        raise UserError(f"{table.where(names.index(''))}: The path is empty. Fill it in.")
-    return names
+    dropped: set[int]  # the rows whose box has too low a score
 
 
 def gather(
-    table: Table, places: dict[str, int], names: Sequence[str], options: BoxOptions
+    finder: ColumnFinder, names: Sequence[str], reading: Reading, has_actions: bool
 ) -> dict[str, Gathered]:
-    """`names` gives each row's input. A person may have several rows: one for each partner."""
+    """Returns what the rows say of each input. `names` gives each row's input.
 
-    def numbers(field: str, empty: float, whole: bool = False) -> np.ndarray:
-        if field not in places:
-            return np.full(len(names), empty)
-        return table.numbers(places[field], empty, whole)
-
-    corners, sizes = read_geometry(table, places)
+    A person may have several rows: one for each partner and, if it `has_actions`, each action.
+    """
+    table, found = finder.table, finder.found
+    corners, sizes = read_geometry(finder)
     has_box = ~np.isnan(corners[:, 0])
-    track, other = _tracks(table, places)
-    frame = np.zeros(len(names))
-    if "frame" in places:
-        is_mot = column_key(table.header[places.get("x1", 0)]) == "bbleft"
-        frame = numbers("frame", np.nan, whole=True)
-        frame -= is_mot if options.first_frame is None else options.first_frame
+    if are_fractions(corners) and not np.isnan(sizes[has_box]).any():
+        corners = corners * np.tile(sizes, 2)
+    track, other = _tracks(finder)
+    frame = _frames(finder, reading)
     timed = ~np.isnan(frame)
-    for row in np.flatnonzero(~timed & (has_box | (other >= 0))):
-        raise UserError(f"{table.where(row)}: The frame is empty. Fill it in.")
-    categories = texts(table, places.get("category"))
-    is_person = are_people(table.path, categories, options)
-    score = numbers("score", 1.0)
-    every = checked_boxes(
-        table.where, np.nan_to_num(frame), corners, is_person, categories, track, score
-    )
-    kept = has_box & confident(every, options)
+    if (untimed := ~timed & (has_box | (other >= 0))).any():
+        field = "time" if "time" in found else "frame"
+        raise UserError(f"{table.where(untimed.argmax())}: The {field} is empty. Fill it in.")
+    categories, ids = (_categories(table, found.get(key)) for key in ("category", "category_id"))
+    ids = ids if "category_id" in found else categories
+    is_person = reading.are_people(table.path, categories, ids=ids)
+    score = table.numbers(found["score"], 1.0) if "score" in found else np.ones(len(names))
+    every = checked_boxes(table.where, np.nan_to_num(frame), corners, is_person, ids, track, score)
+    every = replace(every, in_milliseconds="time" in found)
+    kept = reading.confident(every, "score" in found)
     gathered = {}
     for name, rows in rows_by(names).items():
         frames = np.unique(every.frame[rows[timed[rows]]])
         rows = rows[np.argsort(every.frame[rows], kind="stable")]
-        boxes, box_of, pair_of = _input(table, every, kept, other, rows)
-        boxes = replace(boxes, size=_size(table, sizes, rows))
-        gathered[name] = Gathered(boxes, frames, rows, box_of, pair_of)
+        first_rows, box_of = _distinct_boxes(table, every, kept, rows, has_actions)
+        pairs, pair_of = _pairs(table, every, other, rows, first_rows)
+        boxes = replace(every.take(first_rows, _size(finder, sizes, rows)), pairs=pairs)
+        dropped = set(rows[has_box[rows] & ~kept[rows]].tolist())
+        gathered[name] = Gathered(boxes, frames, rows, box_of, pair_of, dropped)
     return gathered
 
 
-def _input(
-    table: Table, every: Boxes, kept: np.ndarray, other: np.ndarray, rows: np.ndarray
-) -> tuple[Boxes, dict[int, int], dict[int, int]]:
+def _frames(finder: ColumnFinder, reading: Reading) -> np.ndarray:
+    """Returns each row's frame from 0, or its time in milliseconds. An empty one is NaN."""
+    table, found = finder.table, finder.found
+    if "time" in found:
+        table.check_decimal_marks([found["time"]])
+        milliseconds = (1000 * read_seconds(finder, "time", found["time"])).round()
+        if (late := milliseconds >= MOST_NUMBER).any():
+            raise UserError(
+                f"{table.where(late.argmax())}: The time must count from the video's start. To "
+                f"ignore the column, add {finder.key('time', 'none')}."
+            )
+        return milliseconds
+    if "frame" not in found:
+        return np.zeros(len(table.rows))
+    is_mot = column_key(table.header[found.get("x1", 0)]) == "bbleft"
+    return table.numbers(found["frame"], np.nan, whole=True) - reading.first_frame(int(is_mot))
+
+
+def _categories(table: Table, column: int | None) -> list[str]:
+    cells = table.texts(column)
+    names = {cell: "" if is_unknown(cell) else plain_name(cell) for cell in set(cells)}
+    return [names[cell] for cell in cells]
+
+
+def _distinct_boxes(
+    table: Table, every: Boxes, kept: np.ndarray, rows: np.ndarray, has_actions: bool
+) -> tuple[np.ndarray, dict[int, int]]:
+    """Returns the first row of each box, and the box of each row that speaks of one."""
+    identities: dict[int, Hashable] = {}
     frames, tracks = every.frame[rows].tolist(), every.track[rows].tolist()
-    listed = list(zip(rows.tolist(), frames, tracks, strict=True))
-    first_rows: list[int] = []
-    box_of, tracked = {}, {}
-    for row, frame, track in listed:
-        if kept[row] and (frame, track) not in tracked:
-            box_of[row] = len(first_rows)
-            first_rows.append(row)
-            if track >= 0:
-                tracked[frame, track] = box_of[row]
+    for row, frame, track in zip(rows.tolist(), frames, tracks, strict=True):
+        if track >= 0:
+            identities[row] = frame, track
+        else:  # without a track, the rows of one person's actions repeat the box
+            identities[row] = (frame, every.boxes[row].tobytes()) if has_actions else row
+    first_rows: dict[Hashable, int] = {}
+    for row in rows[kept[rows]].tolist():
+        first = first_rows.setdefault(identities[row], row)
+        if first != row and (every.boxes[row] != every.boxes[first]).any():
+            raise UserError(
+                f"{table.where(row)}: This track has another box in the same frame, at "
+                f"{table.where(first)}. Check the columns for the path, frame and track."
+            )
+    boxes = {identity: box for box, identity in enumerate(first_rows)}
+    box_of = {row: boxes[identity] for row, identity in identities.items() if identity in boxes}
+    return np.array(list(first_rows.values()), int), box_of
+
+
+def _pairs(
+    table: Table, every: Boxes, other: np.ndarray, rows: np.ndarray, first_rows: np.ndarray
+) -> tuple[np.ndarray, dict[int, int]]:
+    """Returns the pairs of boxes, and the pair of each row that speaks of one."""
     pairs: dict[tuple[int, int], int] = {}
     pair_of = {}
-    for row, frame, track in listed:
-        if row not in box_of and (frame, track) in tracked:
-            box_of[row] = tracked[frame, track]
-            first = first_rows[box_of[row]]
-            if kept[row] and (every.boxes[row] != every.boxes[first]).any():
-                raise UserError(
-                    f"{table.where(row)}: This track has another box in the same frame, at "
-                    f"{table.where(first)}. Check the columns for the path, frame and track."
-                )
-        if other[row] >= 0:
-            both = {tracked.get((frame, own), -1) for own in (track, other[row])}
-            if len(both) < 2 or -1 in both or not all(every.is_person[first_rows[n]] for n in both):
+    if pair_rows := rows[other[rows] >= 0].tolist():
+        people = {
+            (every.frame[row], every.track[row]): box
+            for box, row in enumerate(first_rows)
+            if every.is_person[row] and every.track[row] >= 0
+        }
+        for row in pair_rows:
+            both = {people.get((every.frame[row], n), -1) for n in (every.track[row], other[row])}
+            if len(both) < 2 or -1 in both:
                 raise UserError(
                     f"{table.where(row)}: A pair must name the tracks of two people who both "
                     "have a box in that frame."
                 )
             pair_of[row] = pairs.setdefault((min(both), max(both)), len(pairs))
-    boxes = every.take(np.array(first_rows, int))
-    return replace(boxes, pairs=np.array(list(pairs), np.int32).reshape(-1, 2)), box_of, pair_of
+    return np.array(list(pairs), np.int32).reshape(-1, 2), pair_of
 
 
-def _tracks(table: Table, places: dict[str, int]) -> np.ndarray:
-    """The two columns of tracks. Where they hold names, such as `Anna`, those get numbers."""
-    cells = [[folded(cell) for cell in texts(table, places.get(k))] for k in ("track", "other")]
-    seen = sorted({*cells[0], *cells[1]} - {"", "-1"})
-    # Spreadsheets write 7.0 in a column that has empty cells.
-    plain = {text: text.removesuffix(".0").removesuffix(",0") for text in seen}
-    if all(text.removeprefix("-").isdecimal() and len(text) < 10 for text in plain.values()):
-        numbers = {text: int(plain[text]) for text in seen}
+def _tracks(finder: ColumnFinder) -> np.ndarray:
+    """Reads the two columns of tracks. Where they hold names, such as `Anna`, those get numbers."""
+    columns = [finder.table.texts(finder.found.get(key)) for key in ("track", "other")]
+    cells = {cell for column in columns for cell in column if not is_missing(cell)}
+    plain = {cell: folded(plain_name(cell)).removesuffix(",0") for cell in cells}
+    seen = sorted(set(plain.values()) - {"-1"})
+    if all(text.removeprefix("-").isdecimal() and len(text) < 10 for text in seen):
+        numbers = {text: int(text) for text in seen}
     else:
         numbers = {text: number for number, text in enumerate(seen)}
-    return np.array([[numbers.get(cell, -1) for cell in column] for column in cells])
+    tracks = {cell: numbers.get(text, -1) for cell, text in plain.items()}
+    return np.array([[tracks.get(cell, -1) for cell in column] for column in columns])
 
 
-def _size(table: Table, sizes: np.ndarray, rows: np.ndarray) -> tuple[int, int] | None:
+def _size(finder: ColumnFinder, sizes: np.ndarray, rows: np.ndarray) -> tuple[int, int] | None:
     rows = rows[~np.isnan(sizes[rows]).any(1)]
     if not len(rows):
         return None
-    own = sizes[rows]
-    for row in rows[((own != own[0]) | (own < 1) | (own > MOST_PIXELS)).any(1)]:
+    given = sizes[rows]
+    if (wrong := ((given != given[0]) | (given < 1) | (given > MOST_PIXELS)).any(1)).any():
+        field = "image_width" if "image_width" in finder.found else "width"
         raise UserError(
-            f"{table.where(row)}: The image's width and height must be in pixels, and the same "
-            "in all its rows. If these are not the image's, add columns.width=none."
+            f"{finder.table.where(rows[wrong.argmax()])}: The image's width and height must be in "
+            "pixels, and the same in all its rows. If these are not the image's, add "
+            f"{finder.key(field, 'none')}."
         )
-    return round(own[0, 0]), round(own[0, 1])
+    return round(given[0, 0]), round(given[0, 1])

@@ -10,13 +10,27 @@ import numpy as np
 from jaxsocial.data.codec import MAX_NUMBERED_CLASSES, check_classes
 from jaxsocial.errors import UserError
 from jaxsocial.progress import log
+from jaxsocial.sources.cells import is_missing, plain_name
+from jaxsocial.sources.columns import ColumnFinder, Field
 from jaxsocial.sources.films.options import FilmOptions
-from jaxsocial.sources.films.rows import fields_of, find_columns, listed, name_key, read_records
+from jaxsocial.sources.films.rows import fields_of, listed, name_key, read_records
 
-TITLES = ("title", "film", "movie", "show", "title_name", "primary_title")
-YEARS = ("year", "release_year", "start_year")
-IDS = ("title_id", "film_id", "movie_id", "show_id", "imdb_id", "tconst")
-CASTS = ("cast", "actors", "stars", "starring", "actor")
+TITLE = Field(("film", "movie", "show", "title_name", "primary_title"))
+YEAR = Field(("release_year",), ("start_year",))
+TITLE_ID = Field((), ("film_id", "movie_id", "show_id", "imdb_id", "tconst"))  # any of them will do
+CAST = Field(("actors",), ("stars", "starring", "actor"))
+_FIELDS = {
+    "catalogue_title": Field(TITLE.synonyms, ("name",)),
+    "cast": CAST,
+    "catalogue_year": YEAR,
+    "catalogue_id": Field((), (*TITLE_ID.names, "id")),
+}
+_PLAIN_NAMES = {
+    "catalogue_title": "title",
+    "cast": "cast",
+    "catalogue_year": "year",
+    "catalogue_id": "title_id",
+}
 
 
 @dataclass
@@ -57,7 +71,7 @@ class Catalogue:
             number
             for number in self._by_name.get(name_key(name), ())
             if not (id and self.titles[number].id)
-            and (not year or self.titles[number].year in ("", _whole(year)))
+            and (not _whole(year) or self.titles[number].year in ("", _whole(year)))
         ]
         if len(fitting) > 1:
             labels = ", ".join(f"'{self.labels()[number]}'" for number in fitting[:10])
@@ -101,31 +115,33 @@ class Catalogue:
 def read_catalogue(path: Path, options: FilmOptions) -> Catalogue:
     """A row is a title, unless it repeats an id or the table has a row for each role."""
     columns = options.columns
-    given = {
-        "title": columns.catalogue_title,
-        "cast": columns.cast,
-        "year": columns.catalogue_year,
-        "id": columns.catalogue_id,
+    # The samples' names for the same fields are tried first.
+    sample_names = {
+        "catalogue_title": columns.title,
+        "cast": columns.actors,
+        "catalogue_year": columns.year,
+        "catalogue_id": columns.title_id,
     }
-    usual = {
-        "title": (*filter(None, [columns.title]), *TITLES, "name"),
-        "cast": (*filter(None, [columns.actors]), *CASTS),
-        "year": (*filter(None, [columns.year]), *YEARS),
-        "id": (*filter(None, [columns.title_id]), *IDS, "id"),
-    }
-    landmarks = [given["title"]] if given["title"] else usual["title"]
+    settings = {key: getattr(columns, key) for key in _FIELDS}
+    landmarks = ["title", *_FIELDS["catalogue_title"].names, *filter(None, [columns.title])]
+    if columns.catalogue_title:
+        landmarks = [columns.catalogue_title]
     table = read_records(path, landmarks, "columns.catalogue_title", 2)
-    places = find_columns(table, given, usual)
-    for key in {"title", "cast"} - places.keys():
-        setting = "cast" if key == "cast" else "catalogue_title"
-        raise UserError(
-            f"{path}: A catalogue needs a column '{key}'. Name yours with columns.{setting}=NAME. "
-            "A table of samples needs a column 'image', 'video' or 'text'."
-        )
-    rows = [
-        (where, row, listed(row["cast"], options.separators, where))
-        for where, row in fields_of(table, places, usual)
-    ]
+    finder = ColumnFinder(table, settings)
+    for key, plain in _PLAIN_NAMES.items():
+        if finder.is_open(key):
+            finder.choose(key, finder.named([sample_names[key] or plain, plain])[:1])
+    finder.find(_FIELDS)
+    for key in ("catalogue_title", "cast"):
+        if key not in finder.found:
+            raise UserError(
+                f"{path}: A catalogue needs a column '{_PLAIN_NAMES[key]}'. Name yours with "
+                f"columns.{key}=NAME. A table of samples needs a column 'image', 'video' or 'text'."
+            )
+    rows = []
+    for where, cells in fields_of(finder, _FIELDS):
+        row = {key.removeprefix("catalogue_"): cell for key, cell in cells.items()}
+        rows.append((where, row, listed(row["cast"], options.separators, where)))
     lists_roles = all(len(names) <= 1 for _, _, names in rows)
     catalogue, numbers = Catalogue(), dict[object, int]()
     for where, row, names in rows:
@@ -141,10 +157,10 @@ def read_catalogue(path: Path, options: FilmOptions) -> Catalogue:
             )
         catalogue.cast(numbers[same], names)
     if not catalogue.actors:
-        raise UserError(f"{path}: No title has a cast in '{table.header[places['cast']]}'.")
+        raise UserError(f"{path}: No title has a cast in '{table.header[finder.found['cast']]}'.")
     log.info(f"The catalogue has {len(numbers):,} titles and {len(catalogue.actors):,} actors.")
     return catalogue
 
 
 def _whole(year: str) -> str:
-    return year.removesuffix(".0")  # as pandas writes a column with gaps
+    return "" if is_missing(year) else plain_name(year)

@@ -13,23 +13,25 @@ from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
 from jaxsocial.progress import log
 from jaxsocial.settings import apply
+from jaxsocial.sources.cells import is_unknown
+from jaxsocial.sources.columns import ColumnFinder
 from jaxsocial.sources.films.catalogue import Catalogue, read_catalogue
 from jaxsocial.sources.films.options import FilmOptions
 from jaxsocial.sources.films.queries import queries
 from jaxsocial.sources.films.records import records_of, views_of
-from jaxsocial.sources.films.rows import find_columns, listed, read_records
+from jaxsocial.sources.films.rows import listed, read_records
 from jaxsocial.sources.films.samples import (
     CONTENT,
-    USUAL,
+    FIELDS,
     VIEWS,
     Sample,
+    find_sample_columns,
     recognised,
     report_unknown,
-    report_unused,
     samples_of,
 )
 from jaxsocial.sources.labels import label_groups
-from jaxsocial.sources.listing import Contents, Item, Origin, folded
+from jaxsocial.sources.listing import Contents, Item, Origin, folded, refuse_keys
 from jaxsocial.sources.splits import with_splits
 from jaxsocial.sources.table import Table
 
@@ -37,6 +39,13 @@ ROOM_FOR_ACTORS = 16  # at least, since new input may name more than any sample
 LEVELS = ("type", "genre")  # above the title
 # Catalogues have these too, so they do not make a table one of samples.
 _OF_A_TITLE = ("description", "extract", "plot", "poster")
+_CATALOGUE_KEYS = [
+    f"columns.{key}" for key in ("cast", "catalogue_title", "catalogue_year", "catalogue_id")
+]
+_SAMPLE_KEYS = [
+    *("root", "classes", "multi_label"),
+    *(f"columns.{key}" for key in ("start", "end", "duration", "type", "genre", "split", "group")),
+]
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
@@ -44,25 +53,33 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     if Path(options.clip).expanduser().exists():
         options = replace(options, clip=str(Path(options.clip).expanduser().absolute()))
     given = [name for name in asdict(options.columns).values() if name]
-    landmarks = [*given, *USUAL["title"], *(name for own in USUAL.values() for name in own)]
+    landmarks = [*given, "title", *FIELDS, *(n for field in FIELDS.values() for n in field.names)]
     table = read_records(source, landmarks, "columns.title", 2)
     if options.catalogue or _has_content(table, options):
         return _of_samples(table, options)
     log.info(f"{source} has no images, videos or texts of samples, and is read as a catalogue.")
+    refuse_keys(options, _SAMPLE_KEYS, f"{source} has no images, videos or texts of samples")
     catalogue = read_catalogue(source, options)
     schema = _schema(catalogue, {}, {}, [], max(options.seen, default=0), options)
     return queries(catalogue, schema, options)
 
 
 def _has_content(table: Table, options: FilmOptions) -> bool:
-    usual = {key: [n for n in names if n not in _OF_A_TITLE] for key, names in CONTENT.items()}
-    found = find_columns(table, asdict(options.columns), usual)
+    finder = ColumnFinder(table, {key: getattr(options.columns, key) for key in CONTENT})
+    found = finder.found or any(
+        finder.named(name for name in (key, *field.names) if name not in _OF_A_TITLE)
+        for key, field in CONTENT.items()
+        if finder.is_open(key)
+    )
     return bool(found or options.image_embeddings or options.text_embeddings)
 
 
 def _of_samples(table: Table, options: FilmOptions) -> Contents:
-    report_unused(table, options)
-    samples, catalogue = samples_of(table, options), Catalogue()
+    refuse_keys(options, ("seen", "wrong"), f"{table.path} is a table of samples")
+    if not options.catalogue:
+        refuse_keys(options, _CATALOGUE_KEYS, "catalogue=FILE is not given")
+    samples = samples_of(find_sample_columns(table, options.columns), options)
+    catalogue = Catalogue()
     if options.catalogue:
         catalogue = read_catalogue(Path(options.catalogue).expanduser(), options)
         samples = recognised(samples, catalogue.actor_numbers)
@@ -100,7 +117,7 @@ def _of_samples(table: Table, options: FilmOptions) -> Contents:
 
     def origin(place: int) -> Origin:
         sample, item = samples[place], items[place]
-        facts = item.group, labels(place), sample.text, sample.known, sample.own
+        facts = item.group, labels(place), sample.image, sample.text, sample.known, sample.own
         return Origin(item.split, [sample.image.path] if sample.image else [], facts)
 
     return Contents(schema, [item.name for item in items], entries, origin)
@@ -111,6 +128,9 @@ def _titles(samples: Sequence[Sample], catalogue: Catalogue) -> list[int | None]
     known, titles = len(catalogue.titles), list[int | None]()
     for sample in samples:
         name, year, id = (sample.cells[key] for key in ("title", "year", "title_id"))
+        # A catalogue may hold a film that is called `?` or `Null`.
+        if is_unknown(name) and catalogue.find(name, year, id, sample.where) is None:
+            name = ""
         number = catalogue.find(name, year, id, sample.where) if name or id else None
         if number is None and (name or id):
             number = catalogue.add(name or id, year, id)
@@ -124,7 +144,7 @@ def _titles(samples: Sequence[Sample], catalogue: Catalogue) -> list[int | None]
 
 
 def _items(samples: list[Sample], titles: list[int | None], options: FilmOptions) -> list[Item]:
-    uses = Counter(sample.image for sample in samples)
+    uses = Counter(sample.image.path for sample in samples if sample.image)
     items, names = [], Counter[str]()
     for sample, title in zip(samples, titles, strict=True):
         cells = sample.cells
@@ -139,7 +159,7 @@ def _items(samples: list[Sample], titles: list[int | None], options: FilmOptions
                 "or name your columns, as in columns.title=NAME."
             )
         # A picture that several rows share must not be both trained and tested on.
-        shared = sample.image and uses[sample.image] > 1 and not cells["split"]
+        shared = sample.image and uses[sample.image.path] > 1 and not cells["split"]
         group = cells["group"] or (cells["image"] or cells["video"] if shared else "")
         names[sample.name] += 1
         name = sample.name + f"#{names[sample.name]}" * (names[sample.name] > 1)

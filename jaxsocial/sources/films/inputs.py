@@ -16,9 +16,10 @@ from jaxsocial.sources.films.records import records_of
 from jaxsocial.sources.films.rows import TABLE_SUFFIXES, name_key, read_records
 from jaxsocial.sources.films.samples import (
     CONTENT,
-    USUAL,
+    INPUT_FIELDS,
     VIEWS,
     Sample,
+    find_sample_columns,
     recognised,
     report_unknown,
     samples_of,
@@ -66,12 +67,14 @@ def _samples(clip: Clip, schema: Schema) -> list[Sample]:
 def _of_table(path: Path, extraction: Any) -> list[Sample]:
     """Its columns are named as usual, or as they were for `prepare`."""
     trained = extraction["columns"]
-    landmarks = [name for f in _FIELDS for name in (*USUAL[f], trained.get(f)) if name]
+    landmarks = [
+        name for f in _FIELDS for name in (f, *INPUT_FIELDS[f].names, trained.get(f)) if name
+    ]
     table = read_records(path, landmarks, "", 1)
     present = set(map(column_key, table.header))
     columns = {f: name for f, name in trained.items() if not name or column_key(name) in present}
     options = FilmOptions(columns=Columns(**columns), separators=extraction["separators"])
-    samples = samples_of(table, options)
+    samples = samples_of(find_sample_columns(table, options.columns, labelled=False), options)
     return [replace(s, name=s.cells["name"] or f"{path}#{n}") for n, s in enumerate(samples, 1)]
 
 

@@ -15,6 +15,9 @@ class Columns:
     name: str | None = ""
     image: str | None = ""
     video: str | None = ""
+    start: str | None = ""  # of the part of a video
+    end: str | None = ""
+    duration: str | None = ""
     text: str | None = ""
     image_embedding: str | None = ""
     text_embedding: str | None = ""

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +12,35 @@ from jaxtyping import Float32
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip
 from jaxsocial.progress import log
-from jaxsocial.sources.films.catalogue import CASTS, IDS, TITLES, YEARS
-from jaxsocial.sources.films.options import MOST_ACTORS, FilmOptions
-from jaxsocial.sources.films.rows import fields_of, find_columns, listed, name_key
+from jaxsocial.sources.cells import is_missing
+from jaxsocial.sources.columns import SPLIT_FIELDS, ColumnFinder, Field
+from jaxsocial.sources.films.catalogue import CAST, TITLE, TITLE_ID, YEAR
+from jaxsocial.sources.films.options import MOST_ACTORS, Columns, FilmOptions
+from jaxsocial.sources.films.rows import fields_of, listed, name_key
+from jaxsocial.sources.label_cells import CLASS_LIKE
+from jaxsocial.sources.media_paths import MediaFolder, is_video, refuse_web_addresses
 from jaxsocial.sources.table import Table
+from jaxsocial.sources.time_columns import find_span, read_spans
 
 VIEWS = ("image", "text")
 CONTENT = {
-    "image": ("image", "image_path", "image_file", "picture", "still", "frame", "poster", "path"),
-    "video": ("video", "video_path", "video_file", "clip", "file", "filename", "file_path"),
-    "text": ("text", "caption", "subtitle", "subtitles", "description", "extract", "plot"),
-    "image_embedding": ("image_embedding", "image_vector", "image_features"),
-    "text_embedding": ("text_embedding", "text_vector", "text_features"),
+    "image": Field(("image_path", "image_file", "picture", "still"), ("frame", "poster", "path")),
+    "video": Field(("video_path", "video_file"), ("clip", "file", "filename", "file_path")),
+    "text": Field(("caption", "subtitle", "subtitles"), ("description", "extract", "plot")),
+    "image_embedding": Field(("image_vector", "image_features")),
+    "text_embedding": Field(("text_vector", "text_features")),
 }
-USUAL = CONTENT | {
-    "actors": ("actors", "actors_seen", "seen", *CASTS),
-    "title": TITLES,
-    "type": ("type", "kind"),
-    "genre": ("genre", "genres", "listed_in"),
-    "year": YEARS,
-    "title_id": IDS,
-    "split": ("split", "subset", "set", "partition"),
-    "group": ("group", "group_id"),
-    "name": ("name", "sample", "sample_id", "id"),
+INPUT_FIELDS = CONTENT | {
+    "actors": Field(("actors_seen", "seen"), ("cast", *CAST.fallbacks)),
+    "name": Field((), ("sample", "sample_id", "id")),
+}
+FIELDS = INPUT_FIELDS | {
+    "title": TITLE,
+    "type": Field(("kind",)),
+    "genre": Field(("genres",), ("listed_in",)),
+    "year": YEAR,
+    "title_id": TITLE_ID,
+    **SPLIT_FIELDS,
 }
 
 Vectors = Float32[np.ndarray, "count width"]
@@ -53,36 +59,40 @@ class Sample:
     unknown: Sequence[str] = ()  # the other `actors`
 
 
-def report_unused(table: Table, options: FilmOptions) -> None:
-    used = find_columns(table, asdict(options.columns), USUAL).values()
-    if unused := [name for place, name in enumerate(table.header) if name and place not in used]:
-        log.info(f"Ignoring the columns {', '.join(unused[:30])}. columns.FIELD=NAME names one.")
+def find_sample_columns(table: Table, columns: Columns, labelled: bool = True) -> ColumnFinder:
+    """Assigns the columns of a table of samples, which are not `labelled` in `predict`."""
+    keys = [*(FIELDS if labelled else INPUT_FIELDS), "start", "end", "duration"]
+    settings = {key: getattr(columns, key) for key in keys}
+    finder = ColumnFinder(table, settings, "columns" if labelled else "")
+    finder.find(FIELDS if labelled else INPUT_FIELDS)
+    if "video" in finder.found or any(map(is_video, table.texts(finder.found.get("image")))):
+        find_span(finder)
+    elif labelled and (times := finder.found.keys() & {"start", "end", "duration"}):
+        raise UserError(f"'columns.{min(times)}' has no effect: {table.path} names no videos.")
+    if labelled:
+        finder.ask_about_splits()
+        finder.ask("genre", lambda _, name: CLASS_LIKE.fullmatch(name) or name.startswith("label"))
+        finder.report_ignored()
+    return finder
 
 
-def samples_of(table: Table, options: FilmOptions) -> list[Sample]:
-    places = find_columns(table, asdict(options.columns), USUAL)
-    root = Path(options.root).expanduser() if options.root else table.path.parent
+def samples_of(finder: ColumnFinder, options: FilmOptions) -> list[Sample]:
+    table, found = finder.table, finder.found
+    folder = MediaFolder(table.path, options.root)
     files = {"image": options.image_embeddings, "text": options.text_embeddings}
     matrices = {view: _matrix(file, table) for view, file in files.items() if file}
     # Once a view has the user's embeddings, CLIP's would not be comparable with them.
-    brought = {view for view in VIEWS if view in matrices or f"{view}_embedding" in places}
+    brought = {view for view in VIEWS if view in matrices or f"{view}_embedding" in found}
+    rows = list(fields_of(finder, FIELDS))
+    clips = [None] * len(rows) if "image" in brought else _clips(finder, rows, folder)
     samples = []
-    for number, (where, row) in enumerate(fields_of(table, places, USUAL)):
-        if row["image"] and row["video"]:
-            raise UserError(f"{where}: It has both an image and a video. Keep one.")
-        file = "" if "image" in brought else (row["image"] or row["video"]).replace("\\", "/")
-        image = Clip(root / os.path.expanduser(file)) if file else None
-        if image and not os.path.exists(image.path):
-            raise UserError(
-                f"{where}: {image.path} does not exist. Relative paths start at the table's "
-                "folder, or at root=FOLDER."
-            )
+    for number, ((where, row), image) in enumerate(zip(rows, clips, strict=True)):
         own = {}
         for view in brought:
             if view in matrices and not np.isnan(matrices[view][number]).all():
                 own[view] = _vectors(matrices[view][number], where)
             elif cell := row.pop(f"{view}_embedding"):
-                own[view] = _vectors(_numbers(cell, root, where), where)
+                own[view] = _vectors(_numbers(cell, folder.root, where), where)
         actors = listed(row["actors"], options.separators, where)
         if len(actors) > MOST_ACTORS:
             raise UserError(f"{where}: {len(actors)} actors are seen. Keep at most {MOST_ACTORS}.")
@@ -90,6 +100,34 @@ def samples_of(table: Table, options: FilmOptions) -> list[Sample]:
         text = "" if "text" in brought else row["text"]
         samples.append(Sample(name, where, image, text, actors, own, row))
     return samples
+
+
+def _clips(
+    finder: ColumnFinder, rows: Sequence[tuple[str, dict[str, str]]], folder: MediaFolder
+) -> list[Clip | None]:
+    """Returns each row's image or video, if it has one."""
+    for key in ("image", "video"):
+        if key in finder.found:
+            ignore = f"add {finder.key(key, 'none')}" if finder.section else "remove the column"
+            refuse_web_addresses(finder.table, finder.found[key], f", or {ignore}")
+    names = []
+    for where, row in rows:
+        files = [cell for cell in (row["image"], row["video"]) if not is_missing(cell)]
+        if len(files) > 1:
+            raise UserError(f"{where}: It has both an image and a video. Keep one.")
+        names.append(files[0].replace("\\", "/") if files else "")
+    paths = [folder.resolve(name) for name in names]
+    for (where, _), path in zip(rows, paths, strict=True):
+        if not os.path.exists(path):
+            root = ", or at root=FOLDER" if finder.section else ""
+            raise UserError(
+                f"{where}: {path} does not exist. Relative paths start at the table's folder{root}."
+            )
+    starts, ends = (np.nan_to_num(times).tolist() for times in read_spans(finder, paths))
+    return [
+        Clip(path, start or None, end or None) if name else None
+        for name, path, start, end in zip(names, paths, starts, ends, strict=True)
+    ]
 
 
 def recognised(samples: Sequence[Sample], numbers: Mapping[str, int]) -> list[Sample]:
