@@ -36,7 +36,7 @@ def is_missing(cell: str) -> bool:
 def plain_name(text: str) -> str:
     """Normalises spaces and accents, and undoes the 7.0 that pandas writes for 7 beside gaps."""
     text = unicodedata.normalize("NFC", " ".join(text.split()))
-    return whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text
+    return whole[1] if text.endswith("0") and (whole := _WHOLE_FLOAT.fullmatch(text)) else text
 
 
 def flag_values(cells: Iterable[str]) -> dict[str, bool | None] | None:
@@ -86,6 +86,8 @@ def _parse_list(cell: str) -> list[object] | None:
 
 
 def _item_name(item: object, where: str) -> str:
+    if isinstance(item, str):
+        return item
     if isinstance(item, dict) and "name" in item:
         item = item["name"]
     if isinstance(item, dict | list | tuple):

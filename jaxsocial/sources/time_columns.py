@@ -139,7 +139,7 @@ def read_seconds(finder: ColumnFinder, field: str, column: int) -> Seconds:
     cells, unit = table.texts(column), _unit(table.header[column]) or 1.0
     seconds = {}
     for cell in dict.fromkeys(cells):
-        if is_missing(cell):
+        if is_missing(cell) and cell != "?":  # an unknown start is not the video's
             seconds[cell] = np.nan
         elif len(cell) <= 40 and (match := _TIME.fullmatch(cell)):
             hours, minutes, rest = (float(n.replace(",", ".")) for n in match.groups("0")[:3])

@@ -202,11 +202,13 @@ class _Listing:
             if level == "pair":
                 labels[key] = self._agreed(key, subject_of, len(clip.boxes.pairs))
                 continue
-            actions: list[dict[str, str]] = [{} for _ in clip.boxes.frame]
+            actions: list[Names] = [()] * len(clip.boxes.frame)
             for row in rows:
-                for name in given[row] or ():
-                    actions[people[row]].setdefault(folded(name), name)
-            labels[key] = [tuple(names.values()) for names in actions]
+                if names := given[row]:
+                    if earlier := actions[people[row]]:
+                        names = tuple({folded(name): name for name in earlier + names}.values())
+                    actions[people[row]] = names
+            labels[key] = actions
         return labels
 
     def item(self, name: str, clip: Gathered, labels: dict[str, list[Names]]) -> Item:

@@ -98,24 +98,27 @@ def _distinct_boxes(
     table: Table, every: Boxes, kept: np.ndarray, rows: np.ndarray, has_actions: bool
 ) -> tuple[np.ndarray, dict[int, int]]:
     """Returns the first row of each box, and the box of each row that speaks of one."""
-    identities: dict[int, Hashable] = {}
-    frames, tracks = every.frame[rows].tolist(), every.track[rows].tolist()
-    for row, frame, track in zip(rows.tolist(), frames, tracks, strict=True):
-        if track >= 0:
-            identities[row] = frame, track
-        else:  # without a track, the rows of one person's actions repeat the box
-            identities[row] = (frame, every.boxes[row].tobytes()) if has_actions else row
-    first_rows: dict[Hashable, int] = {}
-    for row in rows[kept[rows]].tolist():
-        first = first_rows.setdefault(identities[row], row)
-        if first != row and (every.boxes[row] != every.boxes[first]).any():
+    first_rows: list[int] = []
+    boxes: dict[Hashable, int] = {}
+    box_of, without_box = {}, []
+    columns = (rows, every.frame[rows], every.track[rows], kept[rows])
+    for row, frame, track, is_kept in zip(*(column.tolist() for column in columns), strict=True):
+        identity: Hashable = frame, track
+        if track < 0:  # without a track, the rows of one person's actions repeat the box
+            identity = (frame, every.boxes[row].tobytes()) if has_actions else row
+        if not is_kept:
+            without_box.append((row, identity))
+            continue
+        box = box_of[row] = boxes.setdefault(identity, len(first_rows))
+        if box == len(first_rows):
+            first_rows.append(row)
+        elif (every.boxes[row] != every.boxes[first_rows[box]]).any():
             raise UserError(
                 f"{table.where(row)}: This track has another box in the same frame, at "
-                f"{table.where(first)}. Check the columns for the path, frame and track."
+                f"{table.where(first_rows[box])}. Check the columns for the path, frame and track."
             )
-    boxes = {identity: box for box, identity in enumerate(first_rows)}
-    box_of = {row: boxes[identity] for row, identity in identities.items() if identity in boxes}
-    return np.array(list(first_rows.values()), int), box_of
+    box_of |= {row: boxes[identity] for row, identity in without_box if identity in boxes}
+    return np.array(first_rows, int), box_of
 
 
 def _pairs(
