@@ -100,8 +100,8 @@ def test_annotations_to_views_to_predictions(tmp_path):
         np.testing.assert_array_equal(again.vectors[name], stored)
 
     small = {"width": 4, "decoder": [], "gcn": [], "label_width": 2, "fit_steps": 1}
-    run = tmp_path / "run"
-    jaxsocial.train("subspace/paper", {"model": small, "train.steps": 2}, data=data.path, out=run)
+    run, settings = tmp_path / "run", {"model": small, "train.steps": 2, "data.validation": 0}
+    jaxsocial.train("subspace/paper", settings, data=data.path, out=run)
     [tested] = jaxsocial.evaluate(run)["predictions"]
     [predicted] = jaxsocial.load(run).predict(tmp_path / "still.mp4")
     assert predicted["scores"] == pytest.approx(tested["scores"], abs=1e-5)
