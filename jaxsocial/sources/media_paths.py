@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePath
 
@@ -50,6 +51,11 @@ class MediaFolder:
     def resolve(self, name: str) -> Path:
         """Returns the file of this name. Many datasets list names without their suffix."""
         path = self.root / os.path.expanduser(name)
+        if not name.isascii() and not os.path.exists(path):
+            # macOS stores an accent apart from its letter, and other systems do not.
+            forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+            paths = (self.root / os.path.expanduser(form) for form in forms)
+            path = next(filter(os.path.exists, paths), path)
         if path.suffix.lower() in _MEDIA_SUFFIXES or os.path.exists(path):
             return path
         files = self._files_in(path.parent).get(path.name, [path])

@@ -21,7 +21,7 @@ _TIME = re.compile(
     r"(?:(?:([0-9]+):)?([0-9]+):(?=[0-5][0-9](?![0-9])))?"  # hours and minutes
     r"((?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,2})?)(?: ?(s|sec))?"
 )
-_CLOCK = re.compile(r"[0-9]+(:[0-9]{2})+([.,][0-9]+)?")
+_CLOCK = re.compile(r"[0-9]+:[0-5][0-9]")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # Seconds per unit. Seconds come first, because ELAN calls them `ss.msec`.
 _UNITS = {
@@ -33,10 +33,12 @@ _UNITS = {
 _FILLERS = "|".join([*_UNITS, "time|timestamp|t|in|at|h|hh|mm|clip|segment|event|action"])
 _EDGES = {"start": "start|begin|onset|tmin", "end": "end|stop|finish|tmax"}
 _EDGE_LIKE = {
-    "start": re.compile(r"start|\bbeg|onset|\bfirst\b|^(from|in|inpoint|t0|t1)\b"),
-    "end": re.compile(r"(\b|time|frame)end|stop|offset|\blast\b|^(to|until|out|outpoint|t2)\b"),
+    "start": re.compile(r"start|\bbeg|onset|\bfirst\b|^(from|in|inpoint|st|t0|t1)\b"),
+    "end": re.compile(r"(\b|time|frame)end|stop|offset|\blast\b|^(to|until|out|outpoint|et|t2)\b"),
 }
-_TIME_LIKE = re.compile(r"time|^t$|\b(s|secs?|seconds?|ms|msec|millis|pts|interval|span|segment)\b")
+_TIME_LIKE = re.compile(
+    r"time|^t$|\b(s|secs?|seconds?|ms|msec|millis|pts|interval|range|span|segment)\b"
+)
 _FRAME_LIKE = re.compile(r"frame|\b(frm|fr|fid)\b|^f$")
 # These describe a whole video, or the annotator's work.
 _NO_MOMENT = re.compile(
@@ -50,7 +52,7 @@ def looks_like_time(finder: ColumnFinder, column: int) -> bool:
     name, values = words(finder.table.header[column]), finder.values(column)
     if not _holds_numbers(values) or _NO_MOMENT.search(name.replace("frame id", "frame")):
         return False
-    is_clock = all(_CLOCK.fullmatch(value) for value in values)
+    is_clock = all(_CLOCK.match(value) for value in values)
     return is_clock or bool(_TIME_LIKE.search(name) or _FRAME_LIKE.search(name))
 
 
@@ -172,8 +174,9 @@ def _seconds_of_frames(finder: ColumnFinder, field: str, videos: Sequence[Path])
 
 
 def _unit(name: str) -> float | None:
+    edges = "|".join(_EDGES.values())
     for pattern, seconds in _UNITS.items():
-        if re.search(rf"(\b|time|stamp|start|end|stop)({pattern})\b", words(name)):
+        if re.search(rf"(\b|time|stamp|set|duration|{edges})({pattern})\b", words(name)):
             return seconds
     return None
 

@@ -1,5 +1,6 @@
 """Lists clips from a table of paths, labels and, optionally, times, splits and groups."""
 
+import os
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -92,10 +93,10 @@ def list_rows(table: Table, options: VideoOptions) -> Listing:
     for row, line in enumerate(table.rows):
         name, start, end = names[row], starts[row], ends[row]
         clip = Clip(videos[row], start or None, end or None)
-        if end and not videos[row].suffix and not videos[row].exists():
+        if end and not videos[row].suffix and not os.path.exists(videos[row]):
             # Kinetics is distributed as clips that are cut already, and named after their times.
             cut = folder.resolve(f"{name}_{start:06.0f}_{end:06.0f}")
-            clip = Clip(cut) if cut.exists() else clip
+            clip = Clip(cut) if os.path.exists(cut) else clip
         if start or end:
             name += f"#t={start:.10g}" + (f",{end:.10g}" if end else "")
         row_labels = {key: cells[row] for key, cells in classes.items()}

@@ -189,6 +189,7 @@ MOT, TABLE = "1,1,1,1,5,5,1,-1,-1,-1\n", f"{BOX}\n1,1,5,5\n"
         (f"{BOX},conf\n1,1,5,5,0.2\n", {}, "No box .* scores 0.5 or more"),
         (f"{BOX},class\n1,1,5,5,player\n", {}, "Is 'class' the category"),
         (f"{BOX},label\n1,1,5,5,player\n2,2,5,5,ball\n", {}, "Is 'label' the category"),
+        (f"{BOX},species\n1,1,5,5,human\n2,2,5,5,dog\n", {}, "Is 'species' the category"),
         (f"{BOX},pts\n1,1,5,5,512\n", {}, "Is 'pts' the time"),
         (f"{BOX},img_no\n1,1,5,5,1\n1,1,5,5,2\n", {}, "Is 'img_no' the frame"),
         (f"{BOX}\n.1,.1,.5,.5\n", {}, "fractions of the image, and .*a.mp4 does not exist"),

@@ -40,6 +40,7 @@ def listed(tmp_path):
         ("onset,offset", "1.5,4"),
         ("tmin,tmax", "1.5 s,4 s"),
         ("startMs,endMs", "1500,4000"),
+        ("beginms,finishms", "1500,4000"),
         ("start,duration", "1.5,2.5"),
         ("start_timestamp,stop_timestamp,start_frame,stop_frame", "00:00:01.50,00:00:04.00,9,24"),
         ("start,end", "0 days 00:00:01.500000,0 days 00:00:04"),
@@ -56,6 +57,7 @@ def test_times_under_the_names_of_other_tools(listed, names, cells):
         ("from,to", "1,4"),
         ("time", "3"),
         ("Anfang", "0:03"),
+        ("when", "0:03-0:09"),
         ("start,until", "1,4"),
         ("start,length", "1,4"),
         ("frame", "3"),
@@ -98,6 +100,11 @@ def test_frame_numbers_become_the_seconds_of_their_video(listed, tmp_path):
     assert [row[1:3] for row in rows] == [(0.5, 1.0), (1.0, None)]
 
 
+def test_a_path_finds_its_file_however_its_accents_are_stored(listed, tmp_path):
+    (tmp_path / "caf\u00e9.mp4").touch()
+    assert listed("path,label\ncafe\u0301.mp4,nod\n")[0][3] == ("nod",)
+
+
 def test_kinetics_names_whole_videos_or_clips_that_are_cut_already(listed):
     text = "label,youtube_id,time_start,time_end,is_cc\nnod,yt,3,13,0\nbow,one,2,12,0\n"
     assert [row[:3] for row in listed(text)] == [
@@ -129,6 +136,7 @@ def test_lists_of_paths_and_labels(listed, text, expected):
         ("one.mp4 2 9 1\nmy clip.avi 0 5 1\n", [], "line 1: Several values follow the path"),
         ("one.mp4,nod,train\n", [], "line 1: Several values follow the path"),
         ("gone/away 1\none.mp4 2\n", [], "line 1: .*away does not exist"),
+        ("path,label,start\none.mp4,x,?\n", [], r"The start '\?' must be seconds"),
         ("one.mp4 2\n", ["columns.label=x"], "'columns.label' has no effect"),
         ("path,label\nhttps://example.org/a.mp4,x\n", [], "web addresses, which are never"),
         ("path,label,start_s,begin\none.mp4,x,1,2\n", [], "'start_s' or 'begin'"),

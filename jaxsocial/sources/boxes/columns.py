@@ -36,7 +36,7 @@ FIELDS = {
     "image_height": Field(("img_height", "img_h", "frame_height", "video_height")),
     "track": Field(
         ("track_id", "tracker_id", "person", "person_id"),
-        ("tracking_id", "object_id", "instance_id", "entity_id", "id"),
+        ("tracking_id", "object_id", "obj_id", "instance_id", "entity_id", "id"),
     ),
     "other": Field(("other_id", "other_track", "other_person", "partner")),
     "score": Field(("confidence", "conf")),
@@ -98,6 +98,8 @@ def ask_about_leftovers(finder: ColumnFinder) -> None:
     def is_category(column: int, name: str) -> bool:
         if _CATEGORY_LIKE.search(name):
             return bool(finder.values(column))
+        if len(values := finder.values(column)) > 1 and not values.isdisjoint(PERSON_NAMES):
+            return True
         return bool(_PERHAPS_CATEGORY.fullmatch(name)) and _varies_within_an_input(finder, column)
 
     finder.ask("category", is_category, "category that tells people from objects")

@@ -82,6 +82,7 @@ def checked_boxes(
 ) -> Boxes:
     """Checks all rows of a file. A row without a box has NaN for corners."""
     for wrong, fault in (
+        (np.abs(score) > np.finfo(np.float32).max, "The score is too large."),
         (frame < 0, "The frame lies before the first. Say which that is: first_frame=NUMBER."),
         (np.maximum(frame, track) >= MOST_NUMBER, f"Frames and tracks end at {MOST_NUMBER:,}."),
         ((np.abs(corners) > MOST_PIXELS).any(1), f"A box lies past {MOST_PIXELS:,} pixels."),

@@ -81,7 +81,7 @@ def _fits_ava(rows: Rows) -> bool:
         return x1 <= x2 < 2 and y1 <= y2 < 2
 
     sample = list(rows.values())[:1000]
-    return 10 * sum(map(fits, sample)) >= 9 * len(sample) and any(len(c) > 2 for c in sample)
+    return 2 * sum(map(fits, sample)) > len(sample) and any(len(c) > 2 for c in sample)
 
 
 def _ava_table(path: Path, rows: Rows) -> Table:

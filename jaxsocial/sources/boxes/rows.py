@@ -147,7 +147,7 @@ def _pairs(
 def _tracks(finder: ColumnFinder) -> np.ndarray:
     """Reads the two columns of tracks. Where they hold names, such as `Anna`, those get numbers."""
     columns = [finder.table.texts(finder.found.get(key)) for key in ("track", "other")]
-    cells = {cell for column in columns for cell in column if not is_missing(cell)}
+    cells = {cell for cell in {*columns[0], *columns[1]} if not is_missing(cell)}
     plain = {cell: folded(plain_name(cell)).removesuffix(",0") for cell in cells}
     seen = sorted(set(plain.values()) - {"-1"})
     if all(text.removeprefix("-").isdecimal() and len(text) < 10 for text in seen):
