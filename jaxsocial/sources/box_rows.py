@@ -1,5 +1,6 @@
 """What the readers of Volleyball and Collective share: rows of boxes, tracks and images."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,9 +99,14 @@ def keeping_frames(
     return divide_options(options, values, {**defaults, "keep_frames": pixels})
 
 
+def _first_missing_image(clip: Annotated) -> str | Path | None:
+    images = [clip.pixels] if isinstance(clip.pixels, Path) else clip.pixels or ()
+    return next((image for image in images if not os.path.exists(image)), None)
+
+
 def with_images(clips: list[Annotated], skip_missing: bool) -> list[Annotated]:
     """The clips whose images are all there. The others are left out only on request."""
-    absent = [next((i for i in clip.pixels if not i.exists()), None) for clip in clips]  # type: ignore[union-attr]
+    absent = list(map(_first_missing_image, clips))
     whole = [clip for clip, image in zip(clips, absent, strict=True) if image is None]
     if len(whole) < len(clips):
         fault = (

@@ -43,8 +43,9 @@ def read_clip_labels(
     Several columns of nothing but flags are the classes of one multi-label group.
     """
     names = [group_name(table, column) for column in columns]
-    flags = flag_values(cell for column in columns for cell in set(table.texts(column)))
-    if len(columns) < 2 or flags is None:
+    every_cell = (cell for column in columns for cell in table.texts(column))
+    flags = flag_values(every_cell) if len(columns) > 1 else None
+    if flags is None:
         return {group_name(table, i): read_names(table, i, options) for i in columns}, {}
     rows: list[Names] = []
     for cells in table.rows.values():

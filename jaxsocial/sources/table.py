@@ -242,14 +242,15 @@ def _rows_below(path: Path, text: str, header: _Header) -> dict[int, list[str]]:
     rows, line = {}, header.line + 1
     try:
         for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            if any(cells[width:]):
+            cells = list(map(str.strip, raw))
+            if len(cells) > width and any(cells[width:]):
                 raise UserError(
                     f"{path}, line {line}: The row has more cells than the header's {width}. "
                     f"Name every column, and put a cell that holds {header.delimiter!r} in double "
                     "quotes."
                 )
-            cells = (cells + [""] * width)[:width]
+            if len(cells) != width:
+                cells = (cells + [""] * width)[:width]
             if any(cells) and cells != header.names:
                 rows[line] = cells
             line = header.line + reader.line_num + 1
