@@ -21,7 +21,7 @@ from safetensors.numpy import save_file
 import jaxsocial
 from benchmarks.workloads import Workload
 from jaxsocial.config import Config, load_config
-from jaxsocial.data.splits import split_rows
+from jaxsocial.data.folds import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.graph.target import default_dtype
 from jaxsocial.models.msgrm.config import sliding_scales
@@ -60,7 +60,7 @@ class Stepper:
         self.config, self.stage, task = config, stage, task_for(config, dataset)
         mesh = make_mesh(members, jax.devices()[:1])  # one device, as for the twins
         self.program = program = training_program(task, dataset, members, mesh)
-        self.rows = [split_rows(dataset.index, config.data)["train"]] * members
+        self.rows = [split_rows(dataset, config.data)["train"]] * members
 
         start = time.perf_counter()
         _ = program.steps

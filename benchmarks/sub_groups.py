@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsocial.data.splits import stored_splits
+from jaxsocial.data.folds import stored_splits
 from jaxsocial.data.store import Dataset
 from jaxsocial.sources.collective import annotation_files, read_sequence
 from jaxsocial.training.run import Run

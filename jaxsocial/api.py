@@ -32,8 +32,8 @@ def prepare(
 
     if isinstance(source, Mapping) or (
         isinstance(source, str) and "=" in source and not Path(source).exists()
-    ):
-        source, settings = None, (source, *settings)
+    ):  # a format without a source, and its first setting
+        return prepare(format, None, out, _merged(source, *settings, keywords), overwrite)
     return prepare(format, source, out, _merged(*settings, keywords), overwrite)
 
 

@@ -134,8 +134,8 @@ def predict(
         str | None,
         typer.Option(
             metavar="PATH",
-            help="Your own boxes, in place of the detector's: a table, COCO JSON, MOT text or a "
-            "folder of them. KEY=VALUE arguments say how to read them.",
+            help="Your own boxes, in place of the detector's: a table, COCO or AlphaPose JSON, "
+            "MOT or YOLO text, or a folder of them. KEY=VALUE arguments say how to read them.",
         ),
     ] = None,
     segment: Annotated[
@@ -156,7 +156,8 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Run a trained model on your own files. It goes on past a bad one."""
-    pairs = [word for word in inputs if boxes and "=" in word and not Path(word).exists()]
+    pairs = [word for word in inputs if "=" in word and not Path(word).exists()]
+    pairs = [word for word in pairs if boxes or word.startswith("fps=")]
     options = {"render": render, "out": out, "boxes": boxes, "segment": segment, "stride": stride}
     paths = [word for word in inputs if word not in pairs]
     try:

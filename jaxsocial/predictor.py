@@ -82,7 +82,7 @@ class Predictor:
         if renderer:
             result["page"] = str(renderer.write_page(failures))
         if out is not None:
-            write_out(out, result)
+            write_out(out, result, overwrite)
         if failures:
             raise InputsFailed(result)
         return result
@@ -152,4 +152,4 @@ def _read_request(
         return Request(cutting, None, fps)
     from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
 
-    return Request(cutting, read_boxes(_local(boxes), apply(BoxOptions(), values)), fps)
+    return Request(cutting, read_boxes(_local(boxes), apply(BoxOptions(), values), fps=fps), fps)

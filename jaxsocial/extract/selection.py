@@ -56,7 +56,19 @@ class Selector:
     def select(
         self, span: range, start: float | None = None, end: float | None = None
     ) -> Selection:
-        """Selects from the frames `span`. `start` and `end` are the times of the cuts, if any."""
+        """Selects from the frames `span`. `start` and `end` are the times of the cuts, if any.
+
+        If given boxes are so brief that no sampled frame has one, it selects from their stretch.
+        """
+        selection = self._select(span, start, end)
+        listed = self._listed[(self._listed >= span.start) & (self._listed < span.stop)]
+        is_missed = len(listed) and not np.isin(selection.frames, self._listed).any()
+        if is_missed and self._config.sample_rate:
+            stretch = range(listed[0], listed[-1] + 1)
+            return self._select(stretch, None, None)._replace(seconds=selection.seconds)
+        return selection
+
+    def _select(self, span: range, start: float | None, end: float | None) -> Selection:
         start = float(self._seconds[span.start]) if start is None else start
         is_last = span.stop == len(self._seconds)
         last = end_of(self._seconds) if is_last else float(self._seconds[span.stop])

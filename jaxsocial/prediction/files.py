@@ -30,7 +30,7 @@ def check_out(out: Path, overwrite: bool) -> None:
         raise UserError(f"--out {out} cannot be written. Choose another place.")
 
 
-def write_out(out: Path, result: Json, overwrite: bool = True) -> None:
+def write_out(out: Path, result: Json, overwrite: bool) -> None:
     """Replaces `out` whole. Without `overwrite`, it spares an edit made since `check_out`."""
     if out.suffix.lower() == ".json":
         text = json.dumps(result, ensure_ascii=False)

@@ -101,7 +101,8 @@ class Drawing:
 
     def __init__(self, renderer: Renderer, stem: str, piece: Piece) -> None:
         self._renderer, self._piece, self._stem = renderer, piece, stem
-        self._seconds = frame_times(Clip(piece.picture))[1] if piece.picture else None
+        clip = Clip(piece.picture, fps=piece.fps) if piece.picture else None
+        self._seconds = frame_times(clip)[1] if clip else None
         self._movie: Movie | None = None
         self._partial_movie = partial_name(self._file(".mp4"))
         self._shots: Iterator[Shot] = iter(())

@@ -56,7 +56,8 @@ def annotated_contents(
     def origin(place: int) -> Origin:
         _, split, group, scene, _ = clips[place]
         files = list(map(Path, sources[place].files if sources else ()))
-        return Origin(split, files, (group, scene, timing.rates[place]))
+        footage = (scene.source_frames, scene.boxes) if files else None
+        return Origin(split, files, (group, scene, timing.rates[place]), footage)
 
     def as_given(places: Sequence[int]) -> Iterator[Entry]:
         for place in places:

@@ -47,7 +47,7 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
         (file, row), item = homes[place], items[place]
         return Origin(item.split, [file.path], (row, item.group, item.labels))
 
-    return Contents(schema, [item.name for item in items], some, origin)
+    return Contents.of(schema, items, some, origin)
 
 
 def read_scenes(path: str | Path) -> list[tuple[str, Scene]]:

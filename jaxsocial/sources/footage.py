@@ -75,7 +75,8 @@ def extract(
         return entries([items[place] for place in places], groups, scenes)
 
     def origin(place: int) -> Origin:
-        item = items[place]
-        return Origin(item.split, [clips[place].path], (item.group, item.labels, sources[place]))
+        item, clip = items[place], clips[place]
+        footage = clip.start, clip.end, boxes[clip.path].boxes if boxes else None
+        return Origin(item.split, [clip.path], (item.group, item.labels, sources[place]), footage)
 
-    return Contents(extractor.schema(groups), [item.name for item in items], some, origin)
+    return Contents.of(extractor.schema(groups), items, some, origin)

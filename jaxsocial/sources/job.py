@@ -8,11 +8,13 @@ import numpy as np
 from jaxsocial.data.dataset import MANIFEST
 from jaxsocial.data.draft import Draft, Entry, check_destination
 from jaxsocial.data.join import OWNER, Fingerprint
+from jaxsocial.data.parts import Place
 from jaxsocial.errors import UserError
 from jaxsocial.progress import log
 from jaxsocial.sources.listing import Contents
 from jaxsocial.sources.shares import KEY, Share
-from jaxsocial.sources.stamps import Stamps
+from jaxsocial.sources.splits import with_copies_together
+from jaxsocial.sources.stamps import Stamps, footage_digests
 
 _SOURCES = "sources"  # the manifest's key for the stamp of all that the dataset was made of
 
@@ -66,13 +68,7 @@ class Job:
                 draft.recover()
                 found = draft.parts.look()
                 if found.keys() >= set(each):
-                    places = [found[own] for own in each]
-                    splits = self.stamps.splits or [place.part.split for place in places]
-                    schema, notes = self.contents.schema, {_SOURCES: self.stamps.whole}
-                    digests = np.array([[place.row.content] * 2 for place in places], np.uint64)
-                    draft.publish(
-                        schema, places, splits, digests, fingerprint, self.overwrite, notes
-                    )
+                    self._publish([found[stamp] for stamp in each], fingerprint)
                     draft.discard()
                     return None
         finished = sum(own in found for own in each)
@@ -85,6 +81,18 @@ class Job:
             f"share to finish makes the dataset; so does this command without '{KEY}', run alone."
         )
         return finished
+
+    def _publish(self, places: list[Place], fingerprint: Fingerprint | None) -> None:
+        contents, rows = self.contents, [place.row for place in places]
+        pairs = zip(rows, footage_digests(contents), strict=True)
+        digests = np.array([(row.content, footage or row.content) for row, footage in pairs], "u8")
+        written = self.stamps.splits or [place.part.split for place in places]
+        splits = with_copies_together(rows, written, digests, contents.holdout)
+        fingerprint = fingerprint if splits == written else None  # it covers the splits
+        notes = {_SOURCES: self.stamps.whole}
+        self.draft.publish(
+            contents.schema, places, splits, digests, fingerprint, self.overwrite, notes
+        )
 
     def _is_there(self) -> bool:
         """Whether the dataset exists, made of these very sources and options."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxsocial.data.draft import SUFFIX, Entry
+from jaxsocial.data.holdout import Holdout
 from jaxsocial.data.records import Schema
 from jaxsocial.errors import UserError
 from jaxsocial.settings import leaves, setting
@@ -27,6 +28,9 @@ class Origin(NamedTuple):
     # Such as group, labels, times and boxes, as JSON's types, dataclasses, arrays and paths.
     # A line number does not belong here: it changes when another line is deleted.
     facts: object
+    # For an entry that is extracted from `files`: which part of them, and with which given boxes.
+    # With the files' bytes it tells copies, whatever their names and the extraction's settings.
+    footage: object = None
 
 
 class Contents(NamedTuple):
@@ -37,6 +41,19 @@ class Contents(NamedTuple):
     entries: Callable[[Sequence[int]], Iterable[Entry]]  # for ascending places in `names`
     # Of a place. None: every entry depends on all files under the source and the options' paths.
     origins: Callable[[int], Origin] | None = None
+    holdout: Holdout | None = None  # how the splits were chosen; None: the source gave them
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        items: Sequence["Item"],
+        entries: Callable[[Sequence[int]], Iterable[Entry]],
+        origins: Callable[[int], Origin] | None = None,
+    ) -> "Contents":
+        """Returns the contents with an entry for each of the `items` from `with_splits`."""
+        names, holdout = [item.name for item in items], items[0].holdout if items else None
+        return cls(schema, names, entries, origins, holdout)
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,7 @@ class Item:
     labels: dict[str, tuple[str, ...] | None]  # class names for each label group; None: unknown
     split: str = ""  # as the user spelled it; empty: to be chosen
     group: str = ""
+    holdout: Holdout | None = None  # how `with_splits` chose its split, if it did
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from jaxsocial import signals
 from jaxsocial.data import codec
 from jaxsocial.data.dataset import Dataset, is_dataset
 from jaxsocial.data.draft import Draft, check_destination, explained
+from jaxsocial.data.folds import stored_splits, without_copies
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.paths import children, is_bucket, resolved, to_path
 from jaxsocial.progress import log
@@ -19,6 +20,7 @@ from jaxsocial.sources.listing import Contents
 from jaxsocial.sources.shares import KEY, Share, read_share, use_own_devices
 from jaxsocial.sources.stamps import stamp
 
+MAX_NAMED = 20  # of the classes that a split lacks
 _WITHOUT_SOURCE = ("synthetic",)
 
 
@@ -48,7 +50,32 @@ def prepare(
         return {"path": str(draft.path), "clips": len(stamps.each), "finished": finished}
     if not children(draft.parts.folder):
         draft.remove()
-    return Dataset(draft.path).describe()
+    dataset = Dataset(draft.path)
+    _warn_of_parted_copies(dataset)
+    return dataset.describe() | {"missing_classes": _missing_classes(dataset)}
+
+
+def _warn_of_parted_copies(dataset: Dataset) -> None:
+    kept = without_copies(dataset, stored_splits(dataset.index))
+    if parted := len(dataset) - sum(map(len, kept.values())):
+        log.warning(
+            f"{parted:,} of the source's held-out clips are copies of clips in another of its "
+            "splits. They will not be scored."
+        )
+
+
+def _missing_classes(dataset: Dataset) -> dict[str, dict[str, list[str]]]:
+    """Says which classes each split lacks, and returns the first of them by split and group."""
+    missing = dataset.missing_classes()
+    for split, groups in missing.items():
+        for group, names in groups.items():
+            more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+            groups[group] = names[:MAX_NAMED]
+            log.warning(
+                f"The {split} split is missing these classes of '{group}': "
+                f"{', '.join(groups[group])}{more}."
+            )
+    return missing
 
 
 def _source(format: str, source: str | Path | None) -> Path | None:

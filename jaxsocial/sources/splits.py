@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from jaxsocial.data.copies import Digests, merge_copies
 from jaxsocial.data.holdout import Holdout, choose_splits
+from jaxsocial.data.parts import Row
 from jaxsocial.data.records import SPLITS
 from jaxsocial.errors import UserError, unknown
-from jaxsocial.sources.listing import Item, ListingOptions, folded, spellings
+from jaxsocial.progress import log
+from jaxsocial.sources.listing import Item, ListingOptions, folded, refuse_keys, spellings
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -19,8 +24,29 @@ def with_splits(items: Sequence[Item], options: ListingOptions) -> list[Item]:
     """The items with one of SPLITS each: their own, checked, or else chosen by group."""
     groups = spellings(item.group for item in items)
     items = [replace(item, group=groups[folded(item.group)]) for item in items]
-    splits = _given(items) if any(item.split for item in items) else _chosen(items, options)
-    return [replace(item, split=split) for item, split in zip(items, splits, strict=True)]
+    if any(item.split for item in items):
+        # A share of 0 asks for nothing.
+        idle = [key for key in ("test", "validation", "split_seed") if getattr(options, key)]
+        refuse_keys(options, idle, "the source has its own splits")
+        holdout, splits = None, _given(items)
+    else:
+        holdout = Holdout(options.test, options.validation, options.split_seed)
+        splits = _chosen(items, holdout)
+    pairs = zip(items, splits, strict=True)
+    return [replace(item, split=split, holdout=holdout) for item, split in pairs]
+
+
+def with_copies_together(
+    rows: Sequence[Row], splits: Sequence[str], digests: Digests, holdout: Holdout | None
+) -> Sequence[str]:
+    """Returns the splits of finished records, chosen anew if they part copies of a record."""
+    if holdout is None:
+        return splits
+    units = merge_copies(np.array([_unit(row.name, row.group) for row in rows]), digests).tolist()
+    if len(set(zip(units, splits, strict=True))) == len(set(units)):
+        return splits
+    log.info("Some clips are copies of others. Each set of copies is kept in one split.")
+    return choose_splits(units, (row.classes for row in rows), holdout)
 
 
 def _given(items: Sequence[Item]) -> list[str]:
@@ -41,20 +67,15 @@ def _given(items: Sequence[Item]) -> list[str]:
     return splits
 
 
-def holdout_of(options: ListingOptions) -> Holdout:
-    """Returns what the options say about choosing splits."""
-    return Holdout(options.test, options.validation, options.split_seed)
-
-
-def unit_of(name: str, group: str) -> str:
+def _unit(name: str, group: str) -> str:
     """Returns a name for the clips that must share a split with this one."""
     return f"group {group}" if group else f"clip {name}"
 
 
-def _chosen(items: Sequence[Item], options: ListingOptions) -> list[str]:
+def _chosen(items: Sequence[Item], holdout: Holdout) -> list[str]:
     labels = (
         [(group, folded(name)) for group, names in item.labels.items() for name in names or ()]
         for item in items
     )
-    units = [unit_of(item.name, item.group) for item in items]
-    return choose_splits(units, labels, holdout_of(options))
+    units = [_unit(item.name, item.group) for item in items]
+    return choose_splits(units, labels, holdout)

@@ -5,17 +5,20 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsocial.data import copies
 from jaxsocial.data.dataset import FORMAT_VERSION
 from jaxsocial.data.draft import SUFFIX
 from jaxsocial.data.join import Fingerprint
 from jaxsocial.settings import flatten
-from jaxsocial.sources.listing import Contents
+from jaxsocial.sources.listing import Contents, children
+
+SAMPLE_BYTES = 1 << 16
 
 
 class Stamps(NamedTuple):
@@ -43,10 +46,42 @@ def stamp(
         return Stamps([f"{whole}:{place}" for place in range(len(names))], None, whole)
     common, each, splits = _digest(shared), [], []
     for place, name in enumerate(names):
-        split, files, facts = origins(place)
+        split, files, facts, _ = origins(place)
         each.append(_digest([common, name, facts, [state(file) for file in files]]))
         splits.append(split)
     return Stamps(each, splits, _digest([each, splits]))
+
+
+def footage_digests(contents: Contents) -> list[int | None]:
+    """Returns a digest of what each entry is extracted from, or None where it is not."""
+    if contents.origins is None:
+        return [None] * len(contents.names)
+    sample = functools.cache(_sample_digest)
+    digests: list[int | None] = []
+    for origin in map(contents.origins, range(len(contents.names))):
+        if origin.footage is None:
+            digests.append(None)
+        else:
+            samples = list(map(sample, _ends_and_middle(origin.files)))
+            digests.append(copies.digest([_digest([samples, origin.footage]).encode()]))
+    return digests
+
+
+def _sample_digest(path: Path) -> str:
+    """Returns a digest of a file's size and three parts of it, or of three files of a folder."""
+    if path.is_dir():
+        return _digest(list(map(_sample_digest, _ends_and_middle(children(path)))))
+    size = path.stat().st_size
+    hasher = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in sorted({0, size // 2, max(size - SAMPLE_BYTES, 0)}):
+            file.seek(start)
+            hasher.update(file.read(SAMPLE_BYTES))
+    return hasher.hexdigest()
+
+
+def _ends_and_middle(files: Sequence[Path]) -> list[Path]:
+    return [files[0], files[len(files) // 2], files[-1]] if files else []
 
 
 def _is_path(value: object) -> bool:

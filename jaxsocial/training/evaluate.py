@@ -12,6 +12,7 @@ from jaxsocial.data.folds import Splits, fold_rows, groups_of, stored_splits
 from jaxsocial.data.layout import Layout
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.errors import UserError, unknown
+from jaxsocial.extract.retimed import at_rate_of
 from jaxsocial.models import MODELS
 from jaxsocial.progress import log
 from jaxsocial.training.answers import predictions_of
@@ -37,7 +38,8 @@ def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[s
     layout = run.layout.widened(dataset.index.people.max(), dataset.index.frame_pairs.max())
     if not is_own:
         _warn_of_crowds(dataset, layout)
-    trained, groups = Trained(run, dataset, layout=layout), run.layout.schema.labels
+    records = at_rate_of(layout.schema, dataset)
+    trained, groups = Trained(run, records, layout=layout), run.layout.schema.labels
     hosts.same([trained.step, run.fingerprint, dataset.fingerprint, split], "what they evaluate")
     result: dict[str, Any] = {
         "step": trained.step,

@@ -40,7 +40,11 @@ def infer_rows(
     calls = (infer(params, constants, program.resident, batch) for batch in inputs)
     batches = jax.device_get(list(paced(calls, program.calls_ahead)))
     joined = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *batches)
-    return [jax.tree.map(lambda x, m=m: x[m, : len(rows[m])], joined) for m in range(len(rows))]
+    results = [jax.tree.map(lambda x, m=m: x[m, : len(rows[m])], joined) for m in range(len(rows))]
+    scores = jax.tree.leaves([result["scores"] for result in results])
+    if program.task.target.kernels and any(np.isnan(x).any() for x in scores):
+        return infer_rows(program.without_kernels(), params, constants, rows, explain)
+    return results
 
 
 def labelled_scores(inferred: dict[str, Any], group: str) -> tuple[Any, np.ndarray]:

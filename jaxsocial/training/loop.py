@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxsocial import hosts
 from jaxsocial.progress import Advance, log, progress
+from jaxsocial.training.devices import keep_freed_memory
 from jaxsocial.training.evaluation import paced
 from jaxsocial.training.grid import Grid, Member
 from jaxsocial.training.program import Program
@@ -30,8 +31,15 @@ def fit(program: Program, members: Sequence[Member]) -> list[dict[str, Any]]:
         with closing(Recorder(grid)) as recorder:
             # Compiled and loaded before the clock starts, and before signals have to wait.
             jax.block_until_ready((program.steps, program.infer, program.resident, grid.state))
-            with stoppable(recorder.check) as stop:
+            with keep_freed_memory(program.task.target), stoppable(recorder.check) as stop:
                 _Loop(grid, recorder, stop).train()
+        if grid.diverged.any() and program.task.target.kernels:
+            log.warning(
+                "A loss was not finite, which a kernel's time-out on a shared GPU can cause. "
+                "Going on from the last checkpoint without kernels."
+            )
+            del grid, recorder  # frees the state on the devices
+            return fit(program.without_kernels(), members)
         return finish(grid)
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial import hosts
-from jaxsocial.caches import cache_compilations
 from jaxsocial.config import Config
 from jaxsocial.data.folds import split_rows
 from jaxsocial.data.layout import Layout
@@ -29,7 +28,6 @@ from jaxsocial.training.step import Task
 
 def task_for(config: Config, dataset: Dataset) -> Task:
     """Refuses a config that does not fit the dataset."""
-    cache_compilations()
     model = MODELS[config.model.name]
     if model.reads_views != dataset.schema.is_views:
         kinds = ("scenes of boxes", "vectors (views)")

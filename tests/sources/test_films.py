@@ -78,6 +78,7 @@ def clip(monkeypatch):
             return [video if c.path.suffix == ".mp4" else np.ones((1, 2)) for c in clips]
 
     monkeypatch.setattr(records, "_clip", lambda source: Clip())
+    monkeypatch.setattr("jaxsocial.sources.films.dataset.pinned", lambda name: f"{name}@commit")
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".json", ".jsonl"])
@@ -202,6 +203,7 @@ def test_raw_inputs_become_records_of_the_run(prepared, tmp_path, clip, warnings
     for name in ("a.png", "b.mp4"):
         (tmp_path / name).touch()
     schema, _ = prepared("image,字幕,title\na.png,hello,Silent\n", columns={"text": "字幕"})
+    assert schema.extraction["clip"] == "timm/resnet50_clip.openai@commit"
     (tmp_path / "said.txt").write_text("four\n")
     [(_, text)] = films.read_inputs(tmp_path / "said.txt", schema)
     assert text.vectors["text"].tolist() == [[4, 1]]

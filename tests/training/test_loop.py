@@ -10,6 +10,7 @@ from jaxsocial.training import checkpoints, recorder
 from jaxsocial.training.loop import fit
 from jaxsocial.training.run import Run
 from tests.data import ragged
+from tests.kernels import needs_triton
 from tests.training.tiny import assert_close, checkpoint, kept, lines, member_of, program_of
 
 
@@ -158,3 +159,38 @@ def test_the_rate_is_examples_over_the_time_they_took(program, tmp_path, monkeyp
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     assert train(with_step(program, tick), tmp_path)["examples_per_second"] == 17 / 0.5
+
+
+def with_kernels(program, plain):
+    """The same compiled program, which says that it has kernels and falls back to `plain`."""
+    other, target = copy.copy(program), replace(program.task.target, kernels=True)
+    other.task, other.without_kernels = replace(program.task, target=target), lambda: plain
+    return other
+
+
+def poisoned(tree):
+    return jax.tree.map(lambda x: x * np.nan, tree)
+
+
+@needs_triton
+def test_a_kernels_time_out_is_no_divergence(program, tiny_run, tmp_path):
+    def time_out(count, state, report):  # in the backward pass, whose loss is still finite
+        return state._replace(params=poisoned(state.params)) if count == 8 else state, report
+
+    assert not train(with_kernels(with_step(program, time_out), program), tmp_path)["diverged"]
+    assert_same_run(tmp_path, tiny_run)
+
+
+@needs_triton
+def test_a_kernels_time_out_reaches_no_score(program, tiny_run, tmp_path):
+    timing_out = copy.copy(program)
+    timing_out.infer = lambda params, *rest: program.infer(poisoned(params), *rest)
+    train(with_kernels(timing_out, program), tmp_path)
+    assert_same_run(tmp_path, tiny_run)
+
+
+@needs_triton
+def test_a_nan_that_comes_again_without_kernels_is_divergence(program, tmp_path):
+    assert train(with_kernels(program, program), tmp_path, {"train.learning_rate": 1e30})[
+        "diverged"
+    ]

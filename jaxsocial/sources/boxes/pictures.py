@@ -55,7 +55,7 @@ def frames_at(
     else:
         raise UserError(
             f"{file} gives times, and {video} is no video that could say which frames they are. "
-            f"Give the video, a column of frames or, to prepare, the rate as fps=NUMBER. {ignore}"
+            f"Give the video, a column of frames, or the rate as fps=NUMBER. {ignore}"
         )
     if (same := np.diff(frames) == 0).any():
         first, second = seconds[same.argmax() :][:2]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsocial.backbones.weights import pinned
 from jaxsocial.data.records import LabelGroup, Schema, View
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
@@ -120,7 +121,7 @@ def _of_samples(table: Table, options: FilmOptions) -> Contents:
         facts = item.group, labels(place), sample.image, sample.text, sample.known, sample.own
         return Origin(item.split, [sample.image.path] if sample.image else [], facts)
 
-    return Contents(schema, [item.name for item in items], entries, origin)
+    return Contents.of(schema, items, entries, origin)
 
 
 def _titles(samples: Sequence[Sample], catalogue: Catalogue) -> list[int | None]:
@@ -185,7 +186,8 @@ def _schema(
     extraction = {
         "format": "films",
         "embedded": embedded,  # by CLIP; any other view is the user's own
-        **{key: getattr(options, key) for key in ("clip", "frames", "separators")},
+        "clip": pinned(options.clip) if embedded else options.clip,
+        **{key: getattr(options, key) for key in ("frames", "separators")},
         "columns": {key: name for key, name in asdict(options.columns).items() if name != ""},
     }
     ids = {"actors": max(actors, ROOM_FOR_ACTORS)} if catalogue.actors else {}

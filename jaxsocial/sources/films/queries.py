@@ -33,4 +33,4 @@ def queries(catalogue: Catalogue, schema: Schema, options: FilmOptions) -> Conte
             record = Views({}, {"actors": actors}, {"title": np.array([title], np.int32)})
             yield Entry(item.name, item.split, "", record)
 
-    return Contents(schema, [item.name for item in items], entries)
+    return Contents.of(schema, items, entries)

@@ -32,10 +32,11 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     options = apply(MultiviewOptions(), values)
     samples = read_samples(source, options)
     parts, first = samples.parts, samples.parts[0]
-    _check_split_keys(source, values, options, has_splits=bool(first.split or first.splits))
+    has_splits = bool(first.split or first.splits)
+    _check_split_keys(source, values, options, has_splits)
     rows = [(part, row) for part in parts for row in range(len(part.labels))]
     listing = ListingOptions({}, False, options.validation, options.test, options.split_seed)
-    items = with_splits([_item(*own) for own in rows], listing)
+    items = with_splits([_item(*own) for own in rows], ListingOptions() if has_splits else listing)
     groups = _groups(source, items, options)
     group = _label_group(source, parts, options.multi_label)
 
@@ -66,7 +67,7 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
                 )
             yield Entry(item.name, item.split, groups[place], record)
 
-    return Contents(with_words(schema, options), [item.name for item in items], entries)
+    return Contents.of(with_words(schema, options), items, entries)
 
 
 def read_inputs(path: Path, schema: Schema) -> Iterator[tuple[str, Views]]:

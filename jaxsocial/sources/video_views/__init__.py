@@ -41,10 +41,12 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
 
     def origin(place: int) -> Origin:
         item, clip = items[place], clips[place]
-        return Origin(item.split, [clip.path], (item.group, item.labels, clip))
+        return Origin(
+            item.split, [clip.path], (item.group, item.labels, clip), (clip.start, clip.end)
+        )
 
     schema = replace(schema, views=extractor.views, extraction=extraction)
-    return Contents(schema, [item.name for item in items], entries, origin)
+    return Contents.of(schema, items, entries, origin)
 
 
 def read_inputs(
