@@ -1,5 +1,6 @@
 """One scene gives the same frames of boxes at any frame rate."""
 
+import shutil
 from dataclasses import replace
 from fractions import Fraction
 
@@ -8,6 +9,7 @@ import pytest
 from PIL import Image
 
 import jaxsocial
+from jaxsocial.data.copies import are_among
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.data.spans import clip_frames, clip_seconds
 from jaxsocial.data.store import Dataset
@@ -217,3 +219,22 @@ def test_one_long_clip_does_not_count_as_the_length_of_clips(tmp_path, long):
     clips = [(f"v{n}", 25, seconds, 5) for n, seconds in enumerate([1, 1, long])]
     dataset = prepare("boxes", write_table(tmp_path, clips), tmp_path / "data")
     assert clip_seconds(dataset) == (1, 1) and clip_frames(dataset) == (25, 25)
+
+
+@pytest.mark.parametrize("rate", [12, 25, 60])
+def test_boxes_that_every_sampled_frame_misses_are_still_seen(rate):
+    scene = sampled(np.arange(4 * rate) / rate, range(rate // 4), frames=2)
+    assert len(scene.boxes) == 2 and scene.seconds == pytest.approx(4)
+
+
+def test_a_renamed_video_is_a_copy_under_any_settings_unless_its_boxes_differ(videos, tmp_path):
+    digests = []
+    for name, frames, gap in (("a.mp4", 4, 1), ("b.mp4", 8, 1), ("c.mp4", 4, 5)):
+        shutil.copy(videos / "25.mp4", tmp_path / name)
+        boxes = write_table(tmp_path, [(name, 25, 2, gap)])
+        boxes.write_text(boxes.read_text().replace(",label", "").replace(",walk", ""))
+        (table := tmp_path / "clips.csv").write_text(f"path,label\n{name},a")
+        digests.append(
+            prepare("videos", table, tmp_path / name[0], boxes=boxes, frames=frames).digests
+        )
+    assert [are_among(other, digests[0]).item() for other in digests[1:]] == [True, False]
