@@ -16,11 +16,11 @@ import jax
 import numpy as np
 
 import jaxsocial
-from jaxsocial.config import load_config, presets
+from jaxsocial.config.files import load_config, presets
 from jaxsocial.data.store import Dataset
 from jaxsocial.models import MODELS
 from jaxsocial.sources import FORMATS
-from jaxsocial.sources.scene_file import write_scene
+from jaxsocial.sources.features.scene_file import write_scene
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 # By its path, since importing `benchmarks` would put the checkout before the install.

@@ -11,10 +11,10 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from benchmarks.product import ENDLESS, Stepper, machine  # noqa: F401 (workers call `machine`)
-from jaxsocial.config import load_config
+from jaxsocial.config.files import load_config
+from jaxsocial.core.rows import Rows
 from jaxsocial.data.store import Dataset, is_dataset
-from jaxsocial.graph.rows import Rows
-from jaxsocial.models.contract import EXAMPLES, Context
+from jaxsocial.models.base import EXAMPLES, Context
 
 BATCHES = 4  # that a twin takes in turn
 
@@ -52,7 +52,7 @@ class Product(Stepper):
         turns = task._turns(task.stages[self.stage], params)
 
         def loss(params: Any, own: Any, batch: Any) -> Any:
-            context = Context(jax.tree.map(jnp.asarray, constants.fitted), self.stage, own)
+            context = Context(jax.tree.map(jnp.asarray, constants.buffers), self.stage, own)
             outputs, terms = task.infer(params, constants, batch, context)
             means = (
                 (v * w).sum(where=w > 0) / jnp.maximum(w.sum(), 1e-30) for v, w in terms.values()
@@ -67,19 +67,19 @@ class Product(Stepper):
         arrays = {
             "params": flatten_dict(params, sep="/"),
             "examples": examples,
-            "moments": {name: m._asdict() for name, m in constants.moments.items()},
-            "fitted": constants.fitted,
+            "moments": {name: m._asdict() for name, m in constants.stats.items()},
+            "fitted": constants.buffers,
             "batches": [_taken(batch) for batch in batches],
             "expected": {"loss": value, "scores": scores, "gradients": gradients},
         }
         return {
             "arrays": jax.tree.map(_for_torch, arrays),
             "config": self.config,
-            "layout": task.layout,
+            "layout": task.spec,
             "stage": self.stage,
             "turns": turns,
             "platform": jax.default_backend(),
-            "precision": jnp.dtype(task.target.dtype).name,
+            "precision": jnp.dtype(task.backend.dtype).name,
         }
 
 

@@ -90,7 +90,7 @@ class Cases:
 
     def predict_features(self, k: int) -> list[str]:
         from jaxsocial.data.store import Dataset
-        from jaxsocial.sources.scene_file import write_scene
+        from jaxsocial.sources.features.scene_file import write_scene
 
         if not (folder := self.folder / f"scenes{k}").exists():
             folder.mkdir()

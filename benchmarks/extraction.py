@@ -26,13 +26,13 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from benchmarks.twins.extraction import Detr, TorchExtractor, pool, resnet50
-from jaxsocial.extract.ahead import decode_ahead
+from jaxsocial.config.fields import parse_pairs
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import Clip
-from jaxsocial.extract.networks import Seen
+from jaxsocial.extract.detect import Seen
 from jaxsocial.extract.pipeline import Extractor
-from jaxsocial.resources import available_cores
-from jaxsocial.settings import parse_pairs
+from jaxsocial.extract.prefetch import decode_ahead
+from jaxsocial.runtime.resources import available_cores
 
 BITS_A_PIXEL = 0.1  # 2.8 Mbit/s at 720p and 30 frames a second
 

@@ -19,7 +19,7 @@ from benchmarks.film_stand_in import WRONG, write_samples
 from jaxsocial.data.records import Views
 from jaxsocial.data.store import Dataset
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.training.run import Run
+from jaxsocial.runs.run import Run
 from jaxsocial.training.trained import RecordList, Trained
 
 Figures = dict[tuple[str, str], float]  # by the samples, and the way of answering
@@ -27,7 +27,7 @@ Figures = dict[tuple[str, str], float]  # by the samples, and the way of answeri
 
 class Scorer:
     def __init__(self, run: Path) -> None:
-        schema = Run(run).layout.schema
+        schema = Run(run).spec.schema
         cast, starts = schema.tables["cast"], schema.tables["cast_starts"]
         self.casts = csr_array((np.ones(len(cast), int), cast, starts)).tocsc()
         self.held = RecordList(schema, [])

@@ -19,15 +19,16 @@ import jax
 import numpy as np
 
 import jaxsocial
-from jaxsocial.config import Config, load_config
+from jaxsocial.config.fields import parse_pairs
+from jaxsocial.config.files import load_config
+from jaxsocial.config.schema import Config
 from jaxsocial.data.store import Dataset, is_dataset
-from jaxsocial.settings import parse_pairs
-from jaxsocial.training.constants import constants_of, fitted_on
-from jaxsocial.training.devices import make_mesh
+from jaxsocial.runtime.devices import make_mesh
+from jaxsocial.training.commands import task_for
+from jaxsocial.training.constants import constants_of, fit_buffers
 from jaxsocial.training.evaluation import infer_rows
 from jaxsocial.training.grid import measure_moments
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.single import task_for
 
 FRAMES_ALONE = "keep_frames=true pixels=false"
 AUGMENTED = "data.zoom=0.1 data.shift=0.05 data.colour=0.1"
@@ -77,8 +78,11 @@ def trace(config: Config, dataset: Dataset) -> list[Traced]:
     """Runs the steps of `jaxsocial train` on all clips."""
     task, rows = task_for(config, dataset), np.arange(len(dataset))
     program = training_program(task, dataset, 1, make_mesh(1, jax.devices()[:1]))
-    [moments], fitted = measure_moments(program, [rows]), fitted_on(task, config, dataset, rows)
-    own = constants_of(config, len(rows), moments, fitted)
+    [stats], buffers = (
+        measure_moments(program, [rows]),
+        fit_buffers(config, task.spec, dataset, rows),
+    )
+    own = constants_of(config, len(rows), stats, buffers)
     constants = program.stack([own])
     state, traced = program.start(constants), []
 

@@ -33,16 +33,16 @@ import numpy as np
 from orbax.checkpoint import v1 as orbax
 
 from jaxsocial import cli
-from jaxsocial.data.dataset import Dataset, is_dataset
-from jaxsocial.data.draft import Draft
-from jaxsocial.training.run import JOB
+from jaxsocial.data.store.reader import Dataset, is_dataset
+from jaxsocial.data.store.writer import DatasetWriter
+from jaxsocial.runs.run import JOB
 
 FORK = multiprocessing.get_context("fork")
 IMPORTED = ("jaxsocial.sweeps.train", "jaxsocial.models.msgrm", "jaxsocial.sources.prepare")
 IMPORTED += ("jaxsocial.reports.results", "tensorflow_datasets.core", "tensorboardX")
 MODEL = ["msgrm/demo", "model.width=8", "model.layers=1", "model.scales=[2]", "model.dropout=0.1"]
 MODEL += ["train.batch_size=8", "train.log_every=7"]
-MOST_KILLS = 6  # of one job, which is then left to end
+MAX_KILLS = 6  # of one job, which is then left to end
 # A kill's place is the first of these with a file on any thread's stack.
 PLACES = {
     "creating or overwriting a run": "training/claim.py:begin",
@@ -138,7 +138,7 @@ def progress(out: Path, job: str | None) -> dict[str, float]:
 
     Runs that `job` has yet to overwrite do not count.
     """
-    draft = Draft(out)
+    draft = DatasetWriter(out)
     joins = draft.is_publishing() or (is_dataset(out) and not draft.parts.folder.exists())
     reached: dict[str, float] = {} if joins else {"clips": len(draft.parts.look())}
     for listing in out.rglob("kept.json"):
@@ -190,7 +190,7 @@ def torture(
     whole.parent.mkdir(parents=True)
     os.environ.pop(JOB, None)
     unbroken = attempt(arguments, whole, NEVER)
-    if kills > MOST_KILLS:  # timed again, now that its programs are in the cache
+    if kills > MAX_KILLS:  # timed again, now that its programs are in the cache
         unbroken = attempt([*arguments, "--overwrite"], whole, NEVER)
     wanted, places, equal = forked(outcome, whole), list[str](), list[bool]()
     while len(places) < kills:
@@ -199,10 +199,8 @@ def torture(
         job = os.environ[JOB] = f"job{len(equal)}"
         if overwrites := len(equal) % 2:
             shutil.copytree(whole, out)
-        moments = [
-            _moment(n, unbroken, chance) for n in range(min(MOST_KILLS, kills - len(places)))
-        ]
-        places += _carry_through(arguments, out, moments, job if overwrites else None)
+        stats = [_moment(n, unbroken, chance) for n in range(min(MAX_KILLS, kills - len(places)))]
+        places += _carry_through(arguments, out, stats, job if overwrites else None)
         got = forked(outcome, out)
         for name in sorted(dict(got.items() ^ wanted.items())):
             print(f"{arguments[0]}, {job}: {name} differs", file=sys.stderr)
@@ -217,11 +215,11 @@ def _moment(earlier: int, unbroken: dict[str, float], chance: random.Random) -> 
 
 
 def _carry_through(
-    arguments: list[str], out: Path, moments: list[Moment], overwriting: str | None
+    arguments: list[str], out: Path, stats: list[Moment], overwriting: str | None
 ) -> list[str]:
     """Repeats one command until it ends. Gives the places of the kills."""
     places, reached = [], dict[str, float]()
-    for moment in [*moments, NEVER]:
+    for moment in [*stats, NEVER]:
         ended = attempt(arguments + ["--overwrite"] * bool(overwriting), out, moment)
         before, reached = reached, progress(out, overwriting)
         for name, count in before.items():
@@ -230,7 +228,7 @@ def _carry_through(
         if "place" not in ended:
             break
         places.append(ended["place"])
-        if not overwriting and is_dataset(out) and not Draft(out).is_publishing():
+        if not overwriting and is_dataset(out) and not DatasetWriter(out).is_publishing():
             break  # it was done, and a dataset that exists is refused
     return places
 

@@ -20,19 +20,20 @@ from safetensors.numpy import save_file
 
 import jaxsocial
 from benchmarks.workloads import Workload
-from jaxsocial.config import Config, load_config
+from jaxsocial.config.files import load_config
+from jaxsocial.config.schema import Config
+from jaxsocial.core.backend import default_dtype
 from jaxsocial.data.folds import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
-from jaxsocial.graph.target import default_dtype
 from jaxsocial.models.msgrm.config import sliding_scales
-from jaxsocial.resources import available_cores
+from jaxsocial.runtime.devices import make_mesh
+from jaxsocial.runtime.resources import available_cores
 from jaxsocial.sources.synthetic import GROUP
-from jaxsocial.training.constants import constants_of, fitted_on
-from jaxsocial.training.devices import make_mesh
+from jaxsocial.training.commands import task_for
+from jaxsocial.training.constants import constants_of, fit_buffers
 from jaxsocial.training.evaluation import paced
 from jaxsocial.training.grid import measure_moments
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.single import task_for
 
 PRESET = "msgrm/benchmark"
 ENDLESS = 1 << 30  # steps
@@ -66,10 +67,10 @@ class Stepper:
         _ = program.steps
         self.compile_seconds = time.perf_counter() - start
 
-        fitted, examples = fitted_on(task, config, dataset, self.rows[0]), len(self.rows[0])
+        buffers, examples = fit_buffers(config, task.spec, dataset, self.rows[0]), len(self.rows[0])
         own = [
-            constants_of(dataclasses.replace(config, seed=seed), examples, moments, fitted)
-            for seed, moments in enumerate(measure_moments(program, self.rows))
+            constants_of(dataclasses.replace(config, seed=seed), examples, stats, buffers)
+            for seed, stats in enumerate(measure_moments(program, self.rows))
         ]
         self.constants = program.stack(own)
         begun = program.stack([constants.bounds[stage] for constants in own])
@@ -95,14 +96,14 @@ class Stepper:
             raise FloatingPointError("The run diverged.")
 
     def check(self) -> dict[str, Any]:
-        target, memory = self.program.task.target, self.memory()
+        backend, memory = self.program.task.backend, self.memory()
         return {
-            "precision": jnp.dtype(target.dtype).name,
-            "kernels": target.kernels,
+            "precision": jnp.dtype(backend.dtype).name,
+            "kernels": backend.kernels,
             "runs": len(self.rows),
             "compile_seconds": self.compile_seconds,
             "data_mib": memory["data_mib"],
-            "device_peak_mib": sum(memory.values()) if target.platform != "cpu" else None,
+            "device_peak_mib": sum(memory.values()) if backend.platform != "cpu" else None,
         }
 
     def memory(self) -> dict[str, float]:
@@ -170,22 +171,22 @@ class Product(Stepper):
             "batches": gathering.result(),
             "logits": np.log(scores) - np.log1p(-scores),
             "params": jax.tree.map(np.array, self.state.params),
-            "moments": {name: m._asdict() for name, m in self.constants.moments.items()},
+            "moments": {name: m._asdict() for name, m in self.constants.stats.items()},
         }
         self.run(1)
         # Adam's first average is a tenth of the gradient, so these come from the real step.
         averages = optax.tree_utils.tree_get(self.state.optimizer, "mu")
         tree["gradients"] = jax.tree.map(lambda average: np.asarray(average) * 10, averages)
-        model, layout = self.config.model, program.task.layout
+        model, spec = self.config.model, program.task.spec
         settings = {
             **{key: getattr(model, key) for key in ("layers", "tau", "width")},
-            "scales": [(s.window, s.stride) for s in sliding_scales(model, layout.frames)],
+            "scales": [(s.window, s.stride) for s in sliding_scales(model, spec.frames)],
             "learning_rate": self.config.train.learning_rate,
-            "frames": layout.frames,
-            "people": layout.people,
+            "frames": spec.frames,
+            "people": spec.people,
             "members": members,
             "platform": jax.default_backend(),
-            "precision": jnp.dtype(program.task.target.dtype).name,
+            "precision": jnp.dtype(program.task.backend.dtype).name,
         }
         arrays = {name: np.ascontiguousarray(x) for name, x in flatten_dict(tree, sep="/").items()}
         save_file(arrays, path, {"settings": json.dumps(settings)})

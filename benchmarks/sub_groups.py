@@ -15,8 +15,8 @@ import numpy as np
 
 from jaxsocial.data.folds import stored_splits
 from jaxsocial.data.store import Dataset
-from jaxsocial.sources.collective import annotation_files, read_sequence
-from jaxsocial.training.run import Run
+from jaxsocial.runs.run import Run
+from jaxsocial.sources.public.collective import annotation_files, read_sequence
 from jaxsocial.training.trained import Trained
 
 
@@ -40,7 +40,7 @@ def measure(run: Run, annotations: Path) -> dict[str, float]:
     rows = stored_splits(dataset.index)["test"]
     sequences = {n: read_sequence(files[int(n)]) for n in set(dataset.index.group[rows])}
     found = Trained(run, dataset).infer(rows, explain=True)["outputs"]["groups"]
-    shares, middle = defaultdict(list), run.layout.frames // 2
+    shares, middle = defaultdict(list), run.spec.frames // 2
     for place, row in enumerate(rows):
         # A frame's people fill its slots in the reader's order.
         frame = sequences[dataset.index.group[row]][int(dataset.index.name[row].split("/")[1])]

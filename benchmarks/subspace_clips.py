@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsocial.data.arrays import FEATURE_DTYPES
-from jaxsocial.data.records import LabelGroup, Schema, View, Views
+from jaxsocial.data.records import FEATURE_DTYPES, LabelGroup, Schema, View, Views
 from jaxsocial.data.store import Entry, write_dataset
 
 VIEWS = ("visual", "audio", "motion")

@@ -14,11 +14,11 @@ import jax
 import numpy as np
 
 from benchmarks.subspace_clips import write_clips
-from jaxsocial.config import load_config
-from jaxsocial.data.layout import Layout
+from jaxsocial.config.files import load_config
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
-from jaxsocial.training.constants import constants_of, fitted_on
-from jaxsocial.training.devices import local_target
+from jaxsocial.runtime.devices import local_backend
+from jaxsocial.training.constants import constants_of, fit_buffers
 from jaxsocial.training.placement import training_program
 from jaxsocial.training.step import Task
 
@@ -27,11 +27,14 @@ WARM_UP = 3
 
 def measure(dataset: Dataset, placement: str, steps: int) -> str:
     config = load_config("subspace/paper", {"data.placement": placement})
-    layout = Layout.of(config.data, dataset.schema, dataset.index)
-    task, rows = Task(config, layout, local_target(config.train)), np.arange(len(dataset))
+    spec = BatchSpec.of(config.data, dataset.schema, dataset.index)
+    task, rows = (
+        Task(config, spec, local_backend(config.train.precision, config.train.kernels)),
+        np.arange(len(dataset)),
+    )
     program = training_program(task, dataset, 1)
-    fitted = fitted_on(task, config, dataset, rows)
-    constants = program.stack([constants_of(config, len(rows), {}, fitted)])
+    buffers = fit_buffers(config, task.spec, dataset, rows)
+    constants = program.stack([constants_of(config, len(rows), {}, buffers)])
     state, (step,) = program.start(constants), program.steps
     inputs, times = program.training_inputs([rows], [0], [0], WARM_UP + steps), []
     for count in (WARM_UP, steps):

@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jaxsocial.config import load_config
-from jaxsocial.resources import available_cores
-from jaxsocial.settings import parse_pairs
+from jaxsocial.config.fields import parse_pairs
+from jaxsocial.config.files import load_config
+from jaxsocial.runtime.resources import available_cores
 
 PRESET = "msgrm/demo"
 

@@ -25,7 +25,7 @@ from typing import Any
 
 from benchmarks.workers import Failure, Worker, add_options, host_peak_mib, milliseconds, workspace
 from benchmarks.workloads import MAIN, Workload
-from jaxsocial.config import TrainConfig
+from jaxsocial.config.schema import TrainConfig
 
 PARTS = ("resident", "startup", "stream", "scale")
 PRODUCT, JOBS = "benchmarks.product", "benchmarks.jobs"
@@ -34,8 +34,8 @@ WARM_UP = {"train.steps": 2}
 
 
 def sizes(on_gpu: bool, tiny: bool) -> dict[str, Workload]:
-    paper = replace(MAIN["paper"], clips=256).fitted(on_gpu, tiny)
-    small, clips = SMALL.fitted(on_gpu, tiny), 10 if tiny else 1000
+    paper = replace(MAIN["paper"], clips=256).buffers(on_gpu, tiny)
+    small, clips = SMALL.buffers(on_gpu, tiny), 10 if tiny else 1000
     return {
         "paper": paper,
         "long": replace(paper, frames=10 * paper.frames, clips=12),

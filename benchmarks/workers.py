@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from jaxsocial.resources import available_cores
+from jaxsocial.runtime.resources import available_cores
 
 
 class Failure(Exception):

@@ -12,8 +12,7 @@ from jaxsocial.api import (
     sweep,
     train,
 )
-from jaxsocial.errors import UserError
-from jaxsocial.prediction import InputsFailed
+from jaxsocial.errors import InputsFailed, UserError
 
 __all__ = [
     "InputsFailed",

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxsocial.paths import to_path
+from jaxsocial.runtime.paths import to_path
 
 if TYPE_CHECKING:
-    from jaxsocial.predictor import Predictor
+    from jaxsocial.prediction.predictor import Predictor
 
 Result = dict[str, Any]
 Settings = str | Mapping[str, Any]
@@ -43,8 +43,8 @@ def inspect(path: str | Path) -> Result:
 
     if is_dataset(path):
         return Dataset(path).describe()
+    from jaxsocial.runs.run import Run, is_run
     from jaxsocial.sweeps.folder import is_sweep, read_sweep
-    from jaxsocial.training.run import Run, is_run
 
     if is_run(path):
         return Run(path).describe()
@@ -64,12 +64,12 @@ def train(
     **keywords: Any,
 ) -> Result:
     """Trains a run, or resumes the one in `out`, and tests its best checkpoint."""
-    from jaxsocial import hosts
-    from jaxsocial.config import load_config
+    from jaxsocial.config.files import load_config
     from jaxsocial.data.store import Dataset
-    from jaxsocial.training.single import train_run
+    from jaxsocial.runtime import distributed
+    from jaxsocial.training.commands import train_run
 
-    with hosts.together():
+    with distributed.scope():
         resolved = load_config(config, _merged(*settings, keywords))
         return train_run(resolved, Dataset(data), out, overwrite)
 
@@ -88,19 +88,19 @@ def sweep(
 
     `grid` is `{"seed": [0, 1, 2]}` or `["seed=0,1,2"]`.
     """
-    from jaxsocial import hosts
     from jaxsocial.data.store import Dataset
     from jaxsocial.reports.results import summarize
+    from jaxsocial.runtime import distributed
     from jaxsocial.sweeps.folder import read_sweep
-    from jaxsocial.sweeps.grid import read_grid
     from jaxsocial.sweeps.plan import make_plan
+    from jaxsocial.sweeps.spec import read_grid
     from jaxsocial.sweeps.train import train_sweep
 
-    with hosts.together():
+    with distributed.scope():
         asked = read_grid(config, _merged(*settings, keywords), grid, baseline)
         plan = make_plan(asked, Dataset(data), to_path(out), overwrite)
         train_sweep(plan)
-        return hosts.on_first(lambda: summarize(read_sweep(plan.sweep.path)))
+        return distributed.run_on_host0(lambda: summarize(read_sweep(plan.sweep.path)))
 
 
 def report(path: str | Path, *, baseline: str | None = None) -> Result:
@@ -121,17 +121,17 @@ def evaluate(
     By default on the run's own dataset, and on its test split or else its validation split.
     On other `data`, clips that the run was trained or validated on are left out.
     """
-    from jaxsocial import hosts
+    from jaxsocial.runs.run import Run
+    from jaxsocial.runtime import distributed
     from jaxsocial.training.evaluate import evaluate_run
-    from jaxsocial.training.run import Run
 
-    with hosts.together():
+    with distributed.scope():
         return evaluate_run(Run(run), data, split)
 
 
 def load(run: str | Path) -> "Predictor":
     """A trained run, whose `predict(*inputs)` gives the list of predictions."""
-    from jaxsocial.predictor import Predictor
+    from jaxsocial.prediction.predictor import Predictor
 
     return Predictor(run)
 
@@ -148,8 +148,8 @@ def export(
     run: str | Path, *, out: str | Path, people: int | None = None, overwrite: bool = False
 ) -> Result:
     """Writes a run's best checkpoint for `jax.export`, to be called without jaxsocial."""
-    from jaxsocial.exporting import export_run
-    from jaxsocial.training.run import Run
+    from jaxsocial.prediction.export import export_run
+    from jaxsocial.runs.run import Run
 
     return export_run(Run(run), to_path(out), people, overwrite)
 
@@ -160,7 +160,7 @@ def demo(out: str | Path | None = None) -> Result:
     `out` keeps the dataset, both runs, and a test clip to predict, as `clip.npz`.
     """
     from jaxsocial.data.store import Dataset, is_dataset
-    from jaxsocial.sources.scene_file import write_scene
+    from jaxsocial.sources.features.scene_file import write_scene
 
     if out is None:
         with tempfile.TemporaryDirectory(prefix="jaxsocial-demo-") as folder:
@@ -177,7 +177,7 @@ def demo(out: str | Path | None = None) -> Result:
 
 
 def _merged(*settings: Settings) -> dict[str, Any]:
-    from jaxsocial.settings import flatten, parse_pairs
+    from jaxsocial.config.fields import flatten, parse_pairs
 
     parts = [parse_pairs([s]) if isinstance(s, str) else flatten(s) for s in settings]
     return {key: value for part in parts for key, value in part.items()}

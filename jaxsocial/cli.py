@@ -10,12 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from jaxsocial import api
-from jaxsocial.caches import cache_all_compilations
-from jaxsocial.errors import MISTAKE, UserError
-from jaxsocial.prediction import InputsFailed
+from jaxsocial.errors import EXIT_USAGE, InputsFailed, UserError
+from jaxsocial.runtime.caches import cache_all_compilations
 from jaxsocial.sources import FORMATS
 
-MOST_LISTED = 100
+MAX_LISTED = 100
 UNDEFINED = "undefined"
 
 app = typer.Typer(
@@ -190,8 +189,8 @@ def _outline(tree: dict[str, Any], indent: str = "") -> list[str]:
         if isinstance(value, dict):
             lines += [f"{indent}{key}:", *_outline(value, indent + "  ")] if value else []
         elif isinstance(value, list | tuple):
-            more = [f"... ({len(value):,} in all)"] * (len(value) > MOST_LISTED)
-            listed = ", ".join(map(str, [*value[:MOST_LISTED], *more]))
+            more = [f"... ({len(value):,} in all)"] * (len(value) > MAX_LISTED)
+            listed = ", ".join(map(str, [*value[:MAX_LISTED], *more]))
             lines += [f"{indent}{key}: {listed}"] if value else []
         elif value is not None:
             lines.append(f"{indent}{key}: {round(value, 4) if isinstance(value, float) else value}")
@@ -243,9 +242,9 @@ def _show(
 
 
 def _is_first_host() -> bool:
-    from jaxsocial import hosts
+    from jaxsocial.runtime import distributed
 
-    return hosts.is_first()
+    return distributed.is_first()
 
 
 def main() -> None:
@@ -258,4 +257,4 @@ def main() -> None:
         messages = error.messages if isinstance(error, InputsFailed) else [error]
         for message in messages if _is_first_host() else ():
             print(f"Error: {message}", file=sys.stderr)
-        sys.exit(MISTAKE)
+        sys.exit(EXIT_USAGE)

@@ -3,14 +3,30 @@
 import difflib
 import os
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 # Exit statuses. One that a signal stopped ends with 128 and the signal's number.
-CRASHED, MISTAKE, LOST = 1, 2, 75  # the last is sysexits' "temporary failure": try again
+EXIT_CRASHED, EXIT_USAGE, EXIT_LOST = (
+    1,
+    2,
+    75,
+)  # the last is sysexits' "temporary failure": try again
 
 
 class UserError(ValueError):
     """Bad input. The message names the file, line or key, and the mend."""
+
+
+class InputsFailed(UserError):
+    """Some inputs could not be read. `result` has the others' `predictions`, and the `failures`."""
+
+    def __init__(self, result: dict[str, Any]) -> None:
+        super().__init__(result)
+        self.result = result
+        self.messages = [failure["error"] for failure in result["failures"]]
+
+    def __str__(self) -> str:
+        return "\n".join(self.messages)
 
 
 def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> UserError:
@@ -30,7 +46,7 @@ def refuse_newer_format(path: object, stored: int, supported: int) -> None:
         )
 
 
-def abandon(message: str, status: int) -> NoReturn:
+def hard_exit(message: str, status: int) -> NoReturn:
     """Ends the process from any thread, for when its main thread cannot be reached.
 
     All files are written so that they survive this, as they survive SIGKILL.

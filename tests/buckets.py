@@ -7,7 +7,7 @@ from etils import epath
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
-from jaxsocial import lock
+from jaxsocial.runtime import lock
 
 
 class Objects(MemoryFileSystem):

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsocial.graph.target import Target, has_triton
+from jaxsocial.core.backend import Backend, has_triton
 
 ON_GPU = jax.default_backend() == "gpu"
-KERNELS = Target(jax.default_backend(), jnp.bfloat16, kernels=True)
+KERNELS = Backend(jax.default_backend(), jnp.bfloat16, kernels=True)
 needs_triton = pytest.mark.skipif(
     not has_triton(), reason=f"Pallas has no Triton backend in JAX {jax.__version__}"
 )
@@ -26,15 +26,15 @@ def normal(seed, *shape, scale=1.0, dtype=jnp.bfloat16):
 def assert_matches_formula(function, values, *fixed, kernel, tolerance=1e-2):
     """`function(target, values, *fixed)` with kernels equals it without, and so do gradients."""
 
-    def with_gradients(target, values, *fixed):
-        out, pull = jax.vjp(lambda values: function(target, values, *fixed), values)
+    def with_gradients(backend, values, *fixed):
+        out, pull = jax.vjp(lambda values: function(backend, values, *fixed), values)
         return out, pull(jax.tree.map(lambda x: jnp.cos(_ramp(x)).astype(x.dtype), out))
 
     run = jax.jit(with_gradients, static_argnums=0)
     traced = run.trace(KERNELS, values, *fixed)
     assert kernel in str(traced.jaxpr)
     got = traced.lower().compile()(values, *fixed)
-    want = run(Target(dtype=jnp.bfloat16), values, *fixed)
+    want = run(Backend(dtype=jnp.bfloat16), values, *fixed)
     for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
         a, b = np.asarray(a, np.float32), np.asarray(b, np.float32)
         assert np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)

@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score
 import jaxsocial
 from jaxsocial import UserError
 from jaxsocial.data.records import LabelGroup
-from jaxsocial.training.run import Run
+from jaxsocial.runs.run import Run
 from tests.data import ragged
 from tests.training.tiny import TINY, checkpoint
 

@@ -8,8 +8,8 @@ import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import jaxsocial
-from jaxsocial import caches, cluster
-from jaxsocial.caches import cache_compilations
+from jaxsocial.runtime import caches, cluster
+from jaxsocial.runtime.caches import cache_compilations
 from tests.data.ragged import save_clips
 from tests.training.tiny import TINY
 

@@ -1,7 +1,8 @@
 import pytest
 
 from jaxsocial import UserError
-from jaxsocial.config import load_config, presets, static_part, to_yaml
+from jaxsocial.config.files import load_config, presets, to_yaml
+from jaxsocial.config.schema import static_part
 
 
 def write(folder, name, text):

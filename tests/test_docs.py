@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from jaxsocial import settings
 from jaxsocial.cli import app
-from jaxsocial.config import Config, load_config, presets
+from jaxsocial.config import fields
+from jaxsocial.config.files import load_config, presets
+from jaxsocial.config.schema import Config
 from jaxsocial.sources import FORMATS
 
 ROOT = Path(__file__).parents[1]
@@ -63,7 +64,7 @@ def test_every_preset_format_and_common_key_is_documented():
     everything = "".join(PAGES.values())
     assert [name for name in presets() if name not in everything] == []
     assert [name for name in FORMATS if f"`{name}`" not in PAGES["data.md"]] == []
-    keys = [key for key, _, _ in settings.leaves(Config(None)) if key != "model"]
+    keys = [key for key, _, _ in fields.leaves(Config(None)) if key != "model"]
     assert [key for key in keys if f"`{key}" not in PAGES["configuration.md"]] == []
 
 

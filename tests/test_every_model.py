@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 
 import jaxsocial
-from jaxsocial.data.order import Plan
-from jaxsocial.graph.rows import Rows
-from jaxsocial.graph.target import Target
+from jaxsocial.core.backend import Backend
+from jaxsocial.core.rows import Rows
+from jaxsocial.data.loading.sampler import BatchIndices
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.models import MODELS
-from jaxsocial.training import devices
+from jaxsocial.models import MODELS, find_model
+from jaxsocial.runs.run import Run
+from jaxsocial.runtime import devices
 from jaxsocial.training.placement import LOADERS
 from jaxsocial.training.program import Program
-from jaxsocial.training.run import Run
 from jaxsocial.training.step import Task
 from jaxsocial.training.trained import Trained
 from tests.training.tiny import checkpoint
@@ -53,7 +53,7 @@ def runs(tmp_path_factory):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_stage_of_the_step_lowers_for_a_tpu(runs, name):
     dataset, run = runs[name]
-    task = Task(run.config, run.layout, Target("tpu", jax.numpy.bfloat16))
+    task = Task(run.config, run.spec, Backend("tpu", jax.numpy.bfloat16))
     program = Program(task, LOADERS["sharded"], dataset, 1, devices.make_mesh(1))
     for stage in range(len(task.stages)):
         step = jax.export.export(program.step_function(stage), platforms=["tpu"])
@@ -64,8 +64,8 @@ def test_every_stage_of_the_step_lowers_for_a_tpu(runs, name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_weight_belongs_to_a_group(runs, name):
-    run, model = runs[name][1], MODELS[name]
-    assert set(map(model.group_of, checkpoint(run.path)["params"])) <= set(model.groups)
+    run, model = runs[name][1], find_model(name)
+    assert set(map(model.group_of, checkpoint(run.path)["params"])) <= set(model.param_groups)
 
 
 def test_exports_give_the_runs_scores_in_a_process_without_jaxsocial(runs, tmp_path):
@@ -74,14 +74,16 @@ def test_exports_give_the_runs_scores_in_a_process_without_jaxsocial(runs, tmp_p
         described = jaxsocial.export(run.path, out=tmp_path / name)
         trained, rows = Trained(run, dataset), np.arange(5, dtype=np.int32)
         loader = trained.program.loader
-        batch = jax.jit(loader.batch)(None, loader.fetch(Plan(rows, np.zeros(5, np.uint32))))
+        batch = jax.jit(loader.batch)(
+            None, loader.fetch(BatchIndices(rows, np.zeros(5, np.uint32)))
+        )
         inputs = {key: getattr(batch, key) for key in described["inputs"]}
         inputs = {key: x.take() if isinstance(x, Rows) else x for key, x in inputs.items()}
         np.savez(tmp_path / name / "inputs.npz", *jax.tree.leaves(inputs))
         scores = trained.infer(rows)["scores"]
         wanted[name] = {k: s._asdict() if isinstance(s, Ranked) else s for k, s in scores.items()}
         labels = json.loads((tmp_path / name / "model.json").read_text())["labels"]
-        assert labels == {k: list(g.names) for k, g in run.layout.schema.labels.items()}
+        assert labels == {k: list(g.names) for k, g in run.spec.schema.labels.items()}
 
     folders = [tmp_path / name for name in runs]
     subprocess.run([sys.executable, "-c", WITHOUT_JAXSOCIAL, *folders], check=True, cwd=tmp_path)

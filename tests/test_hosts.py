@@ -7,7 +7,8 @@ import jax
 import pytest
 
 from benchmarks.hosts import start
-from jaxsocial import UserError, cluster
+from jaxsocial import UserError
+from jaxsocial.runtime import cluster
 
 # Host 1 meets its fate, while host 0 waits for it inside a compiled program.
 SCRIPT = """

@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from jaxsocial import lock
-from jaxsocial.lock import InUse, locked
-from jaxsocial.paths import LOCK, children
+from jaxsocial.runtime import lock
+from jaxsocial.runtime.lock import InUse, locked
+from jaxsocial.runtime.paths import LOCK, children
 from tests.buckets import bucket  # noqa: F401
 
 HOLDER = """
@@ -57,11 +57,11 @@ def test_a_lease_holds_while_it_is_renewed_and_no_longer(leased, monkeypatch):
 def test_a_holder_that_was_taken_over_ends_and_spares_the_new_lease(leased, monkeypatch):
     ended = threading.Event()
 
-    def abandon(message, status):
+    def hard_exit(message, status):
         ended.set()
         raise RuntimeError(message)
 
-    monkeypatch.setattr(lock, "abandon", abandon)
+    monkeypatch.setattr(lock, "abandon", hard_exit)
     with locked(leased):
         while not ended.wait(0.01):
             (leased / LOCK).write_text("another")

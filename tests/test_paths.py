@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxsocial import UserError, paths
+from jaxsocial import UserError
+from jaxsocial.runtime import paths
 from tests.buckets import bucket  # noqa: F401
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from jaxsocial import resources
+from jaxsocial.runtime import resources
 
 GIB = 2**30
 V2_MOUNT = "30 20 0:26 / {folder} rw shared:4 - cgroup2 cgroup2 rw,nsdelegate"

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 import pytest
 
+from jaxsocial.config.fields import apply, flatten, leaves, naming, parse_pairs, replace, setting
 from jaxsocial.errors import UserError
-from jaxsocial.settings import apply, flatten, leaves, naming, parse_pairs, replace, setting
 
 
 @dataclass(frozen=True)

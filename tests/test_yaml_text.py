@@ -1,7 +1,7 @@
 import pytest
 
+from jaxsocial.config.files import MAX_BYTES, parse_yaml
 from jaxsocial.errors import UserError
-from jaxsocial.yaml_text import MOST_BYTES, parse_yaml
 
 CLEAN = "data:\n  fold: 007\n  labels: [NA, 关系]\n"
 ALIASES = "a0: &a0 {x: 1}\n" + "".join(
@@ -31,7 +31,7 @@ def test_as_editors_save_it(encoding, ending):
         (b"base: caf\xe9 a", "not UTF-8"),
         pytest.param("- " * 900, "nested without end", id="deep"),
         pytest.param(ALIASES, "too large", id="aliases"),
-        pytest.param("#" * (MOST_BYTES + 1), "too large", id="long"),
+        pytest.param("#" * (MAX_BYTES + 1), "too large", id="long"),
     ],
 )
 def test_the_cause_is_named(text, message):

@@ -14,7 +14,7 @@ from benchmarks.twins.harness import Case, Weights, Workload, dropout, mean_loss
 
 Batch = dict[str, Any]
 PEOPLE = (2, 2, 2, 2, 2, 3, 3, 4, 4, 6)  # in a photo, about as in PISC
-MOST_PEOPLE = 12
+MAX_PEOPLE = 12
 
 
 def write(path: Path, tiny: bool, features: int = 0, proposals: int = 0) -> None:
@@ -26,7 +26,7 @@ def write(path: Path, tiny: bool, features: int = 0, proposals: int = 0) -> None
     random, features = np.random.default_rng(0), min(features, 8) if tiny else features
 
     def entry(number: int) -> Entry:
-        people = random.choice(PEOPLE) if number else MOST_PEOPLE
+        people = random.choice(PEOPLE) if number else MAX_PEOPLE
         count, pairs = people + proposals, np.transpose(np.triu_indices(people, 1))[:64]
         corner = random.uniform(0, 400, (count, 2))
         scene = given_scene(
@@ -70,7 +70,7 @@ class Network(torch.nn.Module):
     def __init__(self, case: Case) -> None:
         super().__init__()
         self.case, self.config = case, case.config.model
-        [self.group] = case.layout.schema.labels
+        [self.group] = case.spec.schema.labels
         self.staged = self.config.first_share > 0
 
     def prepared(self, batch: Batch) -> Batch:
@@ -88,8 +88,8 @@ class Network(torch.nn.Module):
             return F.linear(x.to(dtype), kernel.T, None if bias is None else bias.to(dtype))
 
         def standard(name: str, x: Tensor) -> Tensor:
-            moments = self.case.moments[name]
-            return (x - moments["mean"]) / moments["deviation"]
+            stats = self.case.stats[name]
+            return (x - stats["mean"]) / stats["deviation"]
 
         rows, place, pairs = self.drawn(batch)
         boxes, features = batch["boxes"], batch.get("box_features")
@@ -122,7 +122,7 @@ class Network(torch.nn.Module):
                 v = v + dense("second/relations", 2 * torch.cat(each, -1))
             v = v.relu()
             slots = torch.arange(boxes.shape[1], device=boxes.device)
-            apart = overlap(both[..., None, :], boxes[:, None, None]) < config.tau
+            apart = iou(both[..., None, :], boxes[:, None, None]) < config.tau
             context = batch["mask"][:, None] & (apart & (pairs[..., None] != slots)).all(2)
             h = (v + (weights["second/w"] * top).to(dtype)[:, :, None]).relu()
             a = ((h * weights["second/gate"]).sum(-1) + weights["second/gate_bias"]).sigmoid()
@@ -137,7 +137,7 @@ class Network(torch.nn.Module):
     def drawn(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Pairs by class weight, at even steps from a random start. Half are swapped."""
         count, device, is_random = self.config.pairs, self.case.device, batch["seed"][:, None] != 0
-        ends = (self.case.fitted[self.group][batch["classes"]] * batch["known"]).cumsum(-1)
+        ends = (self.case.buffers[self.group][batch["classes"]] * batch["known"]).cumsum(-1)
         chance = torch.rand(len(ends), 1 + count, device=device) * is_random
         points = (chance[:, :1] + torch.arange(count, device=device)) / count * ends[:, -1:]
         place = (ends[:, None, :-1] <= points[..., None]).sum(-1)
@@ -157,7 +157,7 @@ def placement(boxes: Tensor, size: Tensor, shapes: bool) -> Tensor:
     return torch.cat(numbers + logs, -1)
 
 
-def overlap(a: Tensor, b: Tensor) -> Tensor:
+def iou(a: Tensor, b: Tensor) -> Tensor:
     inner = torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])
     shared = inner.clamp(min=0).prod(-1)
     both = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)

@@ -22,13 +22,12 @@ from torchvision import ops
 
 from jaxsocial.backbones.weights import load_weights
 from jaxsocial.data.records import Scene
-from jaxsocial.extract.boxes import DUPLICATE_OVERLAP, Detections
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.extract.decode import Frames
-from jaxsocial.extract.networks import Seen
+from jaxsocial.extract.detect import DUPLICATE_OVERLAP, Detections, Seen
 from jaxsocial.extract.sampling import canvas, spread
 from jaxsocial.extract.slots import build_scene
-from jaxsocial.resources import available_cores
+from jaxsocial.runtime.resources import available_cores
 
 WIDTH, HEADS, PERSON = 256, 8, 1
 

@@ -75,14 +75,14 @@ def span(starts: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
 class Network(torch.nn.Module):
     def __init__(self, case: Case) -> None:
         super().__init__()
-        self.case, self.config, self.fitted = case, case.config.model, case.fitted
-        self.levels = list(case.layout.schema.labels)
-        lengths = self.fitted["film_starts"].diff()
-        self.titles, self.actors = len(self.fitted["cast_starts"]) - 1, len(lengths)
+        self.case, self.config, self.buffers = case, case.config.model, case.buffers
+        self.levels = list(case.spec.schema.labels)
+        lengths = self.buffers["film_starts"].diff()
+        self.titles, self.actors = len(self.buffers["cast_starts"]) - 1, len(lengths)
         # Each role as one ascending number, for `searchsorted`.
-        self.roles = torch.repeat_interleave(lengths) * self.titles + self.fitted["films"]
+        self.roles = torch.repeat_interleave(lengths) * self.titles + self.buffers["films"]
         self.reach = min(self.config.training_reach, int(lengths.topk(self.config.actors)[0].sum()))
-        self.largest_cast = int(self.fitted["cast_starts"].diff().max())
+        self.largest_cast = int(self.buffers["cast_starts"].diff().max())
 
     def prepared(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"classes": {k: hot.long().argmax(-1) for k, hot in batch["labels"].items()}}
@@ -121,7 +121,7 @@ class Network(torch.nn.Module):
             x = functional.normalize(batch["vectors"][name].float(), dim=-1).sum(1)
             x = functional.normalize(x, dim=-1) * x.shape[-1] ** 0.5
             if config.standardize:
-                x = (x - self.case.moments[name]["mean"]) / self.case.moments[name]["deviation"]
+                x = (x - self.case.stats[name]["mean"]) / self.case.stats[name]["deviation"]
             x = dropout(x, config.dropout, batch)
             tokens.append(x if x.shape[-1] == config.width else dense(f"tagger/view{number}", x))
         present = torch.stack([batch["present"][name].any(1) for name in views], 1)
@@ -140,7 +140,10 @@ class Network(torch.nn.Module):
         if config.hidden:
             shared = functional.gelu(dense("tagger/shared", shared), approximate="tanh")
 
-        counts, slot = self.fitted["title_counts"], self.fitted["slots"][batch["classes"]["title"]]
+        counts, slot = (
+            self.buffers["title_counts"],
+            self.buffers["slots"][batch["classes"]["title"]],
+        )
         held_out = happens(batch["example"], HELD_OUT, 1, config.held_out)[:, 0] & (
             counts[slot] >= 3
         )
@@ -169,17 +172,17 @@ class Network(torch.nn.Module):
 
     def rarest_first(self, actors: Tensor) -> Tensor:
         lengths = torch.where(
-            actors >= 0, span(self.fitted["film_starts"], actors)[1], self.titles + 1
+            actors >= 0, span(self.buffers["film_starts"], actors)[1], self.titles + 1
         )
         return actors.gather(1, (lengths * self.actors + actors).argsort(-1))
 
     def question(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        config, fitted, seed = self.config, self.fitted, batch["seed"]
+        config, buffers, seed = self.config, self.buffers, batch["seed"]
         actors, slots = self.rarest_first(batch["ids"]["actors"])[:, : config.actors], config.actors
         drawn = happens(seed, DRAWN, 1, config.drawn) | (actors[:, :1] < 0)
-        any_title = fitted["with_cast"][integers(seed, TITLE, 1, len(fitted["with_cast"]))]
-        start, size = span(fitted["cast_starts"], any_title)
-        cast = fitted["cast"][start + integers(seed, CAST, slots, size)]
+        any_title = buffers["with_cast"][integers(seed, TITLE, 1, len(buffers["with_cast"]))]
+        start, size = span(buffers["cast_starts"], any_title)
+        cast = buffers["cast"][start + integers(seed, CAST, slots, size)]
         unseen = torch.arange(slots, device=seed.device) > integers(seed, COUNT, 1, 4)
         actors = torch.where(drawn, cast.masked_fill(unseen, -1), actors)
         wrong = happens(seed, WRONG, slots, config.wrong) & (actors >= 0)
@@ -190,17 +193,17 @@ class Network(torch.nn.Module):
     def gather(self, actors: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
         """Random titles and the actors' own, with each actor's billing in each."""
         offered = distinct(integers(seed, OFFERED, self.config.candidates, self.titles))
-        start, length = span(self.fitted["film_starts"], actors)
+        start, length = span(self.buffers["film_starts"], actors)
         end, place = length.cumsum(-1), torch.arange(self.reach, device=seed.device)
         owner = (place[:, None] >= end[:, None]).sum(-1)
         at = place + (start + length - end).gather(1, owner.clamp(max=actors.shape[1] - 1))
-        listed = self.fitted["films"][at.clamp(max=len(self.roles) - 1)].masked_fill(
+        listed = self.buffers["films"][at.clamp(max=len(self.roles) - 1)].masked_fill(
             place >= end[:, -1:], -1
         )
         titles = torch.cat([offered, listed], 1)
         wanted = actors[:, None] * self.titles + titles[:, :, None]
         at = torch.searchsorted(self.roles, wanted).clamp(max=len(self.roles) - 1)
-        billing = self.fitted["billing"][at].masked_fill(self.roles[at] != wanted, -1)
+        billing = self.buffers["billing"][at].masked_fill(self.roles[at] != wanted, -1)
         earlier = torch.arange(actors.shape[1], device=seed.device) < owner[..., None]
         repeated = ((billing[:, offered.shape[1] :] >= 0) & earlier).any(-1)
         repeated = repeated | (listed[:, :, None] == offered[:, None]).any(-1)
@@ -213,7 +216,7 @@ class Network(torch.nn.Module):
         titles, billing = self.gather(actors, seed)
         hits, size = (
             (billing >= 0).sum(-1),
-            span(self.fitted["cast_starts"], titles)[1].clamp(min=1),
+            span(self.buffers["cast_starts"], titles)[1].clamp(min=1),
         )
         worth = math.log((1 - config.doubt) / config.doubt * self.actors)
         flat = torch.where(titles >= 0, -math.log(self.titles), -math.inf)
@@ -255,7 +258,7 @@ class Network(torch.nn.Module):
             of_titles = torch.stack(
                 [size.log(), hits.log1p(), hits / seen, hits / size, billed], -1
             )
-            films = span(self.fitted["film_starts"], actors)[1]
+            films = span(self.buffers["film_starts"], actors)[1]
             of_actors = torch.stack([films.log1p(), seen.log().expand_as(films)], -1)
             parts = ("corrector/of_titles", of_titles), ("corrector/of_actors", of_actors)
             tokens = torch.cat([self.dense(weights, *part) for part in parts], 1)

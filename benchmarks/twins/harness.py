@@ -43,12 +43,12 @@ class Case:
     """What a twin knows of the run. Its arrays are on the device."""
 
     config: Any
-    layout: Any
+    spec: Any
     stage: int
     dtype: torch.dtype  # of the product's activations
     device: torch.device
-    moments: dict[str, dict[str, Tensor]]  # `mean` and `deviation`
-    fitted: dict[str, Tensor]
+    stats: dict[str, dict[str, Tensor]]  # `mean` and `std`
+    buffers: dict[str, Tensor]
 
 
 def dropout(x: Tensor, rate: float, batch: dict[str, Any]) -> Tensor:
@@ -60,7 +60,7 @@ def dropout(x: Tensor, rate: float, batch: dict[str, Any]) -> Tensor:
 
 
 def mean_loss(values: Tensor, weights: Tensor) -> Tensor:
-    """One `Term` of the product's loss."""
+    """One `LossTerm` of the product's loss."""
     return (values * weights).sum() / weights.sum().clamp(min=1e-30)
 
 

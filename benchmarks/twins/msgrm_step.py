@@ -17,7 +17,7 @@ from benchmarks.twins.harness import captured, relative_error
 from benchmarks.twins.msgrm import MSGRM, Batch, GeometricMSGRM, Weights, cosine_distances
 from benchmarks.workloads import FORMS
 
-MOST_BATCHES = 16  # taken in turn, so that none stays in the cache
+MAX_BATCHES = 16  # taken in turn, so that none stays in the cache
 # Keeps float16 gradients from underflowing. Adam ignores it, once its epsilon is scaled too.
 LOSS_SCALE = 256.0
 
@@ -43,8 +43,8 @@ class Twin:
         self.model = model(settings, self.device)
         self.batches = self._batches(settings["people"])
         self.params = {k: x.requires_grad_() for k, x in self.stored("params/").items()}
-        moments = {f"moments/{k}": x for k, x in self.stored("moments/").items()}
-        self.weights = self.params | moments
+        stats = {f"moments/{k}": x for k, x in self.stored("moments/").items()}
+        self.weights = self.params | stats
         self.optimizer = torch.optim.Adam(
             self.params.values(),
             settings["learning_rate"],
@@ -126,7 +126,7 @@ class Twin:
         if self.form.vmap:
             grids = ([batch(step, member)[:-1] for member in members] for step in steps)
             return [Batch(*map(torch.stack, zip(*grid, strict=True))) for grid in grids]
-        return [batch(s, m) for m, s in list(itertools.product(members, steps))[:MOST_BATCHES]]
+        return [batch(s, m) for m, s in list(itertools.product(members, steps))[:MAX_BATCHES]]
 
     def _forward(self, backend: str) -> Callable[[Batch], tuple[Tensor, Tensor]]:
         def compiled(function: Callable) -> Callable:

@@ -127,7 +127,7 @@ def geometry(boxes: Tensor, size: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]
 class Network(torch.nn.Module):
     def __init__(self, case: Case) -> None:
         super().__init__()
-        self.config, self.dtype, self.moments = case.config.model, case.dtype, case.moments
+        self.config, self.dtype, self.stats = case.config.model, case.dtype, case.stats
         self.register_buffer("others", 1 - torch.eye(PEOPLE))
         self.register_buffer("sway", torch.tensor([1, 0.4, 0.4, 0.6]) * self.config.sway)
         self.register_buffer("warp", torch.tensor([0.5, 1, 0.25, 0.25, 1]) * self.config.warp)
@@ -137,7 +137,7 @@ class Network(torch.nn.Module):
         config, mask, size = self.config, batch["mask"], batch["size"][:, None, None]
         boxes, there = batch["boxes"], mask[..., None]
         both = there & mask[..., None, :]
-        if "appearance" in self.moments:
+        if "appearance" in self.stats:
             x = self.dense(w, "appearance", self.standard("appearance", batch["box_features"]))
             x = x.relu() * there
         else:
@@ -160,7 +160,7 @@ class Network(torch.nn.Module):
         return functional.linear(x.to(dtype), kernel.T, bias)
 
     def standard(self, name: str, x: Tensor) -> Tensor:
-        return (x - self.moments[name]["mean"]) / self.moments[name]["deviation"]
+        return (x - self.stats[name]["mean"]) / self.stats[name]["deviation"]
 
     def disturbed(self, boxes: Tensor, size: Tensor, batch: dict[str, Any]) -> Tensor:
         def noise(*shape: int) -> Tensor:

@@ -24,11 +24,11 @@ class Network(torch.nn.Module):
 
     def __init__(self, case: Case) -> None:
         super().__init__()
-        self.case, self.config, fitted = case, case.config.model, case.fitted
-        labels = len(fitted["prior"])
-        ends = fitted["receivers"].long(), fitted["senders"].long()
+        self.case, self.config, buffers = case, case.config.model, case.buffers
+        labels = len(buffers["prior"])
+        ends = buffers["receivers"].long(), buffers["senders"].long()
         graph = torch.zeros(labels, labels, device=case.device)
-        self.graph = graph.index_put(ends, fitted["weights"], accumulate=True).to(case.dtype)
+        self.graph = graph.index_put(ends, buffers["weights"], accumulate=True).to(case.dtype)
 
     def forward(self, weights: Weights, batch: dict[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
         h, config = batch["state"], self.config
@@ -43,7 +43,7 @@ class Network(torch.nn.Module):
         return loss, {"label": logits.sigmoid()}
 
     def reconstruction(self, weights: Weights, batch: dict[str, Any], h: Tensor) -> Tensor:
-        dtype, fitted, views = self.case.dtype, self.case.fitted, self.case.layout.schema.views
+        dtype, buffers, views = self.case.dtype, self.case.buffers, self.case.spec.schema.views
         first = functional.linear(h.to(dtype), weights["decoders/first"].to(dtype))
         errors = torch.zeros(len(h), device=h.device)
         for view, name, x in zip(count(), views, first.chunk(len(views), 1)):
@@ -52,9 +52,9 @@ class Network(torch.nn.Module):
                 x = functional.silu((x + weights[f"decoders/bias{view}_{layer}"]) * scale) / scale
                 kernel = weights[f"decoders/kernel{view}_{layer}"]
                 x = functional.linear(x.to(dtype), kernel.to(dtype))
-            start, slope, mean = (fitted[f"{key}{view}"] for key in ("start", "slope", "mean"))
+            start, slope, mean = (buffers[f"{key}{view}"] for key in ("start", "slope", "mean"))
             coded = ((batch["vectors"][name][:, 0] - start) * slope).clamp(-10, 10)
-            error = (x - (coded - mean) / fitted["length"]).square().sum(1)
+            error = (x - (coded - mean) / buffers["length"]).square().sum(1)
             errors = errors + error * batch["present"][name][:, 0]
         return errors / 2
 

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
+from jaxsocial.config.schema import DataConfig
+from jaxsocial.core.rng import hash32
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.config import DataConfig
-from jaxsocial.data.order import mix
 from jaxsocial.data.records import LabelGroup
 
 # Streams of random numbers that no frame has as its number.
@@ -39,7 +39,7 @@ def mirrored_classes(values: Array, group: LabelGroup) -> Array:
 
 def _mirror_some(batch: SceneBatch, groups: dict[str, LabelGroup]) -> SceneBatch:
     """Mirrors the boxes, frames and labels of about half of the training examples."""
-    chosen = (batch.seed != 0) & (mix(batch.seed, _MIRROR) & 1 == 1)
+    chosen = (batch.seed != 0) & (hash32(batch.seed, _MIRROR) & 1 == 1)
     boxes, labels, images = mirrored_boxes(batch), dict(batch.labels), batch.images
     for name, group in groups.items():
         if group.mirrored:
@@ -102,7 +102,7 @@ def _recoloured(batch: SceneBatch, most: float) -> SceneBatch:
 def _between_ones(batch: SceneBatch, stream: np.uint32, count: int) -> Float[Array, "batch count"]:
     """Uniform from -1 to 1."""
     streams = stream - np.arange(count, dtype=np.uint32)[None]
-    return mix(batch.seed[:, None], streams).astype(jnp.float32) / np.float32(2**31) - 1
+    return hash32(batch.seed[:, None], streams).astype(jnp.float32) / np.float32(2**31) - 1
 
 
 def _either(chosen: Bool[Array, " batch"], changed: Array, plain: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Bool, Float, Float32, Int32, UInt8, UInt32
 
-from jaxsocial.graph.rows import Rows
+from jaxsocial.core.rows import Rows
 
 
 class SceneBatch(NamedTuple):
@@ -24,7 +24,7 @@ class SceneBatch(NamedTuple):
     labels: dict[str, Bool[Array, "batch ... classes"]]
     labelled: dict[str, Bool[Array, "batch ..."]]  # false for padding too
     seed: UInt32[Array, " batch"]  # 0 outside training
-    invariants: Any = None  # see `Model`
+    precomputed: Any = None  # see `Model`
     pairs: Int32[Array, "batch frames pairs 2"] | None = None  # two slots; -1: no pair
     pair_features: Rows | None = None  # [batch, frames, pairs, features]
     images: UInt8[Array, "batch frames height width 3"] | None = None  # stretched from `size`
@@ -39,7 +39,7 @@ class ViewsBatch(NamedTuple):
     labelled: dict[str, Bool[Array, " batch"]]  # false for padding too
     seed: UInt32[Array, " batch"]  # 0 outside training
     example: Int32[Array, " batch"]  # the dataset's row; -1: padding
-    invariants: Any = None  # see `Model`
+    precomputed: Any = None  # see `Model`
 
 
 Batch = SceneBatch | ViewsBatch

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from jaxtyping import Bool, Shaped, UInt64
 
-from jaxsocial.data.arrays import FEATURE_DTYPES, as_bytes
-from jaxsocial.data.records import Record, Scene, Views
+from jaxsocial.data.records import FEATURE_DTYPES, Record, Scene, Views, as_bytes
 
 # Two for each record: of its content, and of the footage that it was extracted from. Without
 # footage the second repeats the first. Records that share either are copies.

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from jaxsocial.data.config import DataConfig
+from jaxsocial.config.schema import DataConfig
 from jaxsocial.data.copies import are_among, merge_copies
-from jaxsocial.data.dataset import Dataset
 from jaxsocial.data.holdout import carve_validation
 from jaxsocial.data.records import SPLITS, Index
+from jaxsocial.data.store.reader import Dataset
 from jaxsocial.errors import UserError, unknown
 
 Splits = dict[str, Int[np.ndarray, " examples"]]  # the rows of each of SPLITS

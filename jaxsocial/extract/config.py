@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from jaxsocial.config.fields import apply, setting
 from jaxsocial.errors import UserError
-from jaxsocial.settings import apply, setting
 
-MOST_FRAMES = 4096
-MOST_BOXES = 100  # of each kind, in a frame: DETR has no more candidates
+MAX_FRAMES = 4096
+MAX_BOXES = 100  # of each kind, in a frame: DETR has no more candidates
 # Stored only where they are set, so that datasets without them keep their fingerprints.
 _OPTIONAL = (
     "tracked",
@@ -28,7 +28,7 @@ class ExtractionConfig:
     """Networks are hub names or local safetensors. Make one with `extraction_config`."""
 
     recipe: Literal["fast", "pose", "paper"] = "fast"  # the defaults of the other fields
-    frames: int = setting(32, low=1, high=MOST_FRAMES)
+    frames: int = setting(32, low=1, high=MAX_FRAMES)
     # Frames this far apart, about the clip's middle. None: `frames`, spread over the clip.
     offsets: tuple[int, ...] | None = setting(None, low=-(10**6), high=10**6)
     # The frame rate of input that states none: a folder of frames, or boxes without their video.
@@ -36,9 +36,9 @@ class ExtractionConfig:
     # Every clip is sampled as if filmed at this rate, in whose frames `offsets` count too.
     # `prepare` sets it to its clips' usual rate. None: each clip's own frames are counted.
     sample_rate: float | None = None
-    people: int = setting(3, low=1, high=MOST_BOXES)
-    objects: int = setting(5, low=0, high=MOST_BOXES)
-    context: int = setting(0, low=0, high=MOST_BOXES)  # proposals of any confidence, as objects
+    people: int = setting(3, low=1, high=MAX_BOXES)
+    objects: int = setting(5, low=0, high=MAX_BOXES)
+    context: int = setting(0, low=0, high=MAX_BOXES)  # proposals of any confidence, as objects
     pairs: bool = False  # list every two people of a frame, and describe the box around them
     tracked: bool = True  # false: the annotated people had no tracks, so a model is shown none
     threshold: float = setting(0.7, low=0, high=1)

@@ -9,9 +9,15 @@ import numpy as np
 from jaxtyping import Float64, Int32, UInt8
 
 from jaxsocial.errors import UserError
-from jaxsocial.extract.images import image_size, read_image
+from jaxsocial.extract.media.images import image_size, read_image
+from jaxsocial.extract.media.video import (
+    Pixels,
+    count_frames,
+    read_video,
+    video_frames,
+    video_times,
+)
 from jaxsocial.extract.sampling import Size, spread
-from jaxsocial.extract.video import Pixels, count_frames, read_video, video_frames, video_times
 
 VIDEO_SUFFIXES = frozenset(
     {".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"}

@@ -8,7 +8,7 @@ from jaxtyping import Float32, Int32
 
 from jaxsocial.data.records import Scene
 from jaxsocial.errors import UserError
-from jaxsocial.extract.config import MOST_BOXES
+from jaxsocial.extract.config import MAX_BOXES
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.sampling import Size
 
@@ -99,9 +99,9 @@ def with_all_pairs(where: object, scene: Scene) -> Scene:
     """With a pair for every two people of a frame."""
     people = np.flatnonzero(scene.is_person)
     frames = np.split(people, np.flatnonzero(np.diff(scene.frame[people])) + 1)
-    if (most := max(map(len, frames))) > MOST_BOXES:
+    if (most := max(map(len, frames))) > MAX_BOXES:
         raise UserError(
-            f"{where}: {most} people in a frame are too many to pair. Give {MOST_BOXES}."
+            f"{where}: {most} people in a frame are too many to pair. Give {MAX_BOXES}."
         )
     pairs = [own[np.transpose(np.triu_indices(len(own), 1))] for own in frames]
     return replace(scene, pairs=np.concatenate(pairs).astype(np.int32))

@@ -10,19 +10,19 @@ import numpy as np
 
 from jaxsocial.backbones.pretrained import load_detector
 from jaxsocial.backbones.weights import pinned
+from jaxsocial.config.fields import apply
+from jaxsocial.core.backend import CPU_OPTIONS, default_dtype
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.errors import UserError
-from jaxsocial.extract import networks, slots
-from jaxsocial.extract.ahead import Attempt, Pass, decode_ahead, run_ahead
+from jaxsocial.extract import detect, slots
+from jaxsocial.extract.clips import Shot, Source, clip_of, name_of, read_spans
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import Clip, frame_times
+from jaxsocial.extract.detect import Networks, Seen
 from jaxsocial.extract.given import Boxed, with_all_pairs
-from jaxsocial.extract.networks import Networks, Seen
+from jaxsocial.extract.prefetch import Attempt, Pass, decode_ahead, run_ahead
 from jaxsocial.extract.sampling import sliding_spans
-from jaxsocial.extract.shots import Shot, Source, clip_of, name_of, read_spans
 from jaxsocial.extract.tracks import Identities
-from jaxsocial.graph.target import CPU_OPTIONS, default_dtype
-from jaxsocial.settings import apply
 
 _BATCH_PIXELS = 64 * 480**2  # on an accelerator
 
@@ -43,7 +43,7 @@ class Extractor:
         self._jit = functools.partial(jax.jit, compiler_options=CPU_OPTIONS if on_cpu else None)
         # The batch follows from the config alone, so a frame meets the same program in any company.
         self.batch_size = 1 if on_cpu else min(_BATCH_PIXELS // config.frame_size**2, 128)
-        self._backbones = backbone, box_backbone = networks.load_backbones(config, self._dtype)
+        self._backbones = backbone, box_backbone = detect.load_backbones(config, self._dtype)
         self.frame_width = backbone.module.width if backbone else 0
         self.box_width = backbone.module.map_width * config.bands if backbone else 0
         if box_backbone:
@@ -120,9 +120,9 @@ class Extractor:
 
     @functools.cached_property
     def _programs(self) -> dict[str, Any]:
-        functions = networks.look, networks.embed_frames, networks.embed_boxes
+        functions = detect.look, detect.embed_frames, detect.embed_boxes
         programs = {f.__name__: self._jit(f, static_argnames="config") for f in functions}
-        return programs | {"colours": self._jit(networks.colours_of)}
+        return programs | {"colours": self._jit(detect.colours_of)}
 
     def _through_networks(
         self, shots: Iterable[Attempt], identities: Identities | None = None

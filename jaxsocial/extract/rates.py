@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import ASSUMED_FPS, IMAGE_SUFFIXES
+from jaxsocial.extract.media.video import video_rate
 from jaxsocial.extract.sampling import is_same_rate
-from jaxsocial.extract.video import video_rate
-from jaxsocial.progress import log
+from jaxsocial.runtime.progress import log
 
 
 def frame_rates(paths: Iterable[Path], fps: float | None) -> dict[Path, float]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float64
 
-from jaxsocial.data.loader import Records
+from jaxsocial.data.loading.base import Records
 from jaxsocial.data.records import Record, Scene, Schema
 from jaxsocial.data.store import Dataset
 from jaxsocial.extract.resample import resample

@@ -13,7 +13,7 @@ Size = tuple[int, int]  # width, height
 # Each shape costs one compilation. From 9:16 to 21:9, a frame is stretched by at most 23 %.
 ASPECTS = (2 / 3, 1, 3 / 2, 9 / 4)
 STRIDE = 32  # of every backbone's last feature map
-MOST_SEGMENTS = 1_000_000
+MAX_SEGMENTS = 1_000_000
 TIME_TOLERANCE = 1.5e-3  # seconds; Matroska rounds its timestamps to milliseconds
 SHORTEST_STEP = 0.02  # seconds; a last segment that adds less would only repeat the one before
 
@@ -78,10 +78,10 @@ def sliding_spans(
     The last ends where the clip does. Each has at least the frame that is on show at its start.
     """
     begin, end = seconds[0], end_of(seconds)
-    if not (length > 0 and stride > 0 and end - begin - length < stride * MOST_SEGMENTS):
+    if not (length > 0 and stride > 0 and end - begin - length < stride * MAX_SEGMENTS):
         raise UserError(
             f"Segments of {length:g} s every {stride:g} s: both must be above 0, and give at most "
-            f"{MOST_SEGMENTS:,} segments."
+            f"{MAX_SEGMENTS:,} segments."
         )
     last = max(end - length, begin)
     starts = np.append(np.arange(begin, last - min(SHORTEST_STEP, stride / 2), stride), last)

@@ -7,13 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float32, Int32, Shaped
 
+from jaxsocial.core.boxes import iou
 from jaxsocial.data.records import Scene
-from jaxsocial.extract.boxes import DUPLICATE_OVERLAP
 from jaxsocial.extract.decode import Frames
+from jaxsocial.extract.detect import DUPLICATE_OVERLAP, Seen
 from jaxsocial.extract.given import unions, with_objects
-from jaxsocial.extract.networks import Seen
 from jaxsocial.extract.tracks import Identities, link_tracks
-from jaxsocial.layers.overlap import overlap
 
 _FEWEST_SLOTS, _GROWTH = 16, 4  # each number of slots costs a compilation
 
@@ -53,7 +52,7 @@ def with_proposals(scene: Scene, found: Scene, most: int) -> Scene:
     rows = []
     for frame in range(scene.num_frames):
         own = np.flatnonzero(found.frame == frame)
-        overlaps = overlap(found.boxes[own, None], scene.boxes[None, scene.frame == frame])
+        overlaps = iou(found.boxes[own, None], scene.boxes[None, scene.frame == frame])
         new = own[(overlaps <= DUPLICATE_OVERLAP).all(1)]
         rows.append(new[np.argsort(-found.score[new], kind="stable")[:most]])
     return with_objects(scene, found, np.concatenate(rows))

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int32
 from scipy.optimize import linear_sum_assignment
 
-from jaxsocial.layers.overlap import overlap
+from jaxsocial.core.boxes import iou
 
 # Overlap and likeness each run from 0 to 1. Sampled frames can lie far apart, so a close
 # likeness is enough for a link, while overlap alone is not: after a cut, another may stand there.
@@ -34,7 +34,7 @@ def link_tracks(
         box, look = boxes[frame, filled[frame]], looks[frame, filled[frame]]
         known = summed_looks[:count]
         likeness = look @ known.T / np.linalg.norm(known, axis=1)
-        score = likeness + OVERLAP_WEIGHT * overlap(box[:, None], last_box[None, :count])
+        score = likeness + OVERLAP_WEIGHT * iou(box[:, None], last_box[None, :count])
         track = _assign(_with_nearness(score - LINK_SCORE, box[:, None], last_box[None, :count]))
         count = max(count, track.max() + 1)
         last_box[track] = box
@@ -106,7 +106,7 @@ def _gain_with_place(
     last_seen: Int32[np.ndarray, " recent"],
 ) -> Float32[np.ndarray, " recent"]:
     """Adds to the `gain` of each link how well `path` lies where that person is expected."""
-    overlaps = overlap(path.boxes[:, None], expected)
+    overlaps = iou(path.boxes[:, None], expected)
     # Where segments share a stretch of time, being in one place counts for more than looks.
     shared = path.frames[:, None] <= last_seen
     together = 2 * (overlaps * shared).sum(0) / np.maximum(shared.sum(0), 1)

@@ -14,15 +14,15 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jaxtyping import Array, Float
 
-from jaxsocial.graph.target import Ref, Target, has_triton
+from jaxsocial.core.backend import Backend, Ref, has_triton
 
 if has_triton():
     import jax.experimental.pallas.triton as plt
 
 STAGES = 3  # of loads in flight
-MOST_NEAR = 128
-MOST_SHARED = 200 << 10  # bytes, of a multiprocessor's 227 KiB
-MOST_VARIANTS = 8  # the bits of a byte
+MAX_NEAR = 128
+MAX_SHARED = 200 << 10  # bytes, of a multiprocessor's 227 KiB
+MAX_VARIANTS = 8  # the bits of a byte
 
 Owners = tuple[int, ...]  # each variant's scale
 Formula = Callable[[Array, Array, Owners], Array]
@@ -48,7 +48,7 @@ class Tiling(NamedTuple):
         def fits(channels: int) -> bool:
             # Shared memory holds the stages of each scale's tile, and each variant's edges.
             values = near * (STAGES * scales * channels + len(owners) * own)
-            return width % channels == 0 and values * projected.dtype.itemsize <= MOST_SHARED
+            return width % channels == 0 and values * projected.dtype.itemsize <= MAX_SHARED
 
         channels = next(filter(fits, (128, 64) if near == 32 else (64, 32)), 0)
         return cls(frames * slots, slots, offsets // 2, owned, own, near, width, channels)
@@ -129,7 +129,7 @@ def _backward(d_out: Ref, signs: Ref, band: Ref, d_y: Ref, *, tile: Tiling, owne
 
 def fits(projected: Array, variants: Array, owners: Owners) -> bool:
     tile = Tiling.of(projected, variants, owners)
-    return tile.channels > 0 and tile.near <= MOST_NEAR and len(owners) <= MOST_VARIANTS
+    return tile.channels > 0 and tile.near <= MAX_NEAR and len(owners) <= MAX_VARIANTS
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
@@ -138,27 +138,27 @@ def sum_variants(
     variants: Float[Array, "batch variants frames slots offsets slots"],
     owners: Owners,
     formula: Formula,
-    target: Target,
+    backend: Backend,
 ) -> Float[Array, "batch frames slots width"]:
     """`formula(projected, variants, owners)` in one kernel."""
-    return _sum_forward(projected, variants, owners, formula, target)[0]
+    return _sum_forward(projected, variants, owners, formula, backend)[0]
 
 
 def _sum_forward(
-    projected: Array, variants: Array, owners: Owners, formula: Formula, target: Target
+    projected: Array, variants: Array, owners: Owners, formula: Formula, backend: Backend
 ) -> tuple[Array, Any]:
     tile = Tiling.of(projected, variants, owners)
     outputs = [(tile.width, projected.dtype), (tile.width, jnp.int8)]
-    out, signs = _launch(tile, variants, owners, target, _forward, [projected], outputs)
+    out, signs = _launch(tile, variants, owners, backend, _forward, [projected], outputs)
     return out, (projected, variants, signs)
 
 
 def _sum_backward(
-    owners: Owners, formula: Formula, target: Target, saved: Any, d_out: Array
+    owners: Owners, formula: Formula, backend: Backend, saved: Any, d_out: Array
 ) -> tuple[Array, Array]:
     projected, variants, signs = saved
     tile, outputs = Tiling.of(projected, variants, owners), [(projected.shape[-1], projected.dtype)]
-    [d_projected] = _launch(tile, variants, owners, target, _backward, [d_out, signs], outputs)
+    [d_projected] = _launch(tile, variants, owners, backend, _backward, [d_out, signs], outputs)
     # Only a learned graph needs this; otherwise the compiler drops it, and `projected` with it.
     _, pull = jax.vjp(lambda variants: formula(projected, variants, owners), variants)
     return d_projected, pull(d_out)[0]
@@ -171,13 +171,13 @@ def _launch(
     tile: Tiling,
     variants: Array,
     owners: Owners,
-    target: Target,
+    backend: Backend,
     kernel: Callable[..., None],
     arrays: list[Array],
     outputs: list[tuple[int, Any]],
 ) -> list[Array]:
     batch, _, frames, slots = variants.shape[:4]
-    results = target.launch(
+    results = backend.launch(
         partial(kernel, tile=tile, owners=owners),
         name=f"band{kernel.__name__}",
         grid=(pl.cdiv(frames, tile.frames), batch),

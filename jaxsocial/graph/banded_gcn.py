@@ -16,9 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.graph.band import Band, SlotMask, mask_band, reach_of, shift
 from jaxsocial.graph.propagation import band_product, inverse_sqrt
-from jaxsocial.graph.target import PORTABLE, Target
 from jaxsocial.graph.windows import Scale
 
 Variants = Float[Array, "batch variants frames slots offsets slots"]
@@ -90,7 +90,7 @@ def multi_scale_gcn(
     weights: Sequence[Sequence[Float[Array, "width out"]]],
     *,
     scales: Sequence[Scale],
-    target: Target = PORTABLE,
+    backend: Backend = PORTABLE,
 ) -> Float[Array, "batch frames slots out"]:
     """Layers of mean_scales mean_windows ReLU(D^-1/2 A D^-1/2 X W), with `weights[layer][scale]`.
 
@@ -104,16 +104,16 @@ def multi_scale_gcn(
     x = jnp.where(mask[..., None], x, 0)
     for layer in weights:
         projected = x @ jnp.concatenate(list(layer), axis=1).astype(x.dtype)
-        x = _fused_sum(projected, variants, contexts.scale, target)
+        x = _fused_sum(projected, variants, contexts.scale, backend)
     return x
 
 
 def _fused_sum(
-    projected: Array, variants: Variants, owners: tuple[int, ...], target: Target
+    projected: Array, variants: Variants, owners: tuple[int, ...], backend: Backend
 ) -> Array:
-    if target.kernels:
+    if backend.kernels:
         from jaxsocial.graph import band_kernel
 
         if band_kernel.fits(projected, variants, owners):
-            return band_kernel.sum_variants(projected, variants, owners, sum_variants, target)
+            return band_kernel.sum_variants(projected, variants, owners, sum_variants, backend)
     return sum_variants(projected, variants, owners)

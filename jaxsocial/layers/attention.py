@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Float32
 
-from jaxsocial.graph.target import PORTABLE, Target
+from jaxsocial.core.backend import PORTABLE, Backend
 
 Nodes = Float[Array, "*batch slots width"]
 Mask = Bool[Array, "*batch slots"]
@@ -26,7 +26,7 @@ class GatedAttention(nn.Module):
     """
 
     gates: int
-    target: Target = PORTABLE
+    backend: Backend = PORTABLE
 
     @nn.compact
     def __call__(
@@ -44,7 +44,7 @@ class GatedAttention(nn.Module):
         if query is not None:
             weight = self.param("query_weight", nn.initializers.ones, (width,))
             offset += (weight * query).astype(x.dtype)
-        sums = gated_sums(x, states, offset, kernel, bias, subjects, context, self.target)
+        sums = gated_sums(x, states, offset, kernel, bias, subjects, context, self.backend)
         counts = [jnp.maximum(mask.sum((1, 2)), 1)[:, None] for mask in (subjects, context)]
         return Attended(sums[0], sums[1] / counts[0], sums[2] / counts[1][..., None])
 
@@ -57,16 +57,16 @@ def gated_sums(
     bias: Float[Array, " gates"],
     subjects: Mask,
     context: Mask,
-    target: Target = PORTABLE,
+    backend: Backend = PORTABLE,
 ) -> tuple[Array, Array, Array]:
     """The gates, the sum of the subjects' states, and each gate's sum over the context."""
     if kernel.shape[1] == 1:
-        if target.kernels:
+        if backend.kernels:
             from jaxsocial.layers import attention_kernel
 
             if attention_kernel.fits(x):
                 gates, own, gated = attention_kernel.gated_sums(
-                    x, states, offset, kernel[:, 0], bias, subjects, context, one_gate, target
+                    x, states, offset, kernel[:, 0], bias, subjects, context, one_gate, backend
                 )
                 return gates[..., None], own, gated[:, None]
         gates, own, gated = one_gate(

@@ -13,7 +13,7 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jaxtyping import Array
 
-from jaxsocial.graph.target import Ref, Target, has_triton
+from jaxsocial.core.backend import Backend, Ref, has_triton
 
 if has_triton():
     import jax.experimental.pallas.triton as plt
@@ -115,9 +115,9 @@ def _launch(
     arrays: tuple[Array, ...],
     outputs: list[jax.ShapeDtypeStruct],
     formula: Formula,
-    target: Target,
+    backend: Backend,
 ) -> list[Array]:
-    return target.launch(
+    return backend.launch(
         partial(kernel, formula=formula),
         name=f"gate{kernel.__name__}",
         grid=_partial_sums(arrays[0]).shape[::-1],
@@ -136,27 +136,29 @@ def gated_sums(
     subjects: Array,
     context: Array,
     formula: Formula,
-    target: Target,
+    backend: Backend,
 ) -> tuple[Array, Array, Array]:
     """`formula`'s gates, and its other two results summed over each clip's nodes."""
     roles = subjects * _SUBJECT + context * _CONTEXT
-    return _sums((x, states, offset, kernel, bias, roles), formula, target)
+    return _sums((x, states, offset, kernel, bias, roles), formula, backend)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _sums(
-    inputs: tuple[Array, ...], formula: Formula, target: Target
+    inputs: tuple[Array, ...], formula: Formula, backend: Backend
 ) -> tuple[Array, Array, Array]:
     *slots, width = inputs[0].shape
     outputs = [jax.ShapeDtypeStruct(slots, jnp.float32), *[_partial_sums(inputs[0], width)] * 2]
-    gates, own, gated = _launch(_forward, inputs, outputs, formula, target)
+    gates, own, gated = _launch(_forward, inputs, outputs, formula, backend)
     return gates, own.sum(1), gated.sum(1)
 
 
-def _sums_backward(formula: Formula, target: Target, inputs: tuple[Array, ...], d_out: Any) -> Any:
+def _sums_backward(
+    formula: Formula, backend: Backend, inputs: tuple[Array, ...], d_out: Any
+) -> Any:
     outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in inputs[:3]]
     outputs += [_partial_sums(inputs[0], inputs[0].shape[-1]), _partial_sums(inputs[0])]
-    *d_whole, d_kernel, d_bias = _launch(_backward, (*inputs, *d_out), outputs, formula, target)
+    *d_whole, d_kernel, d_bias = _launch(_backward, (*inputs, *d_out), outputs, formula, backend)
     return ((*d_whole, d_kernel.sum((0, 1)), d_bias.sum()[None], None),)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsocial.graph.rows import pack
+from jaxsocial.core.rows import pack
 
 # From weights, other arrays, and the numbers of some slots.
 Embed = Callable[[Any, Any, Int[Array, " chunk"]], Float[Array, "chunk width"]]

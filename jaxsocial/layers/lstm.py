@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.graph.band import shift
-from jaxsocial.graph.target import PORTABLE, Target
 from jaxsocial.layers.lstm_cell import cell
-from jaxsocial.layers.standardized import Moments, StandardizedDense
+from jaxsocial.layers.standardized import FeatureStats, StandardizedDense
 
 Gates = Float[Array, "batch frames 4*width"]
 Sequence = Float[Array, "batch frames width"]
@@ -22,31 +22,31 @@ class LSTM(nn.Module):
     """Gates are ordered as in PyTorch. Padding follows a clip's frames, and gives zeros."""
 
     width: int
-    target: Target = PORTABLE
+    backend: Backend = PORTABLE
 
     @nn.compact
     def __call__(
         self,
         x: Float[Array, "batch frames features"],
         mask: Bool[Array, "batch frames"],
-        moments: Moments | None = None,
+        stats: FeatureStats | None = None,
     ) -> Sequence:
         x = jnp.where(mask[..., None], x, 0)
-        inputs = StandardizedDense(4 * self.width, self.target, name="input")(x, moments)
+        inputs = StandardizedDense(4 * self.width, self.backend, name="input")(x, stats)
         shape = (self.width, 4 * self.width)
         weights = self.param(
             "recurrent", nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), shape
         )
-        outputs = recurrence(inputs, weights.astype(inputs.dtype), self.target)
+        outputs = recurrence(inputs, weights.astype(inputs.dtype), self.backend)
         return jnp.where(mask[..., None], outputs, 0)
 
 
 class _Scans:
     """The two loops in plain JAX. A GPU is bound by launches here, so it unrolls them."""
 
-    def __init__(self, clips: int, weights: Array, target: Target) -> None:
+    def __init__(self, clips: int, weights: Array, backend: Backend) -> None:
         self.weights, self.zeros = weights, jnp.zeros((clips, len(weights)), jnp.float32)
-        self.scan = partial(lax.scan, unroll=16 if target.platform == "gpu" else 1)
+        self.scan = partial(lax.scan, unroll=16 if backend.platform == "gpu" else 1)
 
     def forward(self, inputs: Gates) -> tuple[Sequence, Gates, Sequence]:
         """The outputs, and for `backward` each frame's gates and the memory that it began with."""
@@ -80,29 +80,29 @@ class _Scans:
         return self.scan(step, (self.zeros, self.zeros), frames, reverse=True)[1].swapaxes(0, 1)
 
 
-def _loops(clips: int, weights: Array, target: Target) -> Any:
-    if target.kernels:
+def _loops(clips: int, weights: Array, backend: Backend) -> Any:
+    if backend.kernels:
         from jaxsocial.layers import lstm_kernel
 
         if lstm_kernel.fits(clips, weights):
-            return lstm_kernel.Loops(clips, weights, target)
-    return _Scans(clips, weights, target)
+            return lstm_kernel.Loops(clips, weights, backend)
+    return _Scans(clips, weights, backend)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-def recurrence(inputs: Gates, weights: Float[Array, "width 4*width"], target: Target) -> Sequence:
+def recurrence(inputs: Gates, weights: Float[Array, "width 4*width"], backend: Backend) -> Sequence:
     """Outputs h_t of the cell on gates `inputs[t] + h_(t-1) @ weights`, from a state of zeros."""
-    return _forward(inputs, weights, target)[0]
+    return _forward(inputs, weights, backend)[0]
 
 
-def _forward(inputs: Gates, weights: Array, target: Target) -> tuple[Sequence, Any]:
-    outputs, gates, memories = _loops(len(inputs), weights, target).forward(inputs)
+def _forward(inputs: Gates, weights: Array, backend: Backend) -> tuple[Sequence, Any]:
+    outputs, gates, memories = _loops(len(inputs), weights, backend).forward(inputs)
     return outputs, (outputs, gates, memories, weights)
 
 
-def _backward(target: Target, saved: Any, d_outputs: Sequence) -> tuple[Gates, Array]:
+def _backward(backend: Backend, saved: Any, d_outputs: Sequence) -> tuple[Gates, Array]:
     outputs, gates, memories, weights = saved
-    d_gates = _loops(len(gates), weights, target).backward(d_outputs, gates, memories)
+    d_gates = _loops(len(gates), weights, backend).backward(d_outputs, gates, memories)
     # One large product, where autodiff would add up a small one for each frame.
     return d_gates, jnp.einsum("btw,btg->wg", shift(outputs, -1, axis=1), d_gates)
 

@@ -17,16 +17,16 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jaxtyping import Array
 
-from jaxsocial.graph.target import Ref, Target, has_triton
+from jaxsocial.core.backend import Backend, Ref, has_triton
 from jaxsocial.layers.lstm_cell import cell
 
 if has_triton():
     import jax.experimental.pallas.triton as plt
 
 CLIPS = 8  # a program
-MOST_CLIPS = 128  # the most at which it was measured to beat the scan
+MAX_CLIPS = 128  # the most at which it was measured to beat the scan
 FEW_PROGRAMS = 64  # half of an H100: the graph layers run on the rest meanwhile
-MOST_POLLS = 1 << 20  # then the result is NaN, so no GPU hangs, and the plain path redoes the work
+MAX_POLLS = 1 << 20  # then the result is NaN, so no GPU hangs, and the plain path redoes the work
 
 # Values travel as bfloat16, times an exact power of two that frees their exponent's top bit.
 _SHRINK = 2.0**-64
@@ -35,7 +35,7 @@ _STAMP_BIT = 1 << 14
 
 def fits(clips: int, weights: Array) -> bool:
     width = len(weights)
-    return weights.dtype == jnp.bfloat16 and width in (64, 128, 256, 512) and clips <= MOST_CLIPS
+    return weights.dtype == jnp.bfloat16 and width in (64, 128, 256, 512) and clips <= MAX_CLIPS
 
 
 def _stamp(step: Array) -> Array:
@@ -56,7 +56,7 @@ def collect(box: Ref, step: Array) -> tuple[Array, Array]:
         return bits, (bits & _STAMP_BIT).astype(jnp.int32).reshape(-1).max(), state[2] + 1
 
     nothing = jnp.zeros(box.shape, jnp.int16), jnp.int32(1), jnp.int32(0)
-    bits, stale, _ = lax.while_loop(lambda s: (s[1] != 0) & (s[2] < MOST_POLLS), poll, nothing)
+    bits, stale, _ = lax.while_loop(lambda s: (s[1] != 0) & (s[2] < MAX_POLLS), poll, nothing)
     scale = lax.select(stale == 0, jnp.float32(1 / _SHRINK), jnp.float32(jnp.nan))
     return lax.bitcast_convert_type(bits, jnp.bfloat16), scale
 
@@ -146,7 +146,7 @@ class Loops:
 
     clips: int
     weights: Array
-    target: Target
+    backend: Backend
 
     def forward(self, inputs: Array) -> list[Array]:
         width, dtype = len(self.weights), self.weights.dtype
@@ -165,7 +165,7 @@ class Loops:
         """Units a program."""
         # The interpreter runs programs one after another, so they could not wait for each other.
         width = len(self.weights)
-        if self.target.platform == "cpu":
+        if self.backend.platform == "cpu":
             return width
         return 16 if self._teams * width // 16 <= FEW_PROGRAMS else 32
 
@@ -186,7 +186,7 @@ class Loops:
         padded, frames = self._teams * CLIPS, arrays[0].shape[1]
         arrays = [jnp.pad(x, [(0, padded - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in arrays]
         shapes = [jax.ShapeDtypeStruct((padded, frames, *shape), t) for shape, t in outputs]
-        *results, _ = self.target.launch(
+        *results, _ = self.backend.launch(
             partial(kernel, count=self._count),
             name=f"lstm{kernel.__name__}",
             # A team's programs are neighbours in the order of launch, so they start together.

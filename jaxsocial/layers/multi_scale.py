@@ -7,11 +7,11 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, Bool, Float
 
+from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.graph.band import Band, SlotMask, reach_of
 from jaxsocial.graph.banded_gcn import multi_scale_gcn
 from jaxsocial.graph.propagation import propagate_dense
 from jaxsocial.graph.sparse import propagate_jraph, to_graphs_tuple
-from jaxsocial.graph.target import PORTABLE, Target
 from jaxsocial.graph.windows import Scale, multi_scale
 
 Propagation = Literal["band", "dense", "jraph"]
@@ -36,7 +36,7 @@ class MultiScaleGCN(nn.Module):
     layers: int
     scales: tuple[Scale, ...]
     propagation: Propagation = "band"
-    target: Target = PORTABLE
+    backend: Backend = PORTABLE
 
     @nn.compact
     def __call__(self, x: Nodes, band: Band, mask: SlotMask) -> Nodes:
@@ -49,7 +49,7 @@ class MultiScaleGCN(nn.Module):
         ]
         bandwidth = bandwidth_of(band)
         if self.propagation == "band" and bandwidth is not None:
-            return multi_scale_gcn(x, band, mask, weights, scales=self.scales, target=self.target)
+            return multi_scale_gcn(x, band, mask, weights, scales=self.scales, backend=self.backend)
         for layer in weights:
             operators = [partial(self._convolve, kernel, bandwidth) for kernel in layer]
             x = jax.vmap(partial(multi_scale, operators, scales=self.scales, hops=1))(x, band, mask)

@@ -1,24 +1,26 @@
 """The registry of models."""
 
-from collections import UserDict
-from importlib import import_module
+import pkgutil
 from typing import Any
 
-from jaxsocial.models.contract import Model
+from jaxsocial.models.base import Model
+
+# A class, or where to import it from when it is first used.
+MODELS: dict[str, str | type[Model]] = {
+    "msgrm": "jaxsocial.models.msgrm:MSGRM",
+    "msir": "jaxsocial.models.msir:MSIR",
+    "dual_glance": "jaxsocial.models.dual_glance:DualGlance",
+    "film_tagger": "jaxsocial.models.film_tagger:FilmTagger",
+    "subspace": "jaxsocial.models.subspace:Subspace",
+}
 
 
-class _Registry(UserDict[str, Any]):
-    """A model, or a module's name. That module's `MODEL` is imported only when it is used."""
-
-    def __getitem__(self, name: str) -> Model:
-        entry = self.data[name]
-        return entry if isinstance(entry, Model) else import_module(entry).MODEL
+def find_model(name: str) -> type[Model]:
+    """Returns the class of the model that `model.name` names."""
+    entry = MODELS[name]
+    return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
 
 
-MODELS = _Registry(
-    msgrm="jaxsocial.models.msgrm",
-    msir="jaxsocial.models.msir",
-    dual_glance="jaxsocial.models.dual_glance",
-    film_tagger="jaxsocial.models.film_tagger",
-    subspace="jaxsocial.models.subspace",
-)
+def model_class(config: Any) -> type[Model]:
+    """Returns the class of the model that a config's `model` section describes."""
+    return find_model(config.name)

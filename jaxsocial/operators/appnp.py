@@ -2,9 +2,9 @@
 
 import flax.linen as nn
 
+from jaxsocial.config.fields import setting
 from jaxsocial.graph import normalize
 from jaxsocial.operators.edges import Edges, Features, Mask
-from jaxsocial.settings import setting
 
 
 class APPNP(nn.Module):

@@ -3,9 +3,9 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
+from jaxsocial.config.fields import setting
 from jaxsocial.graph import normalize
 from jaxsocial.operators.edges import Edges, Features, Mask, without_loops
-from jaxsocial.settings import setting
 
 
 class Chebyshev(nn.Module):

@@ -2,8 +2,8 @@
 
 import flax.linen as nn
 
+from jaxsocial.config.fields import setting
 from jaxsocial.operators.edges import Edges, Features, Mask, attend, split_heads
-from jaxsocial.settings import setting
 
 
 class Transformer(nn.Module):

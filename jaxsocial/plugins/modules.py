@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import flax.linen as nn
 
-from jaxsocial import settings
+from jaxsocial.config.fields import apply
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.plugins.importer import blamed, import_source
 from jaxsocial.plugins.source import Sources, is_plugin
@@ -57,7 +57,7 @@ def instantiate(key: str, kind: type[nn.Module], arguments: Mapping[str, Any]) -
             )
         field = dataclasses.field(default=None, metadata=fields[name].metadata)
         given.append((name, types[name], field))
-    typed = settings.apply(dataclasses.make_dataclass("Arguments", given)(), arguments, where)
+    typed = apply(dataclasses.make_dataclass("Arguments", given)(), arguments, where)
     with blamed(where):
         return kind(**vars(typed), parent=None)
 

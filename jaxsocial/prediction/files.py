@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError
-from jaxsocial.paths import sync
 from jaxsocial.prediction.outputs import free_name, may_replace, replacing
+from jaxsocial.runtime.paths import sync
 
 Json = dict[str, Any]
 CORNERS = ("x1", "y1", "x2", "y2")
@@ -35,7 +35,7 @@ def write_out(out: Path, result: Json, overwrite: bool) -> None:
     if out.suffix.lower() == ".json":
         text = json.dumps(result, ensure_ascii=False)
     else:
-        from jaxsocial.reports.formats import to_csv
+        from jaxsocial.text.escape import to_csv
 
         text = to_csv([dict.fromkeys(COLUMNS) | row for row in _rows(result)])
     target = out if overwrite or _holds_nothing_to_lose(out) else free_name(out)

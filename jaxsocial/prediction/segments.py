@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from jaxsocial.errors import UserError
-from jaxsocial.training.answers import mean_scores
+from jaxsocial.prediction.answers import mean_scores
 
 if TYPE_CHECKING:
     from jaxsocial.extract.decode import Clip

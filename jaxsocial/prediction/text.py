@@ -3,10 +3,10 @@
 import itertools
 from typing import Any
 
-from jaxsocial.reports.formats import one_line
+from jaxsocial.text.escape import one_line
 
 Json = dict[str, Any]
-MOST_LINES = 20  # of one kind
+MAX_LINES = 20  # of one kind
 
 
 def ranked(scores: dict[str, float]) -> list[tuple[str, float]]:
@@ -58,5 +58,5 @@ def _best(scored: Json) -> str:
 
 
 def _first(lines: list[str]) -> list[str]:
-    more = len(lines) - MOST_LINES
-    return lines[:MOST_LINES] + ([f"... and {more} more, which --json gives"] if more > 0 else [])
+    more = len(lines) - MAX_LINES
+    return lines[:MAX_LINES] + ([f"... and {more} more, which --json gives"] if more > 0 else [])

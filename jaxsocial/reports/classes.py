@@ -15,11 +15,11 @@ from jaxsocial.data.records import LabelGroup
 from jaxsocial.errors import UserError
 from jaxsocial.metrics.classification import average_precision, predicted_classes
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.training.run import SCORES, Run
+from jaxsocial.runs.run import SCORES, Run
 
 Scored = tuple[Any, np.ndarray]  # one run's scores and truth: [examples, classes], or `Ranked`
-MOST_MATRIX_CLASSES, MOST_MISTAKES = 40, 20
-MOST_UNSEEN = 1000  # of more classes, those that are neither true nor predicted are left out
+MAX_MATRIX_CLASSES, MAX_MISTAKES = 40, 20
+MAX_UNSEEN = 1000  # of more classes, those that are neither true nor predicted are left out
 _COUNTED = {"clip": "Clips", "person": "People", "pair": "Pairs"}
 
 
@@ -41,7 +41,7 @@ def classes_of(sweep: Path, row: dict[str, Any]) -> list[Classes]:
     members = [member for member in row["members"] if member["metrics"]]
     if not members:
         return []
-    groups = Run(sweep / members[0]["run"]).layout.schema.labels
+    groups = Run(sweep / members[0]["run"]).spec.schema.labels
     runs = [_read(sweep / member["run"] / SCORES, len(groups)) for member in members]
     folds = [member["fold"] for member in members]
     weights = [1 / folds.count(fold) for fold in folds]
@@ -74,7 +74,7 @@ def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list
     hits, guesses, trues = (weight @ own for own in (predicted * truth, predicted, truth))
     dense = [run for run in runs if not isinstance(run[0], Ranked)]
     scores = []
-    for c in range(len(hits)) if len(hits) <= MOST_UNSEEN else np.flatnonzero(guesses + trues):
+    for c in range(len(hits)) if len(hits) <= MAX_UNSEEN else np.flatnonzero(guesses + trues):
         tp, fp, fn = float(hits[c]), float(guesses[c] - hits[c]), float(trues[c] - hits[c])
         # A ranking says nothing unless the class has both true and false examples.
         ranked = [
@@ -98,11 +98,11 @@ def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list
     if group.multi:
         return classes
     confusion = (truth * weight[:, None]).T @ predicted
-    if len(hits) <= MOST_MATRIX_CLASSES:
+    if len(hits) <= MAX_MATRIX_CLASSES:
         return replace(classes, confusion=confusion.toarray())
     cells = zip(*sparse.find(confusion), strict=True)
     wrong = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
-    named = [(group.names[a], group.names[b], count) for a, b, count in wrong[:MOST_MISTAKES]]
+    named = [(group.names[a], group.names[b], count) for a, b, count in wrong[:MAX_MISTAKES]]
     return replace(classes, mistakes=named)
 
 

@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError
-from jaxsocial.paths import write_whole
 from jaxsocial.reports.classes import classes_of
-from jaxsocial.reports.formats import to_csv, to_latex, to_markdown
+from jaxsocial.reports.formats import to_latex, to_markdown
 from jaxsocial.reports.page import to_html
 from jaxsocial.reports.results import summarize
 from jaxsocial.reports.tables import tables
+from jaxsocial.runs.run import REPORT, REPORT_FILES, Run, is_run
+from jaxsocial.runtime.paths import write_whole
 from jaxsocial.sweeps.baseline import text_of
 from jaxsocial.sweeps.folder import Repeat, Row, Sweep, is_sweep, read_sweep
-from jaxsocial.training.run import REPORT, REPORT_FILES, Run, is_run
+from jaxsocial.text.escape import to_csv
 
 Json = dict[str, Any]
 

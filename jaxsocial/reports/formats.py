@@ -1,14 +1,12 @@
 """Tables for the terminal, spreadsheets, Markdown and LaTeX. Users' text stays text in each."""
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from rich.cells import cell_len
 
 from jaxsocial.reports.tables import Table
+from jaxsocial.text.escape import one_line
 
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -21,29 +19,9 @@ _LATEX = str.maketrans(
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
 
 
-def one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
-
-
 def terminal(table: Table) -> list[str]:
     lines = ["  ".join(row).rstrip() for row in _aligned(table, one_line, str)]
     return [one_line(table.title), "", *lines, *([""] if table.notes else []), *table.notes]
-
-
-def to_csv(records: Sequence[dict[str, Any]]) -> str:
-    def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
-        return f"'{value}" if is_formula else value
-
-    columns = list(dict.fromkeys(key for record in records for key in record))
-    lines: list[list[Any]] = [
-        columns,
-        *([record.get(key) for key in columns] for record in records),
-    ]
-    text = io.StringIO()
-    csv.writer(text).writerows(map(inert, line) for line in lines)
-    return "\ufeff" + text.getvalue()  # by this mark Excel knows UTF-8
 
 
 def to_markdown(tables: Iterable[Table]) -> str:

@@ -3,32 +3,25 @@
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from jaxsocial.paths import resolved
 from jaxsocial.reports import plots
 from jaxsocial.reports.classes import Classes
 from jaxsocial.reports.tables import INTERVAL, metric_names, tables
+from jaxsocial.runtime.paths import resolved
 from jaxsocial.sweeps.baseline import name_of
+from jaxsocial.text.templates import page_templates
 
 Json = dict[str, Any]
-MOST_DETAILED_ROWS = 24
-MOST_CLASSES = 100  # with more, the commonest are listed
+MAX_DETAILED_ROWS = 24
+MAX_CLASSES = 100  # with more, the commonest are listed
 
 
 def to_html(path: Path, results: Json, classes: list[list[Classes]]) -> str:
     """`classes` has an entry for each row."""
     rows, main = results["rows"], metric_names(results)[:1]
     members = [member for row in rows for member in row["members"]]
-    detailed = [(rows[n], classes[n]) for n in _foremost(results, MOST_DETAILED_ROWS)]
+    detailed = [(rows[n], classes[n]) for n in _foremost(results, MAX_DETAILED_ROWS)]
     curved = [rows[n] for n in sorted(_foremost(results, len(plots.COLORS)))]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = page_templates("jaxsocial.reports")
     environment.filters |= {"name": name_of, "count": lambda count: f"{round(count, 1):g}"}
     return environment.get_template("page.html").render(
         title=resolved(path).name,
@@ -41,7 +34,7 @@ def to_html(path: Path, results: Json, classes: list[list[Classes]]) -> str:
         curved=len(curved),
         detailed=[(row, own) for row, own in detailed if own],
         all_detailed=len(detailed) == len(rows),
-        most_classes=MOST_CLASSES,
+        most_classes=MAX_CLASSES,
     )
 
 

@@ -17,21 +17,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxsocial.reports.fonts import families_for
-from jaxsocial.reports.formats import one_line
 from jaxsocial.reports.results import count_of, estimate_of
 from jaxsocial.reports.statistics import Estimate
 from jaxsocial.reports.units import axis_title, scale_of, title_of
+from jaxsocial.runs.metric_log import read_entries
+from jaxsocial.runs.run import METRICS
 from jaxsocial.sweeps.baseline import name_of, text_of
-from jaxsocial.sweeps.grid import FOLD, SEED
-from jaxsocial.training.journal import read_entries
-from jaxsocial.training.run import METRICS
+from jaxsocial.sweeps.spec import FOLD, SEED
+from jaxsocial.text.escape import one_line
+from jaxsocial.text.fonts import families_for
 
 Json = dict[str, Any]
 COLORS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#a16207", "#475569")
-MOST_THIN_CURVES = 30  # of a row
-MOST_POINTS = 200  # of a curve
-MOST_TICKS = 12  # of a numeric axis
+MAX_THIN_CURVES = 30  # of a row
+MAX_POINTS = 200  # of a curve
+MAX_TICKS = 12  # of a numeric axis
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "jaxsocial",
@@ -110,7 +110,7 @@ def _axis_plot(
             if bars and few:
                 (axes.vlines if upright else axes.hlines)(*zip(*bars, strict=True), lw=1.2, **style)
         names, scores = (axes.xaxis, axes.yaxis) if upright else (axes.yaxis, axes.xaxis)
-        ticks = range(0, len(order), -(-len(order) // MOST_TICKS) if upright else 1)
+        ticks = range(0, len(order), -(-len(order) // MAX_TICKS) if upright else 1)
         labels = [textwrap.fill(one_line(order[t]), 28, max_lines=2) for t in ticks]
         crowded = upright and sum(map(len, labels)) > 45
         tilt: Json = {"rotation": 35, "ha": "right"} if crowded else {}
@@ -170,9 +170,9 @@ def _draw_curves(axes: Axes, curves: list[dict[int, float]], color: str) -> None
     # Folds differ in length, and a mean over ever fewer runs would jump.
     shared = [step for step in curves[0] if all(step in curve for curve in curves)]
     mean = {step: fmean(curve[step] for curve in curves) for step in shared}
-    thin = [(curve, 0.7, 0.25) for curve in curves[:MOST_THIN_CURVES] if len(curves) > 1]
+    thin = [(curve, 0.7, 0.25) for curve in curves[:MAX_THIN_CURVES] if len(curves) > 1]
     for curve, width, alpha in [*thin, (mean, 2, 1)]:
-        steps = list(curve)[:: -(len(curve) // MOST_POINTS + 1)]
+        steps = list(curve)[:: -(len(curve) // MAX_POINTS + 1)]
         marker = "o" if len(steps) < 3 else ""
         values = [curve[step] for step in steps]
         axes.plot(steps, values, marker=marker, ms=4, color=color, lw=width, alpha=alpha)

@@ -8,9 +8,9 @@ from jaxsocial.errors import UserError
 from jaxsocial.metrics import lower_is_better
 from jaxsocial.reports.statistics import Estimate, estimate
 from jaxsocial.reports.units import is_fraction
+from jaxsocial.runs.run import RESULT, read_result
 from jaxsocial.sweeps.baseline import baselines, name_of
 from jaxsocial.sweeps.folder import Repeat, Sweep
-from jaxsocial.training.run import RESULT, read_result
 
 Json = dict[str, Any]
 

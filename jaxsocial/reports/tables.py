@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jaxsocial.config import TrainConfig
+from jaxsocial.config.schema import TrainConfig
 from jaxsocial.metrics import lower_is_better
 from jaxsocial.reports.statistics import CONFIDENCE
 from jaxsocial.reports.units import TITLES, figure, is_fraction, title_of

@@ -5,23 +5,28 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxsocial.data.dataset import MANIFEST
-from jaxsocial.data.draft import Draft, Entry, check_destination
-from jaxsocial.data.join import OWNER, Fingerprint
-from jaxsocial.data.parts import Place
+from jaxsocial.data.store.finalize import OWNER, Fingerprint
+from jaxsocial.data.store.parts import Place
+from jaxsocial.data.store.reader import MANIFEST
+from jaxsocial.data.store.writer import DatasetWriter, Entry, check_destination
 from jaxsocial.errors import UserError
-from jaxsocial.progress import log
-from jaxsocial.sources.listing import Contents
-from jaxsocial.sources.shares import KEY, Share
-from jaxsocial.sources.splits import with_copies_together
-from jaxsocial.sources.stamps import Stamps, footage_digests
+from jaxsocial.runtime.progress import log
+from jaxsocial.sources.cache_keys import Stamps, footage_digests
+from jaxsocial.sources.common.assign_splits import with_copies_together
+from jaxsocial.sources.common.listing import Contents
+from jaxsocial.sources.shards import KEY, Share
 
 _SOURCES = "sources"  # the manifest's key for the stamp of all that the dataset was made of
 
 
 class Job:
     def __init__(
-        self, draft: Draft, share: Share, contents: Contents, stamps: Stamps, overwrite: bool
+        self,
+        draft: DatasetWriter,
+        share: Share,
+        contents: Contents,
+        stamps: Stamps,
+        overwrite: bool,
     ) -> None:
         self.draft, self.share, self.contents = draft, share, contents
         self.stamps, self.overwrite = stamps, overwrite

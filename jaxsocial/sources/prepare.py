@@ -2,23 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from jaxsocial import signals
-from jaxsocial.data import codec
-from jaxsocial.data.dataset import Dataset, is_dataset
-from jaxsocial.data.draft import Draft, check_destination, explained
 from jaxsocial.data.folds import stored_splits, without_copies
+from jaxsocial.data.store import codec
+from jaxsocial.data.store.reader import Dataset, is_dataset
+from jaxsocial.data.store.writer import DatasetWriter, check_destination, explained
 from jaxsocial.errors import UserError, unknown
-from jaxsocial.paths import children, is_bucket, resolved, to_path
-from jaxsocial.progress import log
-from jaxsocial.sources import FORMATS
+from jaxsocial.runtime import signals
+from jaxsocial.runtime.paths import children, is_bucket, resolved, to_path
+from jaxsocial.runtime.progress import log
+from jaxsocial.sources import FORMATS, import_format
+from jaxsocial.sources.cache_keys import stamp
+from jaxsocial.sources.common.listing import Contents
 from jaxsocial.sources.job import Job
-from jaxsocial.sources.listing import Contents
-from jaxsocial.sources.shares import KEY, Share, read_share, use_own_devices
-from jaxsocial.sources.stamps import stamp
+from jaxsocial.sources.shards import KEY, Share, read_share, use_own_devices
 
 MAX_NAMED = 20  # of the classes that a split lacks
 _WITHOUT_SOURCE = ("synthetic",)
@@ -37,7 +36,7 @@ def prepare(
     """
     path = _source(format, source)
     options = dict(options)
-    share, draft = read_share(options.pop(KEY, None)), Draft(resolved(out))
+    share, draft = read_share(options.pop(KEY, None)), DatasetWriter(resolved(out))
     # A share may find the dataset that the others have made; a killed join, the one that it has.
     if not draft.is_publishing() and not (share.total > 1 and is_dataset(draft.path)):
         check_destination(draft.path, overwrite)
@@ -96,7 +95,7 @@ def _source(format: str, source: str | Path | None) -> Path | None:
 
 def _read(format: str, source: Path | None, options: Mapping[str, Any]) -> Contents:
     try:
-        contents = import_module(f"jaxsocial.sources.{format}").read(source, options)
+        contents = import_format(format).read(source, options)
     except PermissionError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     codec.check_schema(contents.schema)
@@ -108,7 +107,7 @@ def _stop(number: int) -> None:
 
 
 @contextmanager
-def _own(draft: Draft, share: Share) -> Iterator[None]:
+def _own(draft: DatasetWriter, share: Share) -> Iterator[None]:
     """Holds a share. If the work ends early, it says what is kept."""
     with draft.held(share.name, wait=False):
         try:

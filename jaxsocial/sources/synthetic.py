@@ -13,13 +13,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxsocial.data import scene_codec
-from jaxsocial.data.arrays import FEATURE_DTYPES
-from jaxsocial.data.records import LabelGroup, Scene, Schema
-from jaxsocial.data.store import Entry
+from jaxsocial.config.fields import apply, setting
+from jaxsocial.data.records import FEATURE_DTYPES, LabelGroup, Scene, Schema
+from jaxsocial.data.store import Entry, scene_codec
 from jaxsocial.errors import UserError
-from jaxsocial.settings import apply, setting
-from jaxsocial.sources.listing import HELD_OUT_SHARE, Contents
+from jaxsocial.sources.common.listing import HELD_OUT_SHARE, Contents
 
 GROUP = "meeting"
 SIZE = (640, 360)

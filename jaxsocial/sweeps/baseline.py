@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from jaxsocial.errors import UserError, unknown
-from jaxsocial.sweeps.grid import VARIANT, split_values
+from jaxsocial.sweeps.spec import VARIANT, split_values
 
 
 def text_of(value: Any) -> str:

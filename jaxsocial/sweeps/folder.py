@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError, refuse_newer_format
-from jaxsocial.paths import is_vacant, to_path, write_whole
-from jaxsocial.training.run import RESULT, SWEEP_MANIFEST
+from jaxsocial.runs.run import RESULT, SWEEP_MANIFEST
+from jaxsocial.runtime.paths import is_vacant, to_path, write_whole
 
 FORMAT_VERSION = 1
 MANIFEST, RUNS = SWEEP_MANIFEST, "runs"

@@ -1,33 +1,67 @@
 """Turns a grid into rows and runs, and refuses its mistakes, without writing anything."""
 
+import hashlib
 import itertools
+import json
 import math
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from jaxsocial import settings
-from jaxsocial.config import Config, Layer, override, resolve, static_part
+from jaxsocial.config import fields
+from jaxsocial.config.files import Layer, override, resolve
+from jaxsocial.config.schema import Config, static_part, steps_of
 from jaxsocial.data.folds import groups_of, split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
-from jaxsocial.paths import to_path
 from jaxsocial.plugins.source import digests
-from jaxsocial.progress import log
+from jaxsocial.runs.run import FREE_KEYS, RESULT, Run, fixed_settings
+from jaxsocial.runtime.paths import children, to_path
+from jaxsocial.runtime.progress import log
 from jaxsocial.sweeps import folder
 from jaxsocial.sweeps.baseline import baselines, text_of
 from jaxsocial.sweeps.folder import RUNS, Repeat, Row, Sweep
-from jaxsocial.sweeps.grid import ALL, FOLD, MOST_RUNS, REPEATS, VARIANT, Grid
-from jaxsocial.sweeps.identity import Folders, digest_of
-from jaxsocial.training.changes import FREE_KEYS
-from jaxsocial.training.claim import NewRun
-from jaxsocial.training.constants import steps_of
-from jaxsocial.training.run import RESULT
-from jaxsocial.training.single import task_for
+from jaxsocial.sweeps.spec import ALL, FOLD, MAX_RUNS, REPEATS, VARIANT, Grid
+from jaxsocial.training.commands import NewRun, task_for
 from jaxsocial.training.step import Task
+
+
+def digest_of(config: Config, fingerprint: str, sources: dict[str, str]) -> str:
+    """`sources` are the digests of plug-ins."""
+    text = json.dumps([fixed_settings(config), fingerprint, sources], sort_keys=True)
+    identity = json.loads(text, parse_int=float)  # a default of 0 is read back from YAML as 0.0
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
+
+
+class Folders:
+    """A folder's name ends in its digest; the rest tells only of the grid that first trained it.
+
+    A jaxsocial with other settings gave the same run another digest. So where no name matches, the
+    folders are asked: their stored configs, read now, have the new settings at their defaults.
+    """
+
+    def __init__(self, runs: Path) -> None:
+        self._runs, self._unasked = runs, children(runs)
+        self._paths = {path.name.rpartition("-")[2]: path for path in self._unasked}
+        self._matched: set[Path] = set()
+
+    def find(self, digest: str, name: str) -> Path:
+        """The folder that holds this run, or else a new one that begins with `name`."""
+        while digest not in self._paths and self._unasked:
+            if (path := self._unasked.pop()) not in self._matched:
+                with suppress(UserError):  # no run, a damaged one or a newer one
+                    run = Run(path)
+                    if run.planned == run.config:
+                        own = digest_of(run.config, run.fingerprint, run.digests)
+                        self._paths.setdefault(own, path)
+        path = self._paths.setdefault(digest, self._runs / f"{name}-{digest}")
+        self._matched.add(path)
+        return path
+
 
 NAME_LENGTH = 60  # characters before the digest, which stay within 255 bytes in any script
 
@@ -74,7 +108,7 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
         named = point if variant is None else {VARIANT: variant, **point}
         row = Row(named, {key: _value(of_row, key) for key in overrides}, [])
         for repeat in repeats:
-            config = settings.replace(of_row, repeat)
+            config = fields.replace(of_row, repeat)
             digest = digest_of(config, dataset.fingerprint, digests(tasks[static].sources))
             path = folders.find(digest, _name(named, repeat))
             members[static].add(digest)
@@ -115,8 +149,8 @@ def _typed_axes(grid: Grid, base: Config, dataset: Dataset) -> dict[str, list[An
                 f"{FOLD}=null to use its own splits."
             )
     runs = math.prod(map(len, axes.values())) * max(len(grid.variants), 1)
-    if runs > MOST_RUNS:
-        raise UserError(f"The grid has more than {MOST_RUNS:,} runs, which is the limit. Split it.")
+    if runs > MAX_RUNS:
+        raise UserError(f"The grid has more than {MAX_RUNS:,} runs, which is the limit. Split it.")
     for key, given in axes.items():
         for free in FREE_KEYS & {key}:
             raise UserError(f"{free} leaves results alone, so it cannot be an axis. Fix its value.")
@@ -132,8 +166,8 @@ def _typed_axes(grid: Grid, base: Config, dataset: Dataset) -> dict[str, list[An
 
 
 def _value(config: Config, key: str) -> Any:
-    values = {key: value for key, _, value in settings.leaves(config)}
-    return (values | settings.flatten(values))[key]
+    values = {key: value for key, _, value in fields.leaves(config)}
+    return (values | fields.flatten(values))[key]
 
 
 def _product(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:

@@ -5,32 +5,34 @@ from dataclasses import replace
 
 import jax
 
-from jaxsocial import hosts, settings
-from jaxsocial.data.resident import ResidentLoader
+from jaxsocial.config import fields
+from jaxsocial.data.loading.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
-from jaxsocial.progress import Advance, log, progress
+from jaxsocial.runs.run import clear_report
+from jaxsocial.runtime import devices, distributed
+from jaxsocial.runtime.progress import Advance, log, progress
 from jaxsocial.sweeps.plan import Plan
-from jaxsocial.training import devices
-from jaxsocial.training.claim import NewRun, begin_runs, claimed
+from jaxsocial.training.commands import NewRun, begin_runs, claimed
 from jaxsocial.training.faults import full_memory
 from jaxsocial.training.grid import Member
 from jaxsocial.training.loop import fit
 from jaxsocial.training.placement import placements, training_program
 from jaxsocial.training.program import Program
-from jaxsocial.training.run import clear_report
 from jaxsocial.training.step import Task
 
 # Members on a device at a time. A CPU is busy with one, and slows once they outgrow its cache.
-MOST_TOGETHER, MOST_TOGETHER_ON_CPU = 64, 2
+MAX_TOGETHER, MAX_TOGETHER_ON_CPU = 64, 2
 
 
 def train_sweep(plan: Plan) -> None:
     log.info(plan.describe())
-    hosts.same([[job.path.name for job in jobs] for _, jobs in plan.programs], "the runs to train")
+    distributed.assert_equal(
+        [[job.path.name for job in jobs] for _, jobs in plan.programs], "the runs to train"
+    )
     with claimed(plan.sweep.path):
         if plan.overwrite:
-            hosts.on_first(lambda: clear_report(plan.sweep.path))
-        hosts.on_first(plan.sweep.write)
+            distributed.run_on_host0(lambda: clear_report(plan.sweep.path))
+        distributed.run_on_host0(plan.sweep.write)
         # All begin first, so that a sweep killed while it overwrites keeps none of the old results.
         left = [_begin(plan, task, jobs) for task, jobs in plan.programs]
         if not any(left):
@@ -51,7 +53,7 @@ def _fit_all(
     advance: Advance,
 ) -> Program:
     # Rounding may depend on a chunk's size, so a CPU resumes with that of the unbroken sweep.
-    count = total if task.target.platform == "cpu" else len(members)
+    count = total if task.backend.platform == "cpu" else len(members)
     with full_memory(task):
         program = fitting_program(task, dataset, count)
         _hand_over_data(previous, program)
@@ -66,9 +68,9 @@ def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
     """The program for `count` members in equal chunks. It streams only if not one member fits
     beside the data."""
     limit, asked = devices.memory_limit(), task.config.data.placement
-    together = MOST_TOGETHER_ON_CPU if task.target.platform == "cpu" else MOST_TOGETHER
+    together = MAX_TOGETHER_ON_CPU if task.backend.platform == "cpu" else MAX_TOGETHER
     for placement in placements(task, jax.device_count()):
-        placed = replace(task, config=settings.replace(task.config, {"data.placement": placement}))
+        placed = replace(task, config=fields.replace(task.config, {"data.placement": placement}))
         most = together * jax.device_count()
         while most:
             size = math.ceil(count / math.ceil(count / most))
@@ -77,7 +79,7 @@ def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
             if data >= limit:
                 break
             if program.step_bytes < limit:
-                if placement == "stream" != asked and not task.layout.schema.image_size:
+                if placement == "stream" != asked and not task.spec.schema.image_size:
                     log.info("Streaming: the data does not fit on the device beside one run.")
                 return program
             share = (limit - data) / (program.step_bytes - data)
@@ -88,7 +90,7 @@ def fitting_program(task: Task, dataset: Dataset, count: int) -> Program:
 def _begin(plan: Plan, task: Task, jobs: list[NewRun]) -> list[Member]:
     """Those still to train: a requeued job, or one that ended since the plan, has done some."""
     runs = begin_runs(task, plan.dataset, jobs, plan.overwrite)
-    places = hosts.on_first(lambda: [n for n, run in enumerate(runs) if not run.result])
+    places = distributed.run_on_host0(lambda: [n for n, run in enumerate(runs) if not run.result])
     return [Member(runs[n], runs[n].splits(plan.dataset)) for n in places]
 
 
@@ -103,10 +105,11 @@ def _hand_over_data(old: Program | None, new: Program) -> None:
     """The device never holds two copies, and equal layouts read the dataset only once."""
     tables = vars(old).pop("resident", None) if old else None
     if old and tables and isinstance(new.loader, ResidentLoader):
-        same = old.task.layout == new.task.layout and type(old.loader) is type(new.loader)
+        same = old.task.spec == new.task.spec and type(old.loader) is type(new.loader)
         if same and old.loader.compute_dtype == new.loader.compute_dtype:
             shapes = new.loader.resident_shapes()
             moved = {
-                k: jax.device_put(tables[k], shapes[k].sharding) for k in new.loader.form.tables()
+                k: jax.device_put(tables[k], shapes[k].sharding)
+                for k in new.loader.collator.tables()
             }
             new.resident = new.loader.with_invariants(moved)

@@ -1,33 +1,25 @@
 """A member's `Constants`, on the host."""
 
-import math
-
 import numpy as np
 
-from jaxsocial.config import Config, TrainConfig, traced_values
+from jaxsocial.config.schema import Config, steps_of, traced_values
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import Moments
-from jaxsocial.models import MODELS
-from jaxsocial.models.contract import LabelCounts
-from jaxsocial.training.moments import sample_of
-from jaxsocial.training.step import Constants, Task
+from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.models import model_class
+from jaxsocial.models.base import LabelCounts
+from jaxsocial.training.stats import sample_of
+from jaxsocial.training.step import Constants
 
 RECORDS_FITTED = 4096
-
-
-def steps_of(train: TrainConfig, examples: int) -> int:
-    steps = train.steps or math.ceil((train.epochs or 0) * examples / train.batch_size)
-    if steps > np.iinfo(np.int32).max:
-        raise UserError(f"train.epochs={train.epochs} makes {steps:,} steps. Use fewer epochs.")
-    return steps
 
 
 def constants_of(
     config: Config,
     examples: int,
-    moments: dict[str, Moments],
-    fitted: dict[str, np.ndarray] | None = None,
+    stats: dict[str, FeatureStats],
+    buffers: dict[str, np.ndarray] | None = None,
     planned: int | None = None,
 ) -> Constants:
     """Returns the constants of a run that began with `planned` steps, or else with all.
@@ -37,28 +29,42 @@ def constants_of(
     """
     values = {key: np.float32(value) for key, value in traced_values(config).items()}
     steps = steps_of(config.train, examples)
-    shares = np.cumsum([0, *(s.share for s in MODELS[config.model.name].stages(config.model))])
+    shares = np.cumsum([0, *(s.fraction for s in model_class(config.model).stages(config.model))])
     bounds = np.round(shares / shares[-1] * (planned or steps)).astype(np.int32)
     if config.train.schedule == "cosine":
         bounds[-1] = steps
     counts = np.uint32(config.seed), np.int32(examples), np.int32(steps), bounds
-    return Constants._make([values, *counts, moments, fitted or {}])
+    return Constants._make([values, *counts, stats, buffers or {}])
 
 
-def fitted_on(
-    task: Task, config: Config, dataset: Dataset, rows: np.ndarray
+def batch_spec(config: Config, dataset: Dataset) -> BatchSpec:
+    """Returns the shape of a run's batches. Refuses a model that cannot read the dataset."""
+    model = model_class(config.model)
+    if model.reads_views != dataset.schema.is_views:
+        kinds = ("scenes of boxes", "vectors (views)")
+        raise UserError(
+            f"The model '{config.model.name}' reads {kinds[model.reads_views]}, and {dataset.path} "
+            f"holds {kinds[dataset.schema.is_views]}. Choose another config or dataset."
+        )
+    reads = model.reads_pixels(config.model), model.reads_features(config.model)
+    return BatchSpec.of(config.data, dataset.schema, dataset.index, model.levels, *reads)
+
+
+def fit_buffers(
+    config: Config, spec: BatchSpec, dataset: Dataset, rows: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """What the model fits on the training `rows` of the member with this `config`."""
-    if task.model.fit is None:
-        return {}
+    """Returns what the model fits on the training `rows`."""
     records = (dataset[row] for row in sample_of(rows, RECORDS_FITTED).tolist())  # read if asked
-    return task.model.fit(config.model, task.layout, _label_counts(task, dataset, rows), records)
+    labels = _label_counts(spec, dataset, rows)
+    return model_class(config.model).fit(config.model, spec, labels, records)
 
 
-def cumulative_weights(task: Task, dataset: Dataset, rows: np.ndarray) -> np.ndarray | None:
-    """Of the model's sampler, ending at 1. None: each row comes once an epoch."""
-    sampler = task.model.sampler
-    weights = sampler(task.config.model, _label_counts(task, dataset, rows)) if sampler else None
+def cumulative_weights(
+    config: Config, spec: BatchSpec, dataset: Dataset, rows: np.ndarray
+) -> np.ndarray | None:
+    """Returns the model's sample weights, summed up to 1, or None to draw each row once."""
+    labels = _label_counts(spec, dataset, rows)
+    weights = model_class(config.model).sample_weights(config.model, labels)
     if weights is None:
         return None
     if not weights.any():
@@ -67,5 +73,5 @@ def cumulative_weights(task: Task, dataset: Dataset, rows: np.ndarray) -> np.nda
     return total / total[-1]
 
 
-def _label_counts(task: Task, dataset: Dataset, rows: np.ndarray) -> LabelCounts:
-    return {name: dataset.label_counts[name][rows] for name in task.layout.schema.labels}
+def _label_counts(spec: BatchSpec, dataset: Dataset, rows: np.ndarray) -> LabelCounts:
+    return {name: dataset.label_counts[name][rows] for name in spec.schema.labels}

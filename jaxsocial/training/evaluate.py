@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from jaxsocial import hosts
 from jaxsocial.data.copies import are_among
 from jaxsocial.data.folds import Splits, fold_rows, groups_of, stored_splits
-from jaxsocial.data.layout import Layout
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.extract.retimed import at_rate_of
-from jaxsocial.models import MODELS
-from jaxsocial.progress import log
-from jaxsocial.training.answers import predictions_of
+from jaxsocial.models import model_class
+from jaxsocial.prediction.answers import predictions_of
+from jaxsocial.runs.run import Run
+from jaxsocial.runtime import distributed
+from jaxsocial.runtime.progress import log
 from jaxsocial.training.evaluation import metrics_of
 from jaxsocial.training.faults import full_memory
-from jaxsocial.training.run import Run
 from jaxsocial.training.trained import Trained
 
 
@@ -30,17 +30,19 @@ def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[s
     is_own = dataset.fingerprint == run.fingerprint
     if data is None and not is_own:
         raise UserError(f"{dataset.path} has changed since training. Pass --data to use it anyway.")
-    run.layout.check_dataset(dataset.path, dataset.schema)
+    run.spec.check_dataset(dataset.path, dataset.schema)
     split, rows, counts = (
         _own_rows(run, dataset, split) if is_own else _new_rows(run, dataset, split)
     )
 
-    layout = run.layout.widened(dataset.index.people.max(), dataset.index.frame_pairs.max())
+    spec = run.spec.widened(dataset.index.people.max(), dataset.index.frame_pairs.max())
     if not is_own:
-        _warn_of_crowds(dataset, layout)
-    records = at_rate_of(layout.schema, dataset)
-    trained, groups = Trained(run, records, layout=layout), run.layout.schema.labels
-    hosts.same([trained.step, run.fingerprint, dataset.fingerprint, split], "what they evaluate")
+        _warn_of_crowds(dataset, spec)
+    records = at_rate_of(spec.schema, dataset)
+    trained, groups = Trained(run, records, spec=spec), run.spec.schema.labels
+    distributed.assert_equal(
+        [trained.step, run.fingerprint, dataset.fingerprint, split], "what they evaluate"
+    )
     result: dict[str, Any] = {
         "step": trained.step,
         "split": split,
@@ -57,10 +59,10 @@ def evaluate_run(run: Run, data: str | Path | None, split: str | None) -> dict[s
     if counts["trained_on"]:
         log.warning(f"The run trained on {counts['trained_on']:,} of these {len(rows):,} clips.")
     with full_memory(trained.program.task):
-        inferred = trained.infer(rows, explain=layout.labels_people)
+        inferred = trained.infer(rows, explain=spec.labels_people)
     return result | {
-        "metrics": metrics_of(inferred, groups, MODELS[run.config.model.name]),
-        "predictions": predictions_of(inferred, layout, dataset.index.name[rows].tolist()),
+        "metrics": metrics_of(inferred, groups, model_class(run.config.model)),
+        "predictions": predictions_of(inferred, spec, dataset.index.name[rows].tolist()),
     }
 
 
@@ -139,10 +141,10 @@ def _choices(splits: Splits, dataset: Dataset, split: str | None) -> Splits:
     return splits
 
 
-def _warn_of_crowds(dataset: Dataset, layout: Layout) -> None:
+def _warn_of_crowds(dataset: Dataset, spec: BatchSpec) -> None:
     index = dataset.index
-    if crowded := int(((index.people > layout.people) | (index.objects > layout.objects)).sum()):
+    if crowded := int(((index.people > spec.people) | (index.objects > spec.objects)).sum()):
         log.warning(
-            f"{crowded} clips have more than the run's {layout.people} people or {layout.objects} "
+            f"{crowded} clips have more than the run's {spec.people} people or {spec.objects} "
             "objects in a frame, and keep the most confident."
         )

@@ -2,16 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from jaxsocial.data.records import LabelGroup
-from jaxsocial.metrics import MAX_LISTED_CLASSES, Metrics, lower_is_better
+from jaxsocial.metrics import MAX_LISTED_CLASSES, Metrics
 from jaxsocial.metrics.classification import mean
-from jaxsocial.models.contract import Model
+from jaxsocial.models.base import Model
 from jaxsocial.training.program import Program
 from jaxsocial.training.step import Constants
 
@@ -42,7 +41,7 @@ def infer_rows(
     joined = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *batches)
     results = [jax.tree.map(lambda x, m=m: x[m, : len(rows[m])], joined) for m in range(len(rows))]
     scores = jax.tree.leaves([result["scores"] for result in results])
-    if program.task.target.kernels and any(np.isnan(x).any() for x in scores):
+    if program.task.backend.kernels and any(np.isnan(x).any() for x in scores):
         return infer_rows(program.without_kernels(), params, constants, rows, explain)
     return results
 
@@ -53,7 +52,9 @@ def labelled_scores(inferred: dict[str, Any], group: str) -> tuple[Any, np.ndarr
     return jax.tree.map(lambda x: x[known], (inferred["scores"][group], inferred["labels"][group]))
 
 
-def metrics_of(inferred: dict[str, Any], groups: dict[str, LabelGroup], model: Model) -> Metrics:
+def metrics_of(
+    inferred: dict[str, Any], groups: dict[str, LabelGroup], model: type[Model]
+) -> Metrics:
     """Returns the metrics of a split. One that is undefined on it is None.
 
     With several label groups there is `GROUP/metric` for each, and `metric` is the mean of those
@@ -80,10 +81,10 @@ def metrics_of(inferred: dict[str, Any], groups: dict[str, LabelGroup], model: M
     metrics["loss"] = float(sum(means))
     if len(groups) > 1:
         metrics |= {f"{name}/{key}": v for name, own in by_group.items() for key, v in own.items()}
-    return metrics | model.measures(inferred)
+    return {**metrics, **model.extra_metrics(inferred)} if "measured" in inferred else metrics
 
 
-def metric_names(groups: dict[str, LabelGroup], model: Model) -> list[str]:
+def metric_names(groups: dict[str, LabelGroup], model: type[Model]) -> list[str]:
     """Returns the metrics that can choose a checkpoint: those of a split with every class."""
     sizes = {name: len(group.names) for name, group in groups.items()}
     truth = {
@@ -96,16 +97,4 @@ def metric_names(groups: dict[str, LabelGroup], model: Model) -> list[str]:
         "labelled": {name: np.ones(len(hot), bool) for name, hot in truth.items()},
         "terms": {},
     }
-    return list(metrics_of(example, groups, replace(model, measures=lambda inferred: {})))
-
-
-def find_metric(name: str, names: Iterable[str]) -> str | None:
-    """Returns the one of `names` that is `name`, whatever its letter case."""
-    alike = [other for other in names if other.lower() == name.lower()]
-    return name if name in alike else next(iter(alike), None)
-
-
-def merit_of(metrics: Metrics, best_by: str) -> float | None:
-    """Returns the metric `best_by` with a sign that makes higher better, or None if undefined."""
-    value = metrics.get(find_metric(best_by, metrics) or best_by)
-    return -value if value is not None and lower_is_better(best_by) else value
+    return list(metrics_of(example, groups, model))

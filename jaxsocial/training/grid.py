@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxsocial import hosts
+from jaxsocial.config.schema import steps_of
 from jaxsocial.data.folds import Splits
-from jaxsocial.layers.standardized import Moments
-from jaxsocial.training import moments
-from jaxsocial.training.checkpoints import Checkpoints, Snapshot
-from jaxsocial.training.constants import constants_of, fitted_on, steps_of
+from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.runs.checkpoints import Checkpoints, Snapshot
+from jaxsocial.runs.run import Run
+from jaxsocial.runtime import distributed
+from jaxsocial.training import stats
+from jaxsocial.training.constants import constants_of, fit_buffers
 from jaxsocial.training.evaluation import infer_rows, paced
 from jaxsocial.training.program import Program
-from jaxsocial.training.run import Run
 from jaxsocial.training.step import Constants
 
 
@@ -30,7 +31,7 @@ class Grid:
     def __init__(self, program: Program, members: Sequence[Member]) -> None:
         self.program, self.members = program, members
         self.checkpoints = [Checkpoints(member.run) for member in members]
-        latest = hosts.on_first(lambda: [own.resume() for own in self.checkpoints])
+        latest = distributed.run_on_host0(lambda: [own.resume() for own in self.checkpoints])
         saved = [
             own.load(step, program.state_shapes) if step else None
             for own, step in zip(self.checkpoints, latest, strict=True)
@@ -64,18 +65,18 @@ class Grid:
         for m, (member, snapshot) in enumerate(zip(self.members, saved, strict=True)):
             config, examples = member.run.config, len(rows[m])
             if snapshot:
-                own = snapshot.moments, snapshot.fitted
+                own = snapshot.stats, snapshot.buffers
             else:
-                own = measured[m], fitted_on(program.task, config, dataset, rows[m])
+                own = measured[m], fit_buffers(config, program.task.spec, dataset, rows[m])
             planned = steps_of(member.run.planned.train, examples)
             constants.append(constants_of(config, examples, *own, planned=planned))
         return constants
 
 
-def measure_moments(program: Program, rows: Sequence[np.ndarray]) -> list[dict[str, Moments]]:
-    if not program.moment_shapes:
+def measure_moments(program: Program, rows: Sequence[np.ndarray]) -> list[dict[str, FeatureStats]]:
+    if not program.stats_shapes:
         return [{} for _ in rows]
-    inputs = program.evaluation_inputs([moments.sample_of(own) for own in rows])
+    inputs = program.evaluation_inputs([stats.sample_of(own) for own in rows])
     calls = (program.measure(program.resident, batch) for batch in inputs)
     batches = map(program.unstack, paced(calls, program.calls_ahead))
-    return [moments.combine(parts) for parts in zip(*batches, strict=True)]
+    return [stats.combine(parts) for parts in zip(*batches, strict=True)]

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsocial import hosts
-from jaxsocial.progress import Advance, log, progress
-from jaxsocial.training.devices import keep_freed_memory
+from jaxsocial.runtime import distributed
+from jaxsocial.runtime.devices import keep_freed_memory
+from jaxsocial.runtime.progress import Advance, log, progress
 from jaxsocial.training.evaluation import paced
 from jaxsocial.training.grid import Grid, Member
 from jaxsocial.training.program import Program
@@ -26,14 +26,14 @@ def fit(program: Program, members: Sequence[Member]) -> list[dict[str, Any]]:
 
     On SIGTERM or Ctrl-C it saves, and raises `SystemExit` or `KeyboardInterrupt`.
     """
-    with hosts.together():
+    with distributed.scope():
         grid = Grid(program, members)
         with closing(Recorder(grid)) as recorder:
             # Compiled and loaded before the clock starts, and before signals have to wait.
             jax.block_until_ready((program.steps, program.infer, program.resident, grid.state))
-            with keep_freed_memory(program.task.target), stoppable(recorder.check) as stop:
+            with keep_freed_memory(program.task.backend), stoppable(recorder.check) as stop:
                 _Loop(grid, recorder, stop).train()
-        if grid.diverged.any() and program.task.target.kernels:
+        if grid.diverged.any() and program.task.backend.kernels:
             log.warning(
                 "A loss was not finite, which a kernel's time-out on a shared GPU can cause. "
                 "Going on from the last checkpoint without kernels."

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from jaxsocial.config import TrainConfig
+from jaxsocial.config.schema import TrainConfig
 
 FINE_TUNING = 1e-4  # the highest rate that pretrained weights get unasked
 

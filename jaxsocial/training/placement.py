@@ -2,13 +2,13 @@
 
 from jax.sharding import Mesh
 
-from jaxsocial.data.loader import Loader
-from jaxsocial.data.resident import ResidentLoader, ShardedLoader
+from jaxsocial.data.loading.base import Loader
+from jaxsocial.data.loading.resident import ResidentLoader, ShardedLoader
+from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.data.store import Dataset
-from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.errors import UserError
-from jaxsocial.progress import log
-from jaxsocial.training import devices
+from jaxsocial.runtime import devices
+from jaxsocial.runtime.progress import log
 from jaxsocial.training.program import Program
 from jaxsocial.training.step import Task
 
@@ -22,7 +22,7 @@ LOADERS: dict[str, type[Loader]] = {
 def placements(task: Task, mesh_size: int) -> list[str]:
     """Where the task's data may lie, the nearest first."""
     asked = task.config.data.placement
-    if task.layout.schema.image_size:
+    if task.spec.schema.image_size:
         if asked not in ("auto", "stream"):
             raise UserError("Encoded frames are always streamed. Leave data.placement unset.")
         return ["stream"]

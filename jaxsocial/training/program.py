@@ -12,15 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsocial import hosts
-from jaxsocial.data.loader import Loader
-from jaxsocial.layers.standardized import Moments
+from jaxsocial.data.loading.base import Loader
+from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.training.constants import constants_of, fitted_on
-from jaxsocial.training.devices import compiler_options
-from jaxsocial.training.members import BY_EXAMPLE, BY_RUN, EVERYWHERE, Members
-from jaxsocial.training.moments import batch_moments
-from jaxsocial.training.step import Constants, State, Task
+from jaxsocial.runs.checkpoints import TrainState
+from jaxsocial.runtime import distributed
+from jaxsocial.runtime.devices import compiler_options
+from jaxsocial.training.constants import constants_of, fit_buffers
+from jaxsocial.training.sharding import BY_EXAMPLE, BY_RUN, EVERYWHERE, Members
+from jaxsocial.training.stats import batch_moments
+from jaxsocial.training.step import Constants, Task
 
 
 class Program(Members):
@@ -31,13 +32,13 @@ class Program(Members):
         records: Any,
         members: int,
         mesh: Mesh,
-        fitted: dict[str, np.ndarray] | None = None,
+        buffers: dict[str, np.ndarray] | None = None,
     ) -> None:
         """`records` are a dataset, unless a trained run's `fitted` arrays are given."""
         super().__init__(task, loader, records, members, mesh)
-        if fitted is None:  # only for their shapes
-            fitted = fitted_on(task, task.config, records, np.arange(0))
-        self._fitted = fitted
+        if buffers is None:  # only for their shapes
+            buffers = fit_buffers(task.config, task.spec, records, np.arange(0))
+        self._fitted = buffers
 
     @cached_property
     def resident(self) -> Any:
@@ -48,7 +49,7 @@ class Program(Members):
 
         The LSTM's kernel gives NaN if it times out, so a NaN is believed only if this gives it too.
         """
-        task = replace(self.task, target=replace(self.task.target, kernels=False))
+        task = replace(self.task, backend=replace(self.task.backend, kernels=False))
         loader, records = type(self.loader), self.loader.records
         plain = Program(task, loader, records, self._rows, self.mesh, self._fitted)
         plain.members, plain.resident = self.members, self.resident
@@ -57,16 +58,18 @@ class Program(Members):
     @property
     def calls_ahead(self) -> int:
         """How far the host runs ahead. A long queue rides out its pauses, but holds its inputs."""
-        is_light = self.task.target.platform != "cpu" and self._resident_shapes is not None
+        is_light = self.task.backend.platform != "cpu" and self._resident_shapes is not None
         return 24 if is_light else 2
 
-    def start(self, constants: Constants) -> State:
+    def start(self, constants: Constants) -> TrainState:
         state = self._compiled_start(constants)
         pretrained = self.task.model.pretrained(self.task.config.model)
         loaded = {group: load() for group, load in pretrained.items()}
-        if loaded and hosts.count() > 1:  # each has read its own cache of the hub
+        if loaded and distributed.count() > 1:  # each has read its own cache of the hub
             checksums = [zlib.crc32(x.tobytes()) for x in jax.tree.leaves(loaded)]
-            hosts.same(checksums, "their pretrained weights (name them as REPO@COMMIT)")
+            distributed.assert_equal(
+                checksums, "their pretrained weights (name them as REPO@COMMIT)"
+            )
         return state._replace(params=state.params | self.stack([loaded]))
 
     @cached_property
@@ -104,7 +107,7 @@ class Program(Members):
         """`(resident, inputs) ->` the moments of one batch."""
 
         def measure(batch: Any) -> Any:
-            return batch_moments(self.task.network().standardized(batch))
+            return batch_moments(self.task.network().inputs_to_normalize(batch))
 
         return self._on_mesh(measure, 0, BY_RUN, self._readable(BY_RUN))
 
@@ -124,14 +127,14 @@ class Program(Members):
         )
 
     @cached_property
-    def state_shapes(self) -> State:
+    def state_shapes(self) -> TrainState:
         return self._placed(self._traced_start.out_info, BY_RUN)
 
     @cached_property
-    def moment_shapes(self) -> dict[str, Moments]:
-        values = jax.eval_shape(self.task.network().standardized, self.batch_shapes)
+    def stats_shapes(self) -> dict[str, FeatureStats]:
+        values = jax.eval_shape(self.task.network().inputs_to_normalize, self.batch_shapes)
         zeros = {name: np.zeros(x.shape[-1], np.float32) for name, (x, _) in values.items()}
-        return {name: Moments._make([zero, zero]) for name, zero in zeros.items()}
+        return {name: FeatureStats._make([zero, zero]) for name, zero in zeros.items()}
 
     @cached_property
     def batch_shapes(self) -> Any:
@@ -176,7 +179,7 @@ class Program(Members):
         shared = jax.shard_map(
             members, mesh=self.mesh, in_specs=specs, out_specs=out, check_vma=False
         )
-        options = compiler_options(self.task.target, self.mesh)
+        options = compiler_options(self.task.backend, self.mesh)
         return jax.jit(shared, out_shardings=to, compiler_options=options, **jit)
 
     def _readable(self, spec: PartitionSpec) -> NamedSharding:
@@ -184,12 +187,12 @@ class Program(Members):
         return NamedSharding(self.mesh, EVERYWHERE if self.mesh.is_multi_process else spec)
 
     @cached_property
-    def _compiled_start(self) -> Callable[[Constants], State]:
+    def _compiled_start(self) -> Callable[[Constants], TrainState]:
         return self._traced_start.lower().compile()
 
     @cached_property
     def _traced_start(self) -> jax.stages.Traced:
-        def start(constants: Constants) -> State:
+        def start(constants: Constants) -> TrainState:
             batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self.batch_shapes)
             return self.task.start(constants, batch, len(self.loader.records))
 
@@ -206,7 +209,7 @@ class Program(Members):
 
     @cached_property
     def _constant_shapes(self) -> Constants:
-        one = constants_of(self.task.config, 1, self.moment_shapes, self._fitted)
+        one = constants_of(self.task.config, 1, self.stats_shapes, self._fitted)
         rows = jax.tree.map(lambda x: np.broadcast_to(x, (self._rows, *x.shape)), one)
         return self._placed(rows, BY_RUN)
 

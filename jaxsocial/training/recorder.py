@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsocial import hosts
-from jaxsocial.training.checkpoints import Snapshot
-from jaxsocial.training.evaluation import merit_of, metrics_of
+from jaxsocial.metrics import merit_of
+from jaxsocial.runs.checkpoints import Snapshot, TrainState
+from jaxsocial.runs.metric_log import MetricWriter
+from jaxsocial.runtime import distributed
+from jaxsocial.training.evaluation import metrics_of
 from jaxsocial.training.grid import Grid
-from jaxsocial.training.journal import Journal
-from jaxsocial.training.step import State
 
 
 class Recorder:
@@ -23,9 +23,9 @@ class Recorder:
     """
 
     def __init__(self, grid: Grid) -> None:
-        self._grid, self._writes = grid, hosts.is_first()
+        self._grid, self._writes = grid, distributed.is_first()
         members = enumerate(grid.members if self._writes else ())
-        self._journals = [Journal(member.run, int(grid.steps[m])) for m, member in members]
+        self._journals = [MetricWriter(member.run, int(grid.steps[m])) for m, member in members]
         self._unsound = [False] * len(grid.members)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="jaxsocial-recorder")
         self._pending: list[Future[None]] = []
@@ -56,7 +56,7 @@ class Recorder:
         """Until all is written. Returns which members' weights were found not to be finite."""
         while self._pending:
             self._pending.pop(0).result()
-        return np.array(hosts.on_first(lambda: self._unsound))
+        return np.array(distributed.run_on_host0(lambda: self._unsound))
 
     def close(self) -> None:
         with ExitStack() as stack:
@@ -77,10 +77,14 @@ class Recorder:
             self._pending.append(self._thread.submit(in_turn))
 
     def _save(
-        self, due: np.ndarray, states: list[State], validation: Sequence[Any], speeds: np.ndarray
+        self,
+        due: np.ndarray,
+        states: list[TrainState],
+        validation: Sequence[Any],
+        speeds: np.ndarray,
     ) -> None:
         task = self._grid.program.task
-        best_by, groups = task.config.train.best_by, task.layout.schema.labels
+        best_by, groups = task.config.train.best_by, task.spec.schema.labels
         for m in np.flatnonzero(due).tolist():
             state, merit = states[m], None
             if state.diverged or not all(
@@ -93,5 +97,5 @@ class Recorder:
                 merit = merit_of(metrics, best_by)
             self._journals[m].secure()
             own: Any = self._grid.own_constants[m]
-            snapshot = Snapshot(state, own.moments, own.fitted)
+            snapshot = Snapshot(state, own.stats, own.buffers)
             self._grid.checkpoints[m].save(snapshot, merit, float(speeds[m]))

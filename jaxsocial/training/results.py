@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxsocial import hosts
 from jaxsocial.metrics import Metrics
-from jaxsocial.progress import log
+from jaxsocial.runtime import distributed
+from jaxsocial.runtime.progress import log
 from jaxsocial.training.evaluation import labelled_scores, metrics_of
 from jaxsocial.training.grid import Grid, Member
 
 
 def finish(grid: Grid) -> list[dict[str, Any]]:
     program, sound = grid.program, ~grid.diverged
-    groups = program.task.layout.schema.labels
-    best = hosts.on_first(
+    groups = program.task.spec.schema.labels
+    best = distributed.run_on_host0(
         lambda: [own.best if sound[m] else None for m, own in enumerate(grid.checkpoints)]
     )
     params = _weights_at(grid, best)
@@ -46,7 +46,7 @@ def finish(grid: Grid) -> list[dict[str, Any]]:
         run.finish(result)
         return result
 
-    return hosts.on_first(lambda: [record(m) for m in range(len(sound))])
+    return distributed.run_on_host0(lambda: [record(m) for m in range(len(sound))])
 
 
 def _copies_left_out(member: Member, records: int) -> int:

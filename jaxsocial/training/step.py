@@ -1,28 +1,78 @@
 """One run's pure functions. They see one device's share of a batch, along the axis `DATA`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int32, UInt32
 
-from jaxsocial import settings
-from jaxsocial.config import Config
-from jaxsocial.data.layout import Layout
-from jaxsocial.graph.target import Target
-from jaxsocial.layers.standardized import Moments
-from jaxsocial.models import MODELS
-from jaxsocial.models.contract import EXAMPLES, Context, Model, Stage, Term
+from jaxsocial.config import fields
+from jaxsocial.config.schema import Config
+from jaxsocial.core.backend import Backend
+from jaxsocial.core.rows import Rows
+from jaxsocial.data.spec import BatchSpec
+from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.models import model_class
+from jaxsocial.models.base import EXAMPLES, Context, LossTerm, Model, Stage
 from jaxsocial.plugins.source import Sources
-from jaxsocial.training.code import current_sources
-from jaxsocial.training.devices import DATA
-from jaxsocial.training.gradient import loss_and_gradients
+from jaxsocial.runs.checkpoints import TrainState
+from jaxsocial.runs.code import current_sources
+from jaxsocial.runtime.devices import DATA
 from jaxsocial.training.optimizer import full_rate, optimizer, rate_share, with_slow_groups
+
+# From the weights that move, the examples' own state, and a batch.
+Terms = Callable[[Any, Any, Any], dict[str, LossTerm]]
+
+
+def loss_and_gradients(
+    terms: Terms, params: Any, own: Any, batch: Any, parts: int
+) -> tuple[Array, Any, Any]:
+    """The global loss, its gradient for `params`, and that for this device's examples."""
+
+    def weights(own: Any, batch: Any) -> dict[str, Array]:
+        # The compiler drops the network from this pass, unless a weight depends on it.
+        return {name: term.weights.sum() for name, term in terms(params, own, batch).items()}
+
+    def share_of_loss(params: Any, own: Any, batch: Any, totals: Any) -> Array:
+        loss = jnp.float32(0)
+        for name, (values, weights) in terms(params, own, batch).items():
+            total = totals[name] if totals else lax.psum(weights.sum(), DATA)
+            loss += (values * weights).sum(where=weights > 0) / jnp.where(total > 0, total, 1)
+        return loss
+
+    differentiated = jax.value_and_grad(share_of_loss, (0, 1))
+    if parts == 1:
+        loss, (gradients, of_own) = differentiated(params, own, batch, None)
+    else:
+
+        def add(sums: Any, part: Array) -> Any:
+            loss, (gradients, of_own) = differentiated(
+                params, *_part((own, batch), part, parts), totals
+            )
+            return jax.tree.map(jnp.add, sums, (loss, gradients)), of_own
+
+        each = lax.map(lambda part: weights(*_part((own, batch), part, parts)), jnp.arange(parts))
+        totals = lax.psum(jax.tree.map(jnp.sum, each), DATA)
+        zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, params)
+        (loss, gradients), of_own = lax.scan(add, zeros, jnp.arange(parts))
+        of_own = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), of_own)
+    if lax.axis_size(DATA) > 1:  # a CPU would copy all gradients even for one device
+        loss, gradients = lax.psum((loss, gradients), DATA)
+    return loss, gradients, of_own
+
+
+def _part(batch: Any, part: Array, parts: int) -> Any:
+    def cut(x: Any) -> Any:
+        if isinstance(x, Rows):
+            return Rows(x.table, cut(x.at))
+        return x.reshape(parts, len(x) // parts, *x.shape[1:])[part]
+
+    return jax.tree.map(cut, batch, is_leaf=lambda x: isinstance(x, Rows))
 
 
 class Constants(NamedTuple):
@@ -34,17 +84,8 @@ class Constants(NamedTuple):
     steps: Int32[Array, ""]  # at which the member is done, and freezes
     # Where each stage's schedule begins, and the last one ends. An extended run may pass that.
     bounds: Int32[Array, " stages_and_1"]
-    moments: dict[str, Moments]
-    fitted: dict[str, Array]
-
-
-class State(NamedTuple):
-    step: Int32[Array, ""]
-    params: Any
-    optimizer: list[list[optax.OptState]]  # for each stage and turn
-    loss_sum: Float[Array, ""]  # since the last multiple of `log_every`
-    diverged: Bool[Array, ""]  # it met a loss that was not finite, and froze before that update
-    examples: Float[Array, "records width"] | None = None  # what each example owns
+    stats: dict[str, FeatureStats]
+    buffers: dict[str, Array]
 
 
 class Report(NamedTuple):
@@ -57,8 +98,8 @@ class Task:
     """All that is fixed when a program is compiled."""
 
     config: Config
-    layout: Layout
-    target: Target
+    spec: BatchSpec
+    backend: Backend
     # Of plug-ins. By default read now, and only now: a later edit must not reach this task.
     sources: Sources = field(default_factory=dict)
 
@@ -67,43 +108,44 @@ class Task:
             object.__setattr__(self, "sources", current_sources(self.config))
 
     @property
-    def model(self) -> Model:
-        return MODELS[self.config.model.name]
+    def model(self) -> type[Model]:
+        return model_class(self.config.model)
 
     @property
     def stages(self) -> tuple[Stage, ...]:
         return self.model.stages(self.config.model)
 
-    def network(self, constants: Constants | None = None) -> nn.Module:
+    def network(self, constants: Constants | None = None) -> Model:
         model = self.configured(constants).model
-        return self.model.network(model, self.layout, self.target, self.sources)
+        return self.model.create(model, self.spec, self.backend, self.sources)
 
     def configured(self, constants: Constants | None) -> Config:
-        return settings.replace(self.config, constants.settings if constants else {})
+        return fields.replace(self.config, constants.settings if constants else {})
 
-    def start(self, constants: Constants, batch: Any, records: int) -> State:
-        key, context = jax.random.key(constants.seed), Context(constants.fitted)
-        params = self.network(constants).init(key, batch, constants.moments, context)["params"]
+    def start(self, constants: Constants, batch: Any, records: int) -> TrainState:
+        key, context = jax.random.key(constants.seed), Context(constants.stats, constants.buffers)
+        params = self.network(constants).init(key, batch, context)["params"]
         begin = optimizer(self.config.train, 0.0, self.model.group_of).init
-        moments = [
+        stats = [
             [begin(_only(params, turn)) for turn in self._turns(stage, params)]
             for stage in self.stages
         ]
         width = self.model.example_width(self.config.model)
         examples = jnp.zeros((records, width)) if width else None
-        return State(jnp.int32(0), params, moments, jnp.float32(0), jnp.bool_(False), examples)
+        return TrainState(jnp.int32(0), params, stats, jnp.float32(0), jnp.bool_(False), examples)
 
     def infer(
         self, params: Any, constants: Constants, batch: Any, context: Context | None = None
-    ) -> tuple[Any, dict[str, Term]]:
+    ) -> tuple[Any, dict[str, LossTerm]]:
         """The network's outputs, and the terms of its loss."""
-        network, context = self.network(constants), context or Context(constants.fitted)
-        outputs = network.apply({"params": params}, batch, constants.moments, context)
-        return outputs, network.loss(outputs, batch)
+        network = self.network(constants)
+        context = context or Context(constants.stats, constants.buffers)
+        outputs = network.forward(params, batch, context)
+        return outputs, network.loss(outputs, batch, context)
 
     def step(
-        self, state: State, constants: Constants, batch: Any, stage: int = 0
-    ) -> tuple[State, Report]:
+        self, state: TrainState, constants: Constants, batch: Any, stage: int = 0
+    ) -> tuple[TrainState, Report]:
         """A member moves only while it is in `stage`."""
         train = self.configured(constants).train
         train = with_slow_groups(train, self.model.pretrained(self.config.model))
@@ -111,14 +153,14 @@ class Task:
         share = rate_share(train, state.step - begin, constants.examples, end - begin)
         table: Any = state.examples
         before: Any = None if table is None else table[jnp.maximum(batch.example, 0)]
-        params, own, moments, losses = dict(state.params), before, [], []
+        params, own, stats, losses = dict(state.params), before, [], []
 
-        def terms(fixed: Any, moving: Any, own: Any, batch: Any) -> dict[str, Term]:
-            context = Context(constants.fitted, stage, own, DATA)
+        def terms(fixed: Any, moving: Any, own: Any, batch: Any) -> dict[str, LossTerm]:
+            context = Context(constants.stats, constants.buffers, stage, own, DATA)
             return self.infer(fixed | moving, constants, batch, context)[1]
 
-        turns = self._turns(self.stages[stage], params)
-        for turn, earlier in zip(turns, state.optimizer[stage], strict=True):
+        update_order = self._turns(self.stages[stage], params)
+        for turn, earlier in zip(update_order, state.optimizer[stage], strict=True):
             moving = _only(params, turn)
             loss, gradients, of_own = loss_and_gradients(
                 partial(terms, params), moving, own, batch, train.accumulate
@@ -128,15 +170,17 @@ class Task:
             params = params | optax.apply_updates(moving, updates)
             if EXAMPLES in turn:  # the loss is a mean, of which an example's own is a small part
                 own -= share * full_rate(train, EXAMPLES) * train.batch_size * of_own
-            moments.append(later)
+            stats.append(later)
             losses.append(loss)
 
         end = constants.steps if stage == len(self.stages) - 1 else end
         running = (begin <= state.step) & (state.step < end) & ~state.diverged
         moves = running & jnp.isfinite(sum(losses))
         loss_sum = jnp.where(state.step % train.log_every == 0, 0, state.loss_sum) + losses[0]
-        optimizers = [*state.optimizer[:stage], moments, *state.optimizer[stage + 1 :]]
-        moved = State(state.step + 1, params, optimizers, loss_sum, state.diverged, state.examples)
+        optimizers = [*state.optimizer[:stage], stats, *state.optimizer[stage + 1 :]]
+        moved = TrainState(
+            state.step + 1, params, optimizers, loss_sum, state.diverged, state.examples
+        )
         state = jax.tree.map(
             lambda new, old: old if new is old else jnp.where(moves, new, old), moved, state
         )
@@ -153,9 +197,13 @@ class Task:
         groups = [*params, *[EXAMPLES] * bool(self.model.example_width(self.config.model))]
         group_of = self.model.group_of
         moving = [name for name in groups if group_of(name) not in stage.frozen]
-        turns = [[name for name in moving if group_of(name) in turn] for turn in stage.turns]
-        turns.append([name for name in moving if not any(name in turn for turn in turns)])
-        return [turn for turn in turns if turn]
+        update_order = [
+            [name for name in moving if group_of(name) in turn] for turn in stage.update_order
+        ]
+        update_order.append(
+            [name for name in moving if not any(name in turn for turn in update_order)]
+        )
+        return [turn for turn in update_order if turn]
 
 
 def _only(params: dict[str, Any], groups: list[str]) -> dict[str, Any]:

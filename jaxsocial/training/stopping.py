@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from jaxsocial import hosts, signals
+from jaxsocial.runtime import distributed, signals
 
 SECONDS_BETWEEN_POLLS = 0.5  # on several hosts, where a poll is a round trip to the coordinator
 SECONDS_TO_INSIST = 1.0  # a second Ctrl-C that comes sooner is a launcher's copy of the first
@@ -36,7 +36,7 @@ class Stop:
     def poll(self, steps: int = 1) -> None:
         """Hosts also agree on the `steps` until the next poll, as their clocks would not."""
         self._check()
-        taken, wishes = zip(*hosts.gather((self.taken, steps)), strict=True)
+        taken, wishes = zip(*distributed.gather((self.taken, steps)), strict=True)
         self.agreed, self._polled_at = max(taken), time.monotonic()
         self._steps = self._left = max(min(wishes), 1) if len(wishes) > 1 else 1
 

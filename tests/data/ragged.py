@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from jaxsocial.data.order import training_plans
+from jaxsocial.data.loading.sampler import training_plans
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.store import Dataset, Entry, write_dataset
 

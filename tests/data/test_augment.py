@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 
+from jaxsocial.config.schema import DataConfig
 from jaxsocial.data.augment import augmented
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.config import DataConfig
 
 CLIPS, SIZE, KEPT = 64, (200, 100), (48, 40)
 augment = jax.jit(lambda batch, config: augmented(batch, config, {}), static_argnums=1)
@@ -55,14 +55,14 @@ def test_colour_changes_brightness_contrast_and_saturation_within_bounds(batch):
     images[:, :, :20], images[:, :, 20:] = (60, 60, 60), (140, 90, 60)
     changed = jax.device_get(augment(batch._replace(images=images), DataConfig(colour=0.3)))
 
-    def measures(images):
+    def extra_metrics(images):
         grey = images[:, 0, [0, -1], 0] @ [0.299, 0.587, 0.114]
         spread = np.diff(grey)[:, 0]
         return np.stack(
             [grey.mean(1), spread / grey.mean(1), np.ptp(images[:, 0, -1, 0], 1) / spread]
         )
 
-    factors = measures(changed.images) / measures(images)
+    factors = extra_metrics(changed.images) / extra_metrics(images)
     assert (np.abs(factors - 1).max(1) < 0.36).all() and (np.ptp(factors, axis=1) > 0.45).all()
     assert np.abs(np.corrcoef(factors)[np.triu_indices(3, 1)]).max() < 0.4
     np.testing.assert_array_equal(changed.images[0], images[0])

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from jaxsocial.data.config import DataConfig
+from jaxsocial.config.fields import apply
+from jaxsocial.config.schema import DataConfig
 from jaxsocial.data.folds import groups_of, split_rows
 from jaxsocial.data.records import LabelGroup, Schema, View, Views
 from jaxsocial.data.store import Dataset, Entry, write_dataset
 from jaxsocial.errors import UserError
-from jaxsocial.settings import apply
 
 SCHEMA = Schema({"l": LabelGroup(tuple("abcd"), False)}, 0, 0, "float32", views={"x": View(1)})
 

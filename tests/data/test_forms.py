@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jaxsocial.data.config import DataConfig
-from jaxsocial.data.layout import Layout
-from jaxsocial.data.order import Plan
+from jaxsocial.config.schema import DataConfig
+from jaxsocial.data.loading.resident import ResidentLoader
+from jaxsocial.data.loading.sampler import BatchIndices
+from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.data.records import LabelGroup, Schema
-from jaxsocial.data.resident import ResidentLoader
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Entry
-from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.errors import UserError
-from jaxsocial.training.devices import make_mesh
+from jaxsocial.runtime.devices import make_mesh
 from tests.data import ragged
 from tests.training import toy
 
@@ -24,7 +24,7 @@ MESH = make_mesh(1, jax.devices()[:1])
 SIDES = LabelGroup(("left", "right", "still"), False, "person", ("right", "left", "still"))
 GROUPS = {"side": SIDES, "tie": LabelGroup(("kin", "none"), False, "pair")}
 SCHEMA = Schema(GROUPS, 6, 4, "float32", pair_width=2, image_size=(16, 8))
-PLAN = Plan(np.r_[np.arange(12), -1].astype("i4"), np.arange(1, 27, 2, dtype="u4"))
+PLAN = BatchIndices(np.r_[np.arange(12), -1].astype("i4"), np.arange(1, 27, 2, dtype="u4"))
 
 
 def scene(number):
@@ -50,16 +50,16 @@ def dataset(tmp_path_factory):
     return ragged.write(tmp_path_factory.mktemp("forms") / "data", entries, SCHEMA)
 
 
-def batch_of(kind, dataset, layout, config):
-    loader = kind(dataset, layout, config, np.float32, lambda batch: None, MESH)
+def batch_of(kind, dataset, spec, config):
+    loader = kind(dataset, spec, config, np.float32, lambda batch: None, MESH)
     [inputs] = loader.inputs([PLAN], jax.NamedSharding(MESH, jax.P()))
     return jax.device_get(jax.jit(loader.batch)(loader.load_resident(), inputs))
 
 
 @pytest.mark.parametrize("kind", [ResidentLoader, StreamedLoader])
 def test_each_person_and_pair_keeps_its_label(dataset, kind):
-    layout = Layout.of(DataConfig(), SCHEMA, dataset.index, ("person", "pair"))
-    batch = batch_of(kind, dataset, layout, DataConfig())
+    spec = BatchSpec.of(DataConfig(), SCHEMA, dataset.index, ("person", "pair"))
+    batch = batch_of(kind, dataset, spec, DataConfig())
     features = np.asarray(batch.pair_features.take())
     assert not any(known[-1].any() for known in batch.labelled.values())
     for row in range(12):
@@ -81,8 +81,8 @@ def test_each_person_and_pair_keeps_its_label(dataset, kind):
 
 
 def test_a_mirror_turns_frames_boxes_and_sides_together(dataset):
-    layout = Layout.of(DataConfig(), SCHEMA, dataset.index, ("person",), pixels=True)
-    plain, mixed = (batch_of(StreamedLoader, dataset, layout, DataConfig(mirror=m)) for m in (0, 1))
+    spec = BatchSpec.of(DataConfig(), SCHEMA, dataset.index, ("person",), pixels=True)
+    plain, mixed = (batch_of(StreamedLoader, dataset, spec, DataConfig(mirror=m)) for m in (0, 1))
     turned = mixed.images[:12, 0, 0, 0, 0] < 100
     assert 2 < turned.sum() < 10 and (plain.images[:12, :, :, :7] > 180).all()
     for row, is_turned in enumerate(turned):
@@ -98,7 +98,7 @@ def test_views_come_back_matched_to_the_run_by_name(tmp_path, kind):
     dataset = toy.write(tmp_path / "data")
     groups = toy.SCHEMA.labels | {"kind": LabelGroup(("c", "b", "a"), False)}
     run = replace(toy.SCHEMA, labels=groups, tables={"actors": np.array(["博", "Dee"])})
-    batch = batch_of(kind, dataset, Layout(0, 0, 0, run), DataConfig())
+    batch = batch_of(kind, dataset, BatchSpec(0, 0, 0, run), DataConfig())
     assert not (batch.present["画面"][-1].any() or batch.labelled["kind"][-1])
     for row in range(12):
         want = toy.record(row)
@@ -123,6 +123,6 @@ def test_views_of_equal_width_that_mean_something_else_are_refused(change, messa
     ours = replace(
         toy.SCHEMA, extraction={"clip": "one"}, tables={"attributes": np.array(["a", "b"])}
     )
-    Layout(0, 0, 0, ours).check_dataset("same", ours)
+    BatchSpec(0, 0, 0, ours).check_dataset("same", ours)
     with pytest.raises(UserError, match=message):
-        Layout(0, 0, 0, ours).check_dataset("other", replace(ours, **change))
+        BatchSpec(0, 0, 0, ours).check_dataset("other", replace(ours, **change))

@@ -6,15 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsocial.data import resident, upload
-from jaxsocial.data.config import DataConfig
-from jaxsocial.data.layout import Layout
-from jaxsocial.data.order import Plan, choose_frames
-from jaxsocial.data.resident import ResidentLoader
+from jaxsocial.config.schema import DataConfig
+from jaxsocial.data.loading import resident
+from jaxsocial.data.loading.resident import ResidentLoader
+from jaxsocial.data.loading.sampler import BatchIndices, choose_frames
+from jaxsocial.data.loading.streamed import StreamedLoader
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
-from jaxsocial.data.streamed import StreamedLoader
 from jaxsocial.errors import UserError
-from jaxsocial.training.devices import make_mesh
+from jaxsocial.runtime.devices import make_mesh
 from tests.data import ragged
 from tests.data.ragged import training_plan
 
@@ -36,14 +36,14 @@ def stores(tmp_path_factory):
     }
 
 
-def invariants(batch):
+def precompute(batch):
     return batch.box_features.take().astype(jnp.float32).max(-1)
 
 
 def loader_of(kind, dataset, compute="float32", **options):
     config = DataConfig(**options)
-    layout = Layout.of(config, dataset.schema, dataset.index)
-    return kind(dataset, layout, config, jnp.dtype(compute), invariants, MESH)
+    spec = BatchSpec.of(config, dataset.schema, dataset.index)
+    return kind(dataset, spec, config, jnp.dtype(compute), precompute, MESH)
 
 
 def batches_of(loader, plans):
@@ -60,14 +60,14 @@ def batches_of(loader, plans):
 
 def check_example(got, scene, loader, dtype):
     """Against a loop over frames and boxes. Returns whether the boxes were mirrored."""
-    layout, resample = loader.layout, loader.config.short_clips == "resample"
+    spec, resample = loader.spec, loader.config.short_clips == "resample"
     frames = choose_frames(
-        np.array(scene.num_frames), np.array(got.seed), layout.frames, resample=resample
+        np.array(scene.num_frames), np.array(got.seed), spec.frames, resample=resample
     )
     np.testing.assert_array_equal(got.frame_mask, frames >= 0)
     boxes = np.full(got.mask.shape, -1)
     for t, frame in enumerate(frames):
-        for is_person, first, count in ((1, 0, layout.people), (0, layout.people, layout.objects)):
+        for is_person, first, count in ((1, 0, spec.people), (0, spec.people, spec.objects)):
             own = np.flatnonzero((scene.frame == frame) & (scene.is_person == is_person))
             for rank, box in enumerate(sorted(own, key=lambda box: -scene.score[box])[:count]):
                 boxes[t, first + rank] = box
@@ -76,7 +76,7 @@ def check_example(got, scene, loader, dtype):
     features = scene.box_features[boxes].astype(dtype)
     assert got.box_features.dtype == got.frame_features.dtype == dtype
     np.testing.assert_array_equal(got.box_features[got.mask], features)
-    np.testing.assert_array_equal(got.invariants[got.mask], features.astype("f4").max(-1))
+    np.testing.assert_array_equal(got.precomputed[got.mask], features.astype("f4").max(-1))
     np.testing.assert_array_equal(got.track[got.mask], scene.track[boxes])
     want = scene.frame_features[frames[frames >= 0]].astype(dtype)
     np.testing.assert_array_equal(got.frame_features[got.frame_mask], want)
@@ -101,11 +101,15 @@ def check_example(got, scene, loader, dtype):
 def test_both_loaders_give_the_batches_of_a_plain_loop(
     stores, monkeypatch, stored, compute, options
 ):
-    monkeypatch.setattr(upload, "PIECE_BYTES", 1200)
+    monkeypatch.setattr(resident, "PIECE_BYTES", 1200)
     monkeypatch.setattr(resident, "CHUNK_CLIPS", 8)
     dataset = stores[stored]
-    plans = [Plan(*row) for row in zip(*training_plan(ROWS, 1, np.arange(4), 8), strict=True)]
-    plans.append(Plan(np.array([6, 3, 29, 0, 5, -1, -1, -1], np.int32), np.zeros(8, np.uint32)))
+    plans = [
+        BatchIndices(*row) for row in zip(*training_plan(ROWS, 1, np.arange(4), 8), strict=True)
+    ]
+    plans.append(
+        BatchIndices(np.array([6, 3, 29, 0, 5, -1, -1, -1], np.int32), np.zeros(8, np.uint32))
+    )
     mirrored = []
     for kind in (ResidentLoader, StreamedLoader):
         loader, flips = loader_of(kind, dataset, compute, **options), []
@@ -128,7 +132,7 @@ def test_invariants_are_cached_only_where_no_frames_are_drawn(stores):
     cached = [
         loader_of(ResidentLoader, stores["float32"], frames=frames)
         .resident_shapes()
-        .get("invariants")
+        .get("precomputed")
         for frames in (6, 7)
     ]
     assert cached[0] is None and cached[1] is not None
@@ -137,7 +141,7 @@ def test_invariants_are_cached_only_where_no_frames_are_drawn(stores):
 def test_a_batch_in_spent_memory_is_the_same_within_its_masks(stores):
     loader = loader_of(StreamedLoader, stores["bfloat16"], frames=5)
     first, second = (
-        Plan(*row) for row in zip(*training_plan(ROWS, 0, np.arange(2), 9), strict=True)
+        BatchIndices(*row) for row in zip(*training_plan(ROWS, 0, np.arange(2), 9), strict=True)
     )
     _, spent = loader.fetch(first)
     reused, fresh = loader.fetch(second, spent), loader.fetch(second)
@@ -156,9 +160,9 @@ def test_one_huge_clip_does_not_set_the_padding(tmp_path, capfd):
     rows[1] = rows[1]._replace(scene=ragged.scene(1, frames=500, most=(200, 90)))
     dataset = ragged.write(tmp_path / "data", rows)
     loader = loader_of(StreamedLoader, dataset)
-    assert (loader.layout.frames, loader.layout.people, loader.layout.objects) == (7, 2, 2)
+    assert (loader.spec.frames, loader.spec.people, loader.spec.objects) == (7, 2, 2)
     assert "data.people=200" in capfd.readouterr().err
-    [batch] = batches_of(loader, [Plan(np.array([1], np.int32), np.zeros(1, np.uint32))])
+    [batch] = batches_of(loader, [BatchIndices(np.array([1], np.int32), np.zeros(1, np.uint32))])
     check_example(jax.tree.map(lambda x: x[0], batch), dataset[1], loader, np.float32)
 
 
@@ -169,7 +173,7 @@ def test_a_corrupt_record_is_one_message(stores, tmp_path, kind):
     content = bytearray(shard.read_bytes())
     content[content.index(b"clip12") + 200] ^= 1
     shard.write_bytes(content)
-    plans = [Plan(np.array([row], np.int32), np.zeros(1, np.uint32)) for row in (12, 0)]
+    plans = [BatchIndices(np.array([row], np.int32), np.zeros(1, np.uint32)) for row in (12, 0)]
     with pytest.raises(UserError) as caught:
         batches_of(loader_of(kind, Dataset(tmp_path / "data")), plans)
     assert str(caught.value).endswith("clip12 is corrupt). Prepare or copy it again.")

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsocial.data.order import choose_frames, evaluation_plan, shuffled, training_plans
+from jaxsocial.data.loading.sampler import choose_frames, evaluation_plan, shuffled, training_plans
 from tests.data.ragged import training_plan
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from jaxsocial.extract.boxes import DUPLICATE_OVERLAP, select_boxes
+from jaxsocial.extract.detect import DUPLICATE_OVERLAP, select_boxes
 
 GRID = 20
 

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from jaxsocial.errors import UserError
-from jaxsocial.extract import timeline, video
 from jaxsocial.extract.decode import Clip, probe, read_frames
-from jaxsocial.extract.hdr import HLG, tone_mapped
+from jaxsocial.extract.media import packets, video
+from jaxsocial.extract.media.hdr import HLG, tone_mapped
 from tests.extract.videos import moving_pattern, write_video
 
 FORMATS = {
@@ -67,8 +67,8 @@ def test_clips_of_a_film_read_its_index_once_and_decode_little(
     tmp_path, monkeypatch, decoded, name
 ):
     path = write_video(tmp_path / name, moving_pattern(600), **FORMATS[name])
-    reads, read_index = [], timeline._read
-    monkeypatch.setattr(timeline, "_read", lambda path: reads.append(1) or read_index(path))
+    reads, read_index = [], packets._read
+    monkeypatch.setattr(packets, "_read", lambda path: reads.append(1) or read_index(path))
     for start in (55, 20, 40):
         assert read(path, 10, start, start + 1).source_frames[0] == 10 * start
     assert len(reads) == 1
@@ -111,13 +111,13 @@ def test_memory_does_not_follow_the_length(tmp_path):
 
 @pytest.mark.parametrize("turns", range(4))
 @pytest.mark.parametrize("mirror", [False, True])
-def test_rotation_and_mirror_tags(tmp_path, turns, mirror):
+def test_rotation_and_mirror_tags(tmp_path, update_order, mirror):
     path = write_video(
         tmp_path / "a.mp4",
         moving_pattern(1),
-        prepare=lambda stream: stream.set_display_rotation(90 * turns, hflip=mirror),
+        prepare=lambda stream: stream.set_display_rotation(90 * update_order, hflip=mirror),
     )
-    shown = np.rot90(every_frame(path)[0], turns)[:, :: -1 if mirror else 1]
+    shown = np.rot90(every_frame(path)[0], update_order)[:, :: -1 if mirror else 1]
     got = read(path)
     assert got.size == shown.shape[1::-1]
     np.testing.assert_array_equal(got.pixels, [shown])

@@ -7,7 +7,7 @@ from PIL import Image, ImageCms
 
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, probe, read_frames
-from jaxsocial.extract.images import image_size, read_image
+from jaxsocial.extract.media.images import image_size, read_image
 from tests.extract.videos import moving_pattern
 
 UPRIGHT = moving_pattern(1)[0].repeat(2, 0).repeat(2, 1)

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from jaxsocial.backbones.pretrained import load_backbone
-from jaxsocial.data.layout import Layout
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.extract import networks
+from jaxsocial.extract import detect
 from jaxsocial.extract.config import extraction_config
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.pipeline import Extractor
@@ -173,7 +173,7 @@ def test_stages_and_bands_are_refused_where_they_would_be_ignored(options, tmp_p
 def test_a_dataset_names_the_revisions_of_the_networks_that_it_ran(options, monkeypatch):
     weights = options["backbone"]
     monkeypatch.setattr("jaxsocial.extract.pipeline.pinned", lambda name: f"{name}@abc")
-    monkeypatch.setattr(networks, "load_backbone", lambda _, *rest: load_backbone(weights, *rest))
+    monkeypatch.setattr(detect, "load_backbone", lambda _, *rest: load_backbone(weights, *rest))
     config = extraction_config({"backbone": "a/net", "detector": "a/detr"})
     schemas = [Extractor.for_dataset(config, detects).schema({}) for detects in (True, False)]
     names = [(schema.extraction["backbone"], schema.extraction["detector"]) for schema in schemas]
@@ -185,6 +185,6 @@ def test_a_dataset_names_the_revisions_of_the_networks_that_it_ran(options, monk
         )
 
     for run, data in (("a/net", "a/net@abc"), ("a/net@abc", "a/net")):
-        Layout(1, 1, 0, with_backbone(run)).check_dataset("data", with_backbone(data))
+        BatchSpec(1, 1, 0, with_backbone(run)).check_dataset("data", with_backbone(data))
     with pytest.raises(UserError, match="prepared with backbone=a/net@def"):
-        Layout(1, 1, 0, schemas[0]).check_dataset("data", with_backbone("a/net@def"))
+        BatchSpec(1, 1, 0, schemas[0]).check_dataset("data", with_backbone("a/net@def"))

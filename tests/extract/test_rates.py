@@ -17,12 +17,12 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.config import extraction_config
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.given import Boxed, given_scene
+from jaxsocial.extract.media.video import video_rate
 from jaxsocial.extract.pipeline import Extractor
 from jaxsocial.extract.resample import resample
 from jaxsocial.extract.retimed import at_rate_of
 from jaxsocial.extract.sampling import sample
 from jaxsocial.extract.selection import Selector
-from jaxsocial.extract.video import video_rate
 from tests.extract.videos import write_video
 
 GREY = np.full((48, 64, 3), 90, np.uint8)

@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 from jaxsocial.errors import UserError
+from jaxsocial.extract.clips import Pictured, read_shot, read_spans
 from jaxsocial.extract.config import extraction_config
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.given import Boxed, given_scene
 from jaxsocial.extract.sampling import sliding_spans
-from jaxsocial.extract.shots import Pictured, read_shot, read_spans
 from tests.extract.videos import write_video
 
 FRAMES = 50

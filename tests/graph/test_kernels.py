@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxsocial.core.rows import Rows, project_rows
 from jaxsocial.graph.banded_gcn import multi_scale_gcn
-from jaxsocial.graph.rows import Rows, project_rows
 from jaxsocial.graph.windows import Scale
 from tests.kernels import KERNELS, assert_matches_formula, gpu_only, large, needs_triton, normal
 

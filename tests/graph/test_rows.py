@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsocial.graph.rows import CPU_BLOCK, Rows, project_rows
+from jaxsocial.core.rows import CPU_BLOCK, Rows, project_rows
 
 
 @jax.jit

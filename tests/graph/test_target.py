@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from jaxsocial.graph import target
-from jaxsocial.graph.target import Target, default_dtype
+from jaxsocial.core import backend
+from jaxsocial.core.backend import Backend, default_dtype
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,6 @@ def test_cpus_compute_in_float32_and_tpus_in_bfloat16():
 
 
 def test_kernels_need_a_jax_with_the_triton_backend(monkeypatch):
-    assert Target(kernels=True).kernels == (jax.__version_info__ < (0, 12))
-    monkeypatch.setattr(target, "has_triton", lambda: False)
-    assert not Target("gpu", kernels=True).kernels
+    assert Backend(kernels=True).kernels == (jax.__version_info__ < (0, 12))
+    monkeypatch.setattr(backend, "has_triton", lambda: False)
+    assert not Backend("gpu", kernels=True).kernels

@@ -13,8 +13,8 @@ def test_gradients_are_those_of_automatic_differentiation(sides, stride, margins
     x, kernel = rng.normal(size=(2, 9, 12, 3)), rng.normal(size=(*sides, 3, 4))
 
     def plain(x, kernel, stride, margins):
-        padding, layout = [(m, m) for m in margins], ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(x, kernel, [stride] * 2, padding, None, None, layout)
+        padding, spec = [(m, m) for m in margins], ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, [stride] * 2, padding, None, None, spec)
 
     def gradients(f):
         return jax.grad(lambda *both: jax.numpy.sin(f(*both, stride, margins)).sum(), (0, 1))

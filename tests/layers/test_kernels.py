@@ -34,7 +34,7 @@ def test_the_lstm_kernel_matches_the_scan(runs, clips, frames, width):
 
 @pytest.mark.parametrize(("posted", "awaited"), [(0, 0), (3, 3), (0, 2), (3, 5), (None, 1)])
 def test_the_mailbox_gives_only_the_step_that_is_awaited(posted, awaited, monkeypatch):
-    monkeypatch.setattr(lstm_kernel, "MOST_POLLS", 1000)
+    monkeypatch.setattr(lstm_kernel, "MAX_POLLS", 1000)
 
     def kernel(value, steps, _, out, box):
         if posted is not None:

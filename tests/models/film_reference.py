@@ -32,7 +32,7 @@ def encoder(params, x, layers, sees):
     return norm(params["norm"], x)
 
 
-def tag(config, params, moments, record):
+def tag(config, params, stats, record):
     """For the type, genre and title: the logits, and the similarity task's features."""
     tokens = []
     for number, name in enumerate(("image", "text")):
@@ -40,7 +40,7 @@ def tag(config, params, moments, record):
             x = unit(unit(record.vectors[name]).mean(0))
             x = x * np.sqrt(len(x))
             if config.standardize:
-                x = (x - moments[name].mean) / moments[name].deviation
+                x = (x - stats[name].mean) / stats[name].std
             x = dense(params[f"view{number}"], x) if len(x) != config.width else x
             tokens.append(x + params["kinds"][number])
     fused, sees = np.zeros(config.width), np.ones((config.heads, len(tokens), len(tokens)), bool)

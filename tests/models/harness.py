@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxsocial.layers.standardized import Moments
+from jaxsocial.layers.standardized import FeatureStats
 from tests.graph.reference import assert_gradients, largest_array, random_like
 from tests.models import reference
 
@@ -13,22 +13,22 @@ SMALL = {"width": 4, "layers": 1, "scales": (2,), "tau": 0.9}
 
 
 def weights_and_moments(model, batch):
-    rng, moments = np.random.default_rng(1), {}
-    for name, (values, _) in jax.eval_shape(model.standardized, batch).items():
-        moments[name] = Moments(*rng.uniform(0.5, 1.5, (2, values.shape[-1])))
+    rng, stats = np.random.default_rng(1), {}
+    for name, (values, _) in jax.eval_shape(model.inputs_to_normalize, batch).items():
+        stats[name] = FeatureStats(*rng.uniform(0.5, 1.5, (2, values.shape[-1])))
 
-    def init(batch, moments):
-        batch = batch._replace(invariants=model.invariants(batch))
-        return model.init(jax.random.key(0), batch, moments)["params"]
+    def init(batch, stats):
+        batch = batch._replace(precomputed=model.precompute(batch))
+        return model.init(jax.random.key(0), batch, stats)["params"]
 
-    return random_like(jax.eval_shape(init, batch, moments)), moments
+    return random_like(jax.eval_shape(init, batch, stats)), stats
 
 
-def gradients_scores_loss(model, params, moments, batch):
-    batch = batch._replace(invariants=model.invariants(batch))
+def gradients_scores_loss(model, params, stats, batch):
+    batch = batch._replace(precomputed=model.precompute(batch))
 
     def total(params):
-        outputs = model.apply({"params": params}, batch, moments)
+        outputs = model.apply({"params": params}, batch, stats)
         terms = model.loss(outputs, batch).values()
         loss = sum((values * weights).sum() / weights.sum() for values, weights in terms)
         return loss, (outputs["scores"], loss)
@@ -47,12 +47,12 @@ def assert_close(ours, theirs, atol=2e-5):
 
 
 def assert_equals_the_loop(model, batch):
-    params, moments = weights_and_moments(model, batch)
+    params, stats = weights_and_moments(model, batch)
 
     def loop(params):
-        return reference.scores_and_loss(model.config, model.layout, params, moments, batch)
+        return reference.scores_and_loss(model.config, model.spec, params, stats, batch)
 
-    gradients, scores, loss = run(model, params, moments, batch)
+    gradients, scores, loss = run(model, params, stats, batch)
     assert_close((scores, loss), loop(params))
     assert_gradients(lambda params: loop(params)[1], params, gradients)
 

@@ -64,21 +64,21 @@ def sub_groups(config, weights, x, centres, positions):
     return np.mean(states, axis=0)
 
 
-def frame_states(config, params, moments, features, centres):
-    mean, deviation = moments["appearance"]
-    x = relu(dense(params["appearance"], (features - mean) / deviation))
+def frame_states(config, params, stats, features, centres):
+    mean, std = stats["appearance"]
+    x = relu(dense(params["appearance"], (features - mean) / std))
     states = x * config.residual
     for i, centre in enumerate(centres):
         near = np.linalg.norm(centres - centre, axis=1) <= config.reach
         shares = softmax([cosine(x[i], other) for other in x[near]])
         states[i] += relu(dense(params["individuals"]["gcn"], shares @ x[near]))
     if config.scales:
-        positions = (centres - moments["centre"].mean) / moments["centre"].deviation
+        positions = (centres - stats["centre"].mean) / stats["centre"].std
         states += sub_groups(config, params["sub_groups"], x, centres, positions)
     return states
 
 
-def scores_and_loss(config, people, params, moments, batch):
+def scores_and_loss(config, people, params, stats, batch):
     """Of the groups `activity` and `action`. Slots without a person score zero."""
     activity, action = [], np.zeros(batch.labels["action"].shape)
     clip_losses, person_losses = [], []
@@ -89,7 +89,7 @@ def scores_and_loss(config, people, params, moments, batch):
             boxes = batch.boxes[c, t, slots].astype(float) / batch.size[c, 0]
             features = batch.box_features.table[batch.box_features.at[c, t, slots]]
             states = frame_states(
-                config, params, moments, features, (boxes[:, :2] + boxes[:, 2:]) / 2
+                config, params, stats, features, (boxes[:, :2] + boxes[:, 2:]) / 2
             )
             if config.pooling == "soft":
                 frames.append(logsumexp(dense(params["head_0"], states), axis=0))

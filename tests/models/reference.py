@@ -15,8 +15,8 @@ def relu(x):
     return np.maximum(x, 0)
 
 
-def dense(layer, x, moments=(0, 1)):
-    return (x - moments[0]) / moments[1] @ layer["kernel"] + layer["bias"]
+def dense(layer, x, stats=(0, 1)):
+    return (x - stats[0]) / stats[1] @ layer["kernel"] + layer["bias"]
 
 
 def pooled(rows, width, how="mean"):
@@ -52,11 +52,11 @@ def geometry(boxes, track, mask, is_person):
     return out
 
 
-def lstm(params, frames, frame_mask, moments):
+def lstm(params, frames, frame_mask, stats):
     width = len(params["recurrent"])
     outputs, output, memory = np.zeros((len(frames), width)), np.zeros(width), 0
     for t in np.flatnonzero(frame_mask):
-        gates = dense(params["input"], frames[t], moments) + output @ params["recurrent"]
+        gates = dense(params["input"], frames[t], stats) + output @ params["recurrent"]
         enter, keep, candidate, leave = np.split(gates, 4)
         memory = sigmoid(keep) * memory + sigmoid(enter) * np.tanh(candidate)
         outputs[t] = output = sigmoid(leave) * np.tanh(memory)
@@ -83,9 +83,9 @@ def scales(config, frames):
     return list(zip(windows, strides, strict=True))
 
 
-def logits(config, layout, params, moments, clip):
+def logits(config, spec, params, stats, clip):
     mask, looks, width = clip["mask"], clip["looks"], config.width
-    is_person = mask & (np.arange(layout.slots) < layout.people)
+    is_person = mask & (np.arange(spec.slots) < spec.people)
     x, parts, sequence = np.zeros((*mask.shape, width)), [], None
     uses_looks = looks is not None and config.inputs in ("appearance", "both")
     frames = clip["frames"]
@@ -93,26 +93,26 @@ def logits(config, layout, params, moments, clip):
         looks = abs(from_track_mean(looks, clip["track"], mask))
         frames = abs(frames - pooled(frames[clip["frame_mask"]], 1))
     if uses_looks:
-        x += dense(params["appearance"], looks, moments["appearance"])
+        x += dense(params["appearance"], looks, stats["appearance"])
     if config.inputs == "both" or (config.inputs != "none" and not uses_looks):
         places = geometry(clip["boxes"], clip["track"], mask, is_person)
-        x += dense(params["geometry"], places, moments["geometry"])
+        x += dense(params["geometry"], places, stats["geometry"])
     x = relu(x)
 
     if config.lstm and frames is not None:
-        sequence = lstm(params["lstm"], frames, clip["frame_mask"], moments["frames"])
+        sequence = lstm(params["lstm"], frames, clip["frame_mask"], stats["frames"])
     elif config.lstm:
         means = [pooled(x[t, mask[t]], width) for t in range(len(mask))]
         sequence = lstm(params["lstm"], means, clip["frame_mask"], (0, 1))
 
     objects = []
     if config.inputs != "none":
-        windows = scales(config, layout.frames)
+        windows = scales(config, spec.frames)
         weights = [
             [params["graph"][f"layer{i}_scale{k}"]["kernel"] for k in range(len(windows))]
             for i in range(config.layers)
         ]
-        y = graph.multi_scale_gcn(x, adjacency(config, clip, layout.people), mask, weights, windows)
+        y = graph.multi_scale_gcn(x, adjacency(config, clip, spec.people), mask, weights, windows)
         parts.append(pooled(y[is_person], width, config.pooling))
         for t, j in zip(*np.nonzero(mask & ~is_person), strict=True):
             gate = attention(config, params, x[t, j], sequence, t) if config.attention else 1
@@ -142,9 +142,9 @@ def clips_of(batch):
         }
 
 
-def scores_and_loss(config, layout, params, moments, batch):
+def scores_and_loss(config, spec, params, stats, batch):
     """Equation 9 for the group `many`, and softmax for the group `one`."""
-    out = np.stack([logits(config, layout, params, moments, clip) for clip in clips_of(batch)])
+    out = np.stack([logits(config, spec, params, stats, clip) for clip in clips_of(batch)])
     one, many = np.exp(out[:, :3]) / np.exp(out[:, :3]).sum(1, keepdims=True), sigmoid(out[:, 3:])
     truth, known = batch.labels["many"], batch.labelled["many"]
     loss = -np.log(one[batch.labels["one"]]).mean()

@@ -43,11 +43,11 @@ def relation(a, b):
     return 2 * np.r_[steps, abs(steps[:3]), shared_area(a, b) / np.array([area(a), area(b)])]
 
 
-def ordered(params, config, moments, scene, place, i, j):
+def ordered(params, config, stats, scene, place, i, j):
     """S and each box's attention, for the pair (i, j)."""
 
     def standard(kind, x):
-        return (x - moments[kind].mean) / moments[kind].deviation
+        return (x - stats[kind].mean) / stats[kind].std
 
     def dense(layer, x):
         return x @ layer["kernel"] + layer.get("bias", 0)
@@ -93,8 +93,8 @@ def ordered(params, config, moments, scene, place, i, j):
     return score + second["alpha"] * np.log(total), attention
 
 
-def pair(params, config, moments, scene, place):
+def pair(params, config, stats, scene, place):
     """The mean of the two orders."""
     i, j = scene.pairs[place]
-    one, other = (ordered(params, config, moments, scene, place, *two) for two in ((i, j), (j, i)))
+    one, other = (ordered(params, config, stats, scene, place, *two) for two in ((i, j), (j, i)))
     return [(a + b) / 2 for a, b in zip(one, other, strict=True)]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import LabelGroup, Schema
-from jaxsocial.graph.rows import Rows
+from jaxsocial.data.spec import BatchSpec
 
 LABELS = {"one": LabelGroup(("a", "b", "c"), False), "many": LabelGroup(("d", "e"), True)}
 
@@ -40,4 +40,6 @@ def random_batch(frames=5, people=2, objects=2, box_width=3, frame_width=2):
         labelled={"one": np.ones(clips, bool), "many": np.arange(clips) != 1},
         seed=np.zeros(clips, "u4"),
     )
-    return batch, Layout(frames, people, objects, Schema(LABELS, box_width, frame_width, "float32"))
+    return batch, BatchSpec(
+        frames, people, objects, Schema(LABELS, box_width, frame_width, "float32")
+    )

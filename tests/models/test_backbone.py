@@ -8,24 +8,24 @@ import pytest
 from PIL import Image
 
 from benchmarks.fine_tuning import trace
-from jaxsocial import hosts
 from jaxsocial.backbones import trainable
-from jaxsocial.config import load_config
+from jaxsocial.config.fields import flatten
+from jaxsocial.config.files import load_config
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.store import Dataset, Entry, write_dataset
 from jaxsocial.errors import UserError
 from jaxsocial.extract.given import given_scene
-from jaxsocial.models.backbone import (
+from jaxsocial.models.fine_tuning import (
     Backbone,
     BackboneConfig,
     fine_tuning_stages,
     pretrained_groups,
 )
-from jaxsocial.settings import flatten
+from jaxsocial.runs.checkpoints import TrainState
+from jaxsocial.runtime import distributed
+from jaxsocial.training.commands import task_for
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.single import task_for
-from jaxsocial.training.step import State
 from tests.extract.tiny_weights import write_resnet
 from tests.extract.videos import moving_pattern
 
@@ -158,12 +158,12 @@ def test_hosts_with_different_pretrained_weights_do_not_train(painted, monkeypat
     backbone = {"model.backbone": TINY | {"weights": "lab/net"}, "data.placement": "stream"}
     task = task_for(load_config("msgrm/demo", flatten(backbone)), painted)
     program, kernel, told = training_program(task, painted, 1), np.zeros(3), []
-    program._compiled_start = lambda constants: State(0, {}, [], 0, False)
-    monkeypatch.setattr("jaxsocial.models.backbone.pinned", str)
+    program._compiled_start = lambda constants: TrainState(0, {}, [], 0, False)
+    monkeypatch.setattr("jaxsocial.models.fine_tuning.pinned", str)
     monkeypatch.setattr(trainable, "pretrained_weights", lambda *_: {"kernel": kernel})
-    monkeypatch.setattr(hosts, "count", lambda: 2)
+    monkeypatch.setattr(distributed, "count", lambda: 2)
     # The other host has the weights that this one had at first.
-    monkeypatch.setattr(hosts, "gather", lambda value: told.append(value) or [told[0], value])
+    monkeypatch.setattr(distributed, "gather", lambda value: told.append(value) or [told[0], value])
     program.start(None)
     kernel[1] = 1
     with pytest.raises(UserError, match="differ in their pretrained weights"):

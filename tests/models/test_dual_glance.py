@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, recall_score
 
+from jaxsocial.core.backend import PORTABLE
+from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.layout import Layout
-from jaxsocial.data.order import training_plans
+from jaxsocial.data.loading.sampler import training_plans
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.graph.rows import Rows
-from jaxsocial.graph.target import PORTABLE
-from jaxsocial.layers.standardized import Moments
-from jaxsocial.models.contract import Context
+from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.models.base import Context
 from jaxsocial.models.dual_glance import MODEL, DualGlanceConfig, sampling
 from tests.models import reference_dual_glance as reference
 from tests.models.tiny_dual_glance import GROUP, SCHEMA, photo
@@ -31,46 +31,46 @@ def layout_for(config, people=4, objects=2, pairs=6, **changes):
     schema = (
         replace(SCHEMA, box_width=0, frame_width=0, pair_width=0) if config == BOXES else SCHEMA
     )
-    return Layout(1, people, objects, replace(schema, **changes), pairs)
+    return BatchSpec(1, people, objects, replace(schema, **changes), pairs)
 
 
-def slots_of(scene, layout):
+def slots_of(scene, spec):
     people = scene.is_person.sum()
-    return np.r_[:people, layout.people : layout.people + len(scene.frame) - people]
+    return np.r_[:people, spec.people : spec.people + len(scene.frame) - people]
 
 
-def batch_of(scenes, layout, junk=0.0):
+def batch_of(scenes, spec, junk=0.0):
     def padded(shape, empty, values):
         out = np.full((len(scenes), 1, *shape), empty)
         for row, scene in enumerate(scenes):
-            at = slots_of(scene, layout) if values in per_box else np.arange(len(scene.pairs))
+            at = slots_of(scene, spec) if values in per_box else np.arange(len(scene.pairs))
             out[row, 0, at] = values(scene)
         return out
 
     def rows(features, mask):
         at = np.where(mask, np.arange(mask.size).reshape(mask.shape), -1)
-        return Rows(features.reshape(mask.size, -1), at) if layout.schema.box_width else None
+        return Rows(features.reshape(mask.size, -1), at) if spec.schema.box_width else None
 
     per_box = [lambda s: True, lambda s: s.boxes, lambda s: s.box_features]
-    mask = padded([layout.slots], False, per_box[0])
-    pairs = padded([layout.pairs, 2], -1, lambda s: s.pairs)
-    classes = padded([layout.pairs], -1, lambda s: s.labels["tie"])
+    mask = padded([spec.slots], False, per_box[0])
+    pairs = padded([spec.pairs, 2], -1, lambda s: s.pairs)
+    classes = padded([spec.pairs], -1, lambda s: s.labels["tie"])
     return SceneBatch(
         frame_mask=np.ones((len(scenes), 1), bool),
         mask=mask,
-        boxes=padded([layout.slots, 4], junk, per_box[1]),
+        boxes=padded([spec.slots, 4], junk, per_box[1]),
         track=None,
         size=np.array([scene.size for scene in scenes], "f4"),
-        box_features=rows(padded([layout.slots, 6], junk, per_box[2]), mask),
+        box_features=rows(padded([spec.slots, 6], junk, per_box[2]), mask),
         frame_features=np.stack([s.frame_features for s in scenes])
-        if layout.schema.box_width
+        if spec.schema.box_width
         else None,
         labels={"tie": classes[..., None] == np.arange(3)},
         labelled={"tie": classes >= 0},
         seed=np.arange(1, 2 * len(scenes), 2, dtype="u4"),
         pairs=pairs,
         pair_features=rows(
-            padded([layout.pairs, 5], junk, lambda s: s.pair_features), pairs[..., 0] >= 0
+            padded([spec.pairs, 5], junk, lambda s: s.pair_features), pairs[..., 0] >= 0
         ),
     )
 
@@ -78,20 +78,22 @@ def batch_of(scenes, layout, junk=0.0):
 @cache
 def weights_for(config):
     """Random ones throughout: the second glance begins at zero, which would hide it."""
-    layout, rng = layout_for(config), np.random.default_rng(0)
-    network, batch = MODEL.network(config, layout, PORTABLE, None), batch_of(PHOTOS, layout)
-    measured = jax.eval_shape(network.standardized, batch)
-    moments = {k: Moments(*rng.uniform(0.5, 1, (2, x.shape[-1]))) for k, (x, _) in measured.items()}
-    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), batch, moments, Context()))
-    return jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape), shapes["params"]), moments
+    spec, rng = layout_for(config), np.random.default_rng(0)
+    network, batch = MODEL.network(config, spec, PORTABLE, None), batch_of(PHOTOS, spec)
+    measured = jax.eval_shape(network.inputs_to_normalize, batch)
+    stats = {
+        k: FeatureStats(*rng.uniform(0.5, 1, (2, x.shape[-1]))) for k, (x, _) in measured.items()
+    }
+    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), batch, stats, Context()))
+    return jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape), shapes["params"]), stats
 
 
 @cache
 def inference(config, *slots, **changes):
-    layout, (params, moments) = layout_for(config, *slots, **changes), weights_for(config)
-    network = MODEL.network(config, layout, PORTABLE, None)
-    infer = jax.jit(lambda batch: network.apply({"params": params}, batch, moments, Context()))
-    return lambda scenes, junk=0.0: jax.device_get(infer(batch_of(scenes, layout, junk)))
+    spec, (params, stats) = layout_for(config, *slots, **changes), weights_for(config)
+    network = MODEL.network(config, spec, PORTABLE, None)
+    infer = jax.jit(lambda batch: network.apply({"params": params}, batch, stats, Context()))
+    return lambda scenes, junk=0.0: jax.device_get(infer(batch_of(scenes, spec, junk)))
 
 
 @pytest.mark.parametrize(
@@ -105,12 +107,12 @@ def inference(config, *slots, **changes):
     ids=["paper", "boxes", "global", "rcnn"],
 )
 def test_it_follows_the_formulas(config):
-    outputs, (params, moments) = inference(config)(PHOTOS), weights_for(config)
+    outputs, (params, stats) = inference(config)(PHOTOS), weights_for(config)
     contexts = []
     for row, scene in enumerate(PHOTOS):
         scene = replace(scene, box_features=None) if config == BOXES else scene
         for place in range(len(scene.pairs)):
-            logits, attention = reference.pair(params, config, moments, scene, place)
+            logits, attention = reference.pair(params, config, stats, scene, place)
             np.testing.assert_allclose(outputs["logits"]["tie"][row, 0, place], logits, atol=2e-4)
             if config.second_glance:
                 ours = outputs["attention"][row, 0, place, slots_of(scene, layout_for(config))]
@@ -140,18 +142,18 @@ def test_a_batch_without_pairs_gives_finite_outputs():
 def test_padding_changes_neither_the_loss_nor_its_gradient():
     config = replace(PAPER, relative=True, first_share=0, pairs=3)
 
-    def step(layout, junk):
-        network, (params, moments) = (
-            MODEL.network(config, layout, PORTABLE, None),
+    def step(spec, junk):
+        network, (params, stats) = (
+            MODEL.network(config, spec, PORTABLE, None),
             weights_for(config),
         )
 
         def loss(params, batch):
-            outputs = network.apply({"params": params}, batch, moments, Context(WEIGHTS, 0))
+            outputs = network.apply({"params": params}, batch, stats, Context(WEIGHTS, 0))
             values, weights = network.loss(outputs, batch)["tie"]
             return (values * weights).sum()
 
-        return jax.jit(jax.value_and_grad(loss))(params, batch_of(PHOTOS, layout, junk))
+        return jax.jit(jax.value_and_grad(loss))(params, batch_of(PHOTOS, spec, junk))
 
     tight, loose = step(layout_for(config), 0.0), step(layout_for(config, 7, 5, 11), np.nan)
     for ours, theirs in zip(*map(jax.tree.leaves, (tight, loose)), strict=True):

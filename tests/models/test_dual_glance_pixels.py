@@ -6,15 +6,15 @@ import pytest
 from PIL import Image
 
 import jaxsocial
-from jaxsocial.config import load_config, read_yaml
+from jaxsocial.config.files import load_config, read_yaml
 from jaxsocial.data.store import Dataset
-from jaxsocial.layers.standardized import Moments
+from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.models.dual_glance.config import backbones
 from jaxsocial.models.dual_glance.inputs import first_parts
-from jaxsocial.training.constants import constants_of, fitted_on
-from jaxsocial.training.devices import make_mesh
+from jaxsocial.runtime.devices import make_mesh
+from jaxsocial.training.commands import task_for
+from jaxsocial.training.constants import constants_of, fit_buffers
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.single import task_for
 
 TINY = {"name": "resnet18", "weights": "random", "narrow": 32, "stages": [1], "dense": False}
 SETTINGS = {
@@ -46,9 +46,9 @@ def test_each_glance_and_its_backbones_move_in_their_own_stage_alone(photos):
     config, rows = load_config("dual_glance/pisc", SETTINGS), np.arange(4)
     task = task_for(config, photos)
     program = training_program(task, photos, 1, make_mesh(1, jax.devices()[:1]))
-    moments = {"boxes": Moments(np.zeros(5, "f4"), np.ones(5, "f4"))}
+    stats = {"boxes": FeatureStats(np.zeros(5, "f4"), np.ones(5, "f4"))}
     constants = program.stack(
-        [constants_of(config, 4, moments, fitted_on(task, config, photos, rows))]
+        [constants_of(config, 4, stats, fit_buffers(config, task.spec, photos, rows))]
     )
     state, inputs = program.start(constants), program.training_inputs([rows], [0], [0], 4)
     moved = []
@@ -72,6 +72,6 @@ def test_the_papers_nine_variants_differ(photos):
         )
         task = task_for(config, photos)
         task.network()
-        seen.add((first_parts(config.model, task.layout), *backbones(config.model)))
+        seen.add((first_parts(config.model, task.spec), *backbones(config.model)))
     assert len(seen) == 9
     assert (("boxes",),) in seen and ((), "context_backbone") in seen

@@ -10,19 +10,19 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_expit, log_softmax, softmax
 
-from jaxsocial.config import load_config
-from jaxsocial.data.layout import Layout
-from jaxsocial.data.order import Plan
-from jaxsocial.data.views_form import ViewsForm
+from jaxsocial.config.files import load_config
+from jaxsocial.core.backend import PORTABLE
+from jaxsocial.data.loading.collate_views import ViewsCollator
+from jaxsocial.data.loading.sampler import BatchIndices
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.graph.target import PORTABLE
-from jaxsocial.layers.standardized import Moments
-from jaxsocial.models.contract import Context
+from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.models.base import Context
+from jaxsocial.models.figures import Example
 from jaxsocial.models.film_tagger import MODEL, network, similarity
 from jaxsocial.models.film_tagger.catalogue import Catalogue, catalogue_arrays
 from jaxsocial.models.film_tagger.corrector import Corrector, Subgraph
 from jaxsocial.models.film_tagger.ranking import Prior, correct, question
-from jaxsocial.models.shown import Example
 from tests.graph.reference import largest_array, random_like
 from tests.models import film_reference as reference
 from tests.models import tiny_film_tagger as tiny
@@ -35,43 +35,43 @@ PAPER = replace(DEFAULT, standardize=False, evidence=False, tokens="learned", hi
 @pytest.fixture(scope="module")
 def films(tmp_path_factory):
     dataset = tiny.dataset(tmp_path_factory.mktemp("films") / "data")
-    layout, tables = Layout(0, 0, 0, dataset.schema), dataset.schema.tables
+    spec, tables = BatchSpec(0, 0, 0, dataset.schema), dataset.schema.tables
     records = [dataset[row] for row in range(ROWS)]
-    form = ViewsForm(dataset.schema, layout, None, np.float32)
-    arrays = {key: own for key, [own] in form.pack(records, {}).items()}
+    collator = ViewsCollator(dataset.schema, spec, None, np.float32)
+    arrays = {key: own for key, [own] in collator.pack(records, {}).items()}
     example = np.where(np.arange(ROWS) < ROWS - 2, np.arange(ROWS), -1)
-    batch = jax.jit(form.assemble)(arrays, Plan(example, np.zeros(ROWS, np.uint32)))
-    fitted = MODEL.fit(DEFAULT, layout, {"title": dataset.label_counts["title"][:10]}, ())
+    batch = jax.jit(collator.assemble)(arrays, BatchIndices(example, np.zeros(ROWS, np.uint32)))
+    buffers = MODEL.fit(DEFAULT, spec, {"title": dataset.label_counts["title"][:10]}, ())
     random = np.random.default_rng(0)
     return SimpleNamespace(
-        layout=layout,
+        spec=spec,
         records=records[:-2],
         batch=jax.device_get(batch),
-        fitted=fitted,
+        buffers=buffers,
         casts=[own.tolist() for own in np.split(tables["cast"], tables["cast_starts"][1:-1])],
-        moments={
-            k: Moments(*random.uniform(0.5, 1.5, (2, v.width)))
-            for k, v in layout.schema.views.items()
+        stats={
+            k: FeatureStats(*random.uniform(0.5, 1.5, (2, v.width)))
+            for k, v in spec.schema.views.items()
         },
     )
 
 
 def weights(config, films):
-    model = MODEL.network(config, films.layout, PORTABLE, {})
+    model = MODEL.network(config, films.spec, PORTABLE, {})
 
-    def init(fitted):
-        return model.init(jax.random.key(0), films.batch, films.moments, Context(fitted))["params"]
+    def init(buffers):
+        return model.init(jax.random.key(0), films.batch, films.stats, Context(buffers))["params"]
 
-    params = jax.tree.map(np.array, random_like(jax.eval_shape(init, films.fitted)))
+    params = jax.tree.map(np.array, random_like(jax.eval_shape(init, films.buffers)))
     params["tagger"]["calibration"] = np.array([-0.03, 0.2], np.float32)
     return model, params
 
 
 def infer(model, params, films, batch):
-    def run(params, batch, fitted):
-        return model.apply({"params": params}, batch, films.moments, Context(fitted))
+    def run(params, batch, buffers):
+        return model.apply({"params": params}, batch, films.stats, Context(buffers))
 
-    return jax.device_get(jax.jit(run)(params, batch, films.fitted))
+    return jax.device_get(jax.jit(run)(params, batch, films.buffers))
 
 
 @pytest.mark.parametrize("config", [DEFAULT, PAPER], ids=["default", "paper"])
@@ -81,9 +81,9 @@ def test_scores_follow_the_formulas_whatever_lies_in_the_padding(config, films):
     garbage = {k: np.where(present[k][..., None], x, 7.0) for k, x in films.batch.vectors.items()}
     outputs = infer(model, params, films, films.batch._replace(vectors=garbage))
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(outputs))
-    scores, counts = outputs["scores"], films.fitted["title_counts"]
+    scores, counts = outputs["scores"], films.buffers["title_counts"]
     for row, record in enumerate(films.records):
-        logits, _ = reference.tag(config, params["tagger"], films.moments, record)
+        logits, _ = reference.tag(config, params["tagger"], films.stats, record)
         np.testing.assert_allclose(scores["type"][row], softmax(logits[0]), atol=1e-4)
         np.testing.assert_allclose(scores["genre"][row], expit(logits[1]), atol=1e-4)
         before = reference.prior(
@@ -102,7 +102,7 @@ def test_scores_follow_the_formulas_whatever_lies_in_the_padding(config, films):
             np.testing.assert_allclose(
                 own["losses"]["title"].values, -np.log(after[title]), atol=1e-3
             )
-        for graph in MODEL.explain(config, films.layout, Example(own, record, films.fitted))[1:]:
+        for graph in MODEL.explain(config, films.spec, Example(own, record, films.buffers))[1:]:
             assert len(graph.edges) == np.sum(holds[:5])
 
 
@@ -111,17 +111,17 @@ def test_the_loss_of_stage_1_mines_triplets_over_all_devices(films):
     model, params = weights(config, films)
 
     def terms(batch):
-        context = Context(jax.tree.map(jnp.asarray, films.fitted), 0, axis="devices")
-        return model.apply({"params": params}, batch, films.moments, context)["losses"]
+        context = Context(jax.tree.map(jnp.asarray, films.buffers), 0, axis="devices")
+        return model.apply({"params": params}, batch, films.stats, context)["losses"]
 
     halves = jax.tree.map(lambda x: x.reshape(2, -1, *x.shape[1:]), films.batch)
     terms = jax.device_get(jax.jit(jax.vmap(terms, axis_name="devices"))(halves))
     means = {name: np.average(values, weights=w) for name, (values, w) in terms.items()}
     held_out = np.flatnonzero(terms["calibration"].weights)
-    tagged = [reference.tag(config, params["tagger"], films.moments, r) for r in films.records]
+    tagged = [reference.tag(config, params["tagger"], films.stats, r) for r in films.records]
 
     counts, titles = (
-        films.fitted["title_counts"],
+        films.buffers["title_counts"],
         [films.records[r].labels["title"][0] for r in held_out],
     )
     assert counts[titles].min() >= 3 > counts.min()
@@ -169,7 +169,7 @@ def test_angular_losses_follow_their_papers(name, settings):
 
 
 def test_a_masked_node_does_not_show_its_neighbours(films):
-    catalogue = Catalogue.of(films.layout.schema.tables, films.fitted)
+    catalogue = Catalogue.of(films.spec.schema.tables, films.buffers)
     corrector = Corrector(PAPER, catalogue, jnp.float32)
     # Two graphs that differ only in who title 0 and actor 0 are, and so in their edges.
     billing = np.array([[[0, 1], [-1, 0]], [[-1, -1], [2, 0]]])
@@ -215,21 +215,21 @@ def test_no_weights_rank_a_title_above_one_with_more_of_the_actors(films):
 
 
 def test_no_array_grows_with_both_the_titles_and_the_actors(films):
-    titles, actors, schema = 2000, 10_000, films.layout.schema
+    titles, actors, schema = 2000, 10_000, films.spec.schema
     tables = {"cast": np.arange(actors), "cast_starts": 5 * np.arange(titles + 1)}
     tables = schema.tables | tables | {"actors": np.arange(actors)}
     groups = {"title": replace(schema.labels["title"], names=tuple(map(str, range(titles))))}
-    layout = replace(films.layout, schema=replace(schema, labels=groups, tables=tables))
+    spec = replace(films.spec, schema=replace(schema, labels=groups, tables=tables))
     batch = films.batch._replace(labels={"title": np.zeros((ROWS, titles), bool)})
-    fitted = MODEL.fit(DEFAULT, layout, {"title": np.ones((2, titles))}, ())
-    model = MODEL.network(DEFAULT, layout, PORTABLE, {})
+    buffers = MODEL.fit(DEFAULT, spec, {"title": np.ones((2, titles))}, ())
+    model = MODEL.network(DEFAULT, spec, PORTABLE, {})
 
-    def run(fitted):
-        return model.init_with_output(jax.random.key(0), batch, films.moments, Context(fitted))[0]
+    def run(buffers):
+        return model.init_with_output(jax.random.key(0), batch, films.stats, Context(buffers))[0]
 
-    traced, outputs = jax.make_jaxpr(run, return_shape=True)(fitted)
+    traced, outputs = jax.make_jaxpr(run, return_shape=True)(buffers)
     assert largest_array(traced.jaxpr) <= ROWS * titles  # the labels
-    assert titles > network.MOST_DENSE
+    assert titles > network.MAX_DENSE
     assert outputs["scores"]["title"].classes.shape == (ROWS, 10)
 
 
@@ -243,6 +243,6 @@ def test_no_array_grows_with_both_the_titles_and_the_actors(films):
     ],
 )
 def test_a_stage_without_its_data_is_refused(films, settings, without, mend):
-    layout = replace(films.layout, schema=replace(films.layout.schema, **without))
+    spec = replace(films.spec, schema=replace(films.spec.schema, **without))
     with pytest.raises(UserError, match=mend):
-        MODEL.network(replace(DEFAULT, **settings), layout, PORTABLE, {})
+        MODEL.network(replace(DEFAULT, **settings), spec, PORTABLE, {})

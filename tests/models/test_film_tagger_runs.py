@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxsocial
-from jaxsocial.config import load_config, presets
+from jaxsocial.config.files import load_config, presets
 from jaxsocial.models.film_tagger import network
 from tests.models import tiny_film_tagger as tiny
 
@@ -21,7 +21,7 @@ def test_the_corrector_learns_what_the_rule_cannot_know(tmp_path, monkeypatch):
 
     No title that is tested has a training sample.
     """
-    monkeypatch.setattr(network, "MOST_DENSE", 0)
+    monkeypatch.setattr(network, "MAX_DENSE", 0)
     titles = 60
     rows = [{"title": f"T{n}", "cast": [f"A{n}", f"A{(n + 1) % titles}"]} for n in range(titles)]
     seen = [

@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxsocial.core.backend import PORTABLE, Backend
+from jaxsocial.core.rows import Rows
 from jaxsocial.errors import UserError
-from jaxsocial.graph.rows import Rows
-from jaxsocial.graph.target import PORTABLE, Target
 from jaxsocial.models.msgrm import MSGRMConfig, network
 from tests.models import reference
 from tests.models.harness import (
@@ -44,14 +44,14 @@ CASES = {
 def test_scores_loss_and_gradients_equal_the_loop(case):
     """The batch has NaN in its padding, an empty frame and an empty clip."""
     settings, data = CASES[case]
-    config, (batch, layout) = MSGRMConfig(**SMALL | settings), random_batch(**data)
-    assert_equals_the_loop(network(config, layout, PORTABLE), batch)
+    config, (batch, spec) = MSGRMConfig(**SMALL | settings), random_batch(**data)
+    assert_equals_the_loop(network(config, spec, PORTABLE), batch)
 
 
 def test_more_padding_changes_nothing():
     """More frames, more slots of both kinds, and no NaN where the other batch has it."""
     config = MSGRMConfig(**SMALL, windows=(2,), inputs="both", query="frame", lstm_in_head=True)
-    (batch, layout), (_, roomy) = random_batch(), random_batch(frames=7, people=3, objects=3)
+    (batch, spec), (_, roomy) = random_batch(), random_batch(frames=7, people=3, objects=3)
 
     def widen(x, value=0):
         x = np.insert(x, [2, 4], value, axis=2) if x.shape[1:3] == (5, 4) else x
@@ -60,30 +60,30 @@ def test_more_padding_changes_nothing():
     keys = ("frame_mask", "mask", "boxes", "track", "frame_features")
     rows = Rows(np.nan_to_num(batch.box_features.table), widen(batch.box_features.at, -1))
     padded = batch._replace(**{key: widen(getattr(batch, key)) for key in keys}, box_features=rows)
-    model = network(config, layout, PORTABLE)
+    model = network(config, spec, PORTABLE)
     state = weights_and_moments(model, batch)
     assert_close(run(network(config, roomy, PORTABLE), *state, padded), run(model, *state, batch))
 
 
 def test_bfloat16_stays_near_float32():
-    config, (batch, layout) = MSGRMConfig(**SMALL), random_batch()
-    model = network(config, layout, Target(dtype=jnp.bfloat16))
-    params, moments = weights_and_moments(model, batch)
-    gradients, scores, _ = run(model, params, moments, batch)
-    assert_close(scores, reference.scores_and_loss(config, layout, params, moments, batch)[0], 0.03)
+    config, (batch, spec) = MSGRMConfig(**SMALL), random_batch()
+    model = network(config, spec, Backend(dtype=jnp.bfloat16))
+    params, stats = weights_and_moments(model, batch)
+    gradients, scores, _ = run(model, params, stats, batch)
+    assert_close(scores, reference.scores_and_loss(config, spec, params, stats, batch)[0], 0.03)
     assert all(g.dtype == np.float32 and np.isfinite(g).all() for g in jax.tree.leaves(gradients))
 
 
 @pytest.mark.parametrize("box_width, frame_width", [(0, 0), (3, 0), (0, 2)])
 def test_every_input_runs_on_every_kind_of_dataset(box_width, frame_width):
-    batch, layout = random_batch(box_width=box_width, frame_width=frame_width)
+    batch, spec = random_batch(box_width=box_width, frame_width=frame_width)
     looks = {"appearance"} if box_width else set()
     for inputs, embedded in [
         ("appearance", looks or {"geometry"}),
         ("geometry", {"geometry"}),
         ("both", looks | {"geometry"}),
     ]:
-        model = network(MSGRMConfig(**SMALL, inputs=inputs), layout, PORTABLE)
+        model = network(MSGRMConfig(**SMALL, inputs=inputs), spec, PORTABLE)
         params, _ = weights_and_moments(model, batch)
         assert params.keys() & {"appearance", "geometry"} == embedded
 
@@ -91,9 +91,9 @@ def test_every_input_runs_on_every_kind_of_dataset(box_width, frame_width):
 @pytest.mark.parametrize("propagation", ["band", "dense", "jraph"])
 def test_memory_is_linear_in_the_clips_length(propagation):
     def largest(frames):
-        batch, layout = random_batch(frames)
+        batch, spec = random_batch(frames)
         config = MSGRMConfig(**SMALL | {"scales": (1,)}, inputs="both", propagation=propagation)
-        return largest_array_of(network(config, layout, PORTABLE), batch)
+        return largest_array_of(network(config, spec, PORTABLE), batch)
 
     assert largest(4096) < min(2.1 * largest(2048), (4096 * 4) ** 2 / 8)
 

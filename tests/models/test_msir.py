@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 
 import jaxsocial
-from jaxsocial.config import load_config, presets
+from jaxsocial.config.files import load_config, presets
+from jaxsocial.core.backend import PORTABLE
+from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.layout import Layout
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.graph.rows import Rows
-from jaxsocial.graph.target import PORTABLE
-from jaxsocial.models.contract import Context
+from jaxsocial.models.base import Context
 from jaxsocial.models.msir import MODEL, MSIRConfig, chance, network
 from jaxsocial.models.msir.geometry import People, describe
-from jaxsocial.sweeps.grid import read_grid
+from jaxsocial.sweeps.spec import read_grid
 from tests.graph.reference import assert_gradients
 from tests.models import msir_reference, tiny_msir
 from tests.models.harness import assert_close, run, weights_and_moments
 
-LAYOUT = Layout(3, 6, 1, tiny_msir.SCHEMA)
+LAYOUT = BatchSpec(3, 6, 1, tiny_msir.SCHEMA)
 SMALL = {"width": 4, "position_width": 3, "reach": 0.3, "threshold": 0.6}
 BOXES = SMALL | {
     "inputs": "geometry",
@@ -61,8 +61,8 @@ def scenes():
     )
 
 
-def model_of(settings, layout=LAYOUT):
-    return network(MSIRConfig(**settings), layout, PORTABLE)
+def model_of(settings, spec=LAYOUT):
+    return network(MSIRConfig(**settings), spec, PORTABLE)
 
 
 def of_people(scores, batch):
@@ -80,13 +80,13 @@ def of_people(scores, batch):
 )
 def test_scores_loss_and_gradients_equal_the_loops(settings):
     model, batch = model_of(SMALL | settings), scenes()
-    params, moments = weights_and_moments(model, batch)
-    moments["centre"] = moments["centre"]._replace(deviation=np.array([0.2, 0.3]))
+    params, stats = weights_and_moments(model, batch)
+    stats["centre"] = stats["centre"]._replace(std=np.array([0.2, 0.3]))
 
     def loop(params):
-        return msir_reference.scores_and_loss(model.config, 6, params, moments, batch)
+        return msir_reference.scores_and_loss(model.config, 6, params, stats, batch)
 
-    gradients, scores, loss = run(model, params, moments, batch)
+    gradients, scores, loss = run(model, params, stats, batch)
     expected, expected_loss = loop(params)
     assert_close((of_people(scores, batch), loss), (of_people(expected, batch), expected_loss))
     assert_gradients(lambda params: loop(params)[1], params, gradients)
@@ -94,7 +94,7 @@ def test_scores_loss_and_gradients_equal_the_loops(settings):
 
 def test_more_slots_and_garbage_in_them_change_nothing():
     settings, batch = BOXES | {"inputs": "both"}, scenes()
-    params, moments = weights_and_moments(model_of(settings), batch)
+    params, stats = weights_and_moments(model_of(settings), batch)
 
     def wider(x, garbage):
         spoilt = np.where(batch.mask.reshape(*x.shape[:3], *[1] * (x.ndim - 3)), x, garbage)
@@ -110,7 +110,7 @@ def test_more_slots_and_garbage_in_them_change_nothing():
         labelled=batch.labelled | {"action": wider(batch.labelled["action"], False)},
     )
     plain, other = (
-        run(model_of(settings, replace(LAYOUT, people=people)), params, moments, own)
+        run(model_of(settings, replace(LAYOUT, people=people)), params, stats, own)
         for people, own in ((6, batch), (8, padded))
     )
     assert_close(
@@ -120,15 +120,15 @@ def test_more_slots_and_garbage_in_them_change_nothing():
 
 def test_a_mirror_image_with_people_in_another_order_gets_the_mirrored_answer():
     model, batch = model_of(BOXES | {"mirror_average": True}), scenes()
-    params, moments = weights_and_moments(model, batch)
+    params, stats = weights_and_moments(model, batch)
     order = [3, 5, 0, 4, 1, 2, 6]
     boxes = batch.boxes[..., [2, 1, 0, 3]] * [-1, 1, -1, 1] + [200, 0, 200, 0]
     moved = {"boxes": np.float32(boxes), "mask": batch.mask, "track": batch.track}
 
     @jax.jit
     def scores(batch):
-        batch = batch._replace(invariants=model.invariants(batch))
-        return model.apply({"params": params}, batch, moments)["scores"]
+        batch = batch._replace(precomputed=model.precompute(batch))
+        return model.apply({"params": params}, batch, stats)["scores"]
 
     plain = scores(batch)
     mirrored = scores(batch._replace(**{key: x[:, :, order] for key, x in moved.items()}))
@@ -139,13 +139,13 @@ def test_a_mirror_image_with_people_in_another_order_gets_the_mirrored_answer():
 
 def test_training_on_one_frame_weighs_only_the_people_in_it_and_each_once():
     model, batch = model_of(SMALL | {"scales": (), "train_frames": 1}), scenes()
-    params, moments = weights_and_moments(model, batch)
+    params, stats = weights_and_moments(model, batch)
     batch = batch._replace(seed=np.uint32([1, 3, 5, 7]))
 
     @jax.jit
     def weights(batch):
-        batch = batch._replace(invariants=model.invariants(batch))
-        outputs = model.apply({"params": params}, batch, moments, Context(stage=0))
+        batch = batch._replace(precomputed=model.precompute(batch))
+        outputs = model.apply({"params": params}, batch, stats, Context(stage=0))
         frames = chance.some_frames(batch.mask[..., :6], 1, batch.seed)
         return model.loss(outputs, batch)["action"].weights.sum((1, 2)), frames[:, 0]
 

@@ -9,25 +9,25 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
-from jaxsocial.config import load_config
+from jaxsocial.config.files import load_config
+from jaxsocial.core.backend import PORTABLE
 from jaxsocial.data.batch import ViewsBatch
-from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import LabelGroup, Views
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.graph.target import PORTABLE
-from jaxsocial.models.contract import Context
-from jaxsocial.models.shown import Example
+from jaxsocial.models.base import Context
+from jaxsocial.models.figures import Example
 from jaxsocial.models.subspace import MODEL
 from jaxsocial.models.subspace.config import SubspaceConfig
 from jaxsocial.models.subspace.decoders import fit_vectors
 from jaxsocial.models.subspace.label_graph import fit_labels
 from jaxsocial.models.subspace.targets import fit_scales, targets
+from jaxsocial.runtime.devices import DATA
 from jaxsocial.training.constants import constants_of
-from jaxsocial.training.devices import DATA
 from jaxsocial.training.step import Task
 from tests.models.tiny_subspace import CONFIG, SCHEMA, record
 
-LAYOUT, RECORDS = Layout(0, 0, 0, SCHEMA), [record(n) for n in range(12)]
+LAYOUT, RECORDS = BatchSpec(0, 0, 0, SCHEMA), [record(n) for n in range(12)]
 RUN = load_config(CONFIG[0], CONFIG[1] | {"model.noise": 0, "model.label_weight": 0.3})
 
 
@@ -82,9 +82,9 @@ def plain_graph(truth, threshold=0.4, share=0.2):
     return scale @ graph.T @ scale
 
 
-def dense(fitted):
-    graph = np.zeros((len(fitted["prior"]),) * 2)
-    np.add.at(graph, (fitted["receivers"], fitted["senders"]), fitted["weights"])
+def dense(buffers):
+    graph = np.zeros((len(buffers["prior"]),) * 2)
+    np.add.at(graph, (buffers["receivers"], buffers["senders"]), buffers["weights"])
     return graph
 
 
@@ -93,9 +93,9 @@ def plain_residual(params, record, h):
     for view, name in enumerate(SCHEMA.views):
         if name in record.vectors:
             seen = np.array([r.vectors[name].mean(0) for r in RECORDS if name in r.vectors], float)
-            target = (record.vectors[name].mean(0) - seen.mean(0)) / seen.std(0) / np.sqrt(8)
+            backend = (record.vectors[name].mean(0) - seen.mean(0)) / seen.std(0) / np.sqrt(8)
             x = weights["first"][6 * view : 6 * view + 6] @ h + weights[f"bias{view}_0"]
-            parts.append(weights[f"kernel{view}_0"] @ (x * expit(x * np.sqrt(12))) - target)
+            parts.append(weights[f"kernel{view}_0"] @ (x * expit(x * np.sqrt(12))) - backend)
     return np.concatenate(parts)
 
 
@@ -170,8 +170,8 @@ def test_the_fit_reaches_least_squares_at_any_scale():
 
 def graph_of(truth, tables=None, **settings):
     group = LabelGroup(tuple(map(str, range(truth.shape[1]))), True)
-    layout = Layout(0, 0, 0, replace(SCHEMA, labels={"g": group}, tables=tables or {}))
-    return fit_labels(SubspaceConfig(**settings), layout, {"g": csr_array(truth * 1)})
+    spec = BatchSpec(0, 0, 0, replace(SCHEMA, labels={"g": group}, tables=tables or {}))
+    return fit_labels(SubspaceConfig(**settings), spec, {"g": csr_array(truth * 1)})
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsocial.graph.target import PORTABLE
+from jaxsocial.core.backend import PORTABLE
 from jaxsocial.models.msgrm import MSGRMConfig, network
 from tests.models import harness
 from tests.models.scenes import random_batch
@@ -53,7 +53,7 @@ SMALL = harness.SMALL | {"lstm": False, "overlap": 2}
 @pytest.fixture
 def model_with(write):
     write("my_ops.py", PLUGINS)
-    return lambda layout, **settings: network(MSGRMConfig(**SMALL | settings), layout, PORTABLE)
+    return lambda spec, **settings: network(MSGRMConfig(**SMALL | settings), spec, PORTABLE)
 
 
 @pytest.mark.parametrize(
@@ -66,25 +66,25 @@ def model_with(write):
     ids=str,
 )
 def test_the_gcn_written_as_a_plug_in_equals_the_papers_loop(model_with, settings):
-    batch, layout = random_batch()
-    harness.assert_equals_the_loop(model_with(layout, **settings), batch)
+    batch, spec = random_batch()
+    harness.assert_equals_the_loop(model_with(spec, **settings), batch)
 
 
 @pytest.mark.parametrize("name", ["Facts", "JraphFacts"])
 def test_an_operator_is_told_of_each_node(model_with, name):
-    batch, layout = random_batch()
-    model = model_with(layout, operator=f"my_ops:{name}", graph=False)
-    params, moments = harness.weights_and_moments(model, batch)
+    batch, spec = random_batch()
+    model = model_with(spec, operator=f"my_ops:{name}", graph=False)
+    params, stats = harness.weights_and_moments(model, batch)
     apply = jax.jit(partial(model.apply, capture_intermediates=True))
-    [states] = apply({"params": params}, batch, moments)[1]["intermediates"]["graph"]["__call__"]
+    [states] = apply({"params": params}, batch, stats)[1]["intermediates"]["graph"]["__call__"]
     _, frame, slot = np.indices(batch.mask.shape)
     facts = np.stack([slot >= 2, frame, batch.boxes[..., 2], batch.track + 1], axis=-1)
     np.testing.assert_allclose(states, np.where(batch.mask[..., None], facts, 0), rtol=1e-6)
 
 
 def test_a_builders_weights_get_finite_gradients_through_the_shortcut(model_with):
-    batch, layout = random_batch()
-    model = model_with(layout, builder="my_ops:Learned")
+    batch, spec = random_batch()
+    model = model_with(spec, builder="my_ops:Learned")
     gradients, *_ = harness.run(model, *harness.weights_and_moments(model, batch), batch)
     kernel = np.asarray(gradients["builder"]["weights"]["Dense_0"]["kernel"])
     assert np.isfinite(kernel).all() and kernel.any()
@@ -92,6 +92,6 @@ def test_a_builders_weights_get_finite_gradients_through_the_shortcut(model_with
 
 @pytest.mark.parametrize("operator, linear", [("gat", True), ("my_ops:Subclass", False)])
 def test_declared_hops_keep_memory_linear(model_with, operator, linear):
-    batch, layout = random_batch(frames=4096)
-    model = model_with(layout, operator=operator, scales=(1,))
+    batch, spec = random_batch(frames=4096)
+    model = model_with(spec, operator=operator, scales=(1,))
     assert (harness.largest_array_of(model, batch) < (4096 * 4) ** 2) == linear

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import pytest
 
-from jaxsocial.config import load_config, to_yaml
+from jaxsocial.config.files import load_config, to_yaml
+from jaxsocial.core.backend import PORTABLE
 from jaxsocial.errors import UserError
-from jaxsocial.graph.target import PORTABLE
 from jaxsocial.models.msgrm import network
 from jaxsocial.plugins.source import read_source
 from tests.models.scenes import random_batch

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import jaxsocial
-from jaxsocial.config import load_config
+from jaxsocial.config.files import load_config
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
-from jaxsocial.training.run import Run
-from jaxsocial.training.single import task_for
+from jaxsocial.runs.run import Run
+from jaxsocial.training.commands import task_for
 
 SOURCE = """
 import pathlib
@@ -82,7 +82,7 @@ def test_an_edit_after_planning_reaches_neither_the_task_nor_its_run(metrics, wr
     before = type(task.network().operator.module)
     write("helper.py", "SIGN = -1")
     assert type(task.network().operator.module) is before
-    run = Run.begin("other", config, dataset, task.layout, False, task.sources)
+    run = Run.begin("other", config, dataset, task.spec, False, task.sources)
     assert run.digests == Run("run").digests
 
 

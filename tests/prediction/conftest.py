@@ -12,13 +12,13 @@ GREY = np.full((48, 64, 3), 90, np.uint8)
 @pytest.fixture(autouse=True, scope="module")
 def registered():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(MODELS, "ruler", ruler.MODEL)
+        patch.setitem(MODELS, "ruler", ruler.Ruler)
         yield
 
 
 def trained(factory, *arguments):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(MODELS, "ruler", ruler.MODEL)
+        patch.setitem(MODELS, "ruler", ruler.Ruler)
         return ruler.train(factory.mktemp("ruler"), *arguments)
 
 

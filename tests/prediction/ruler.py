@@ -1,7 +1,5 @@
 """A sixth model, whose answers can be worked out by hand from where the boxes are."""
 
-from dataclasses import dataclass
-
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +8,9 @@ import jaxsocial
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.data.store import write_dataset
 from jaxsocial.extract.config import extraction_config
-from jaxsocial.models.contract import Model, Term
-from jaxsocial.models.shown import Bars, Edges, Graph, Matrix, Node, Weights
-from jaxsocial.sources.annotated import Annotated, annotated_contents, given_scene
+from jaxsocial.models.base import LossTerm, Model
+from jaxsocial.models.figures import Bars, Edges, Graph, Matrix, Node, Weights
+from jaxsocial.sources.common.annotated import Annotated, annotated_contents, given_scene
 
 SIZE = (64, 48)
 LEFT, RIGHT, NEAR, FAR = "左边", "=right", "<script>near</script>", "far & away"
@@ -23,18 +21,13 @@ GROUPS = {
 }
 
 
-@dataclass(frozen=True)
-class RulerConfig:
-    name: str = "ruler"
-
-
-class Ruler(nn.Module):
+class Ruler(Model):
     """`RIGHT` scores the left edge as a share of the width, and `FAR` the gap between two."""
 
-    groups: tuple[str, ...]
+    levels = ("clip", "person", "pair")
 
     @nn.compact
-    def __call__(self, batch, moments, context):
+    def __call__(self, batch, context):
         x = jnp.where(batch.mask, batch.boxes[..., 0] / batch.size[:, :1, None], 0)
         ends = (jnp.take_along_axis(x, batch.pairs[..., end].clip(0), -1) for end in (0, 1))
         shares = {
@@ -42,44 +35,31 @@ class Ruler(nn.Module):
             "own side": x,
             "gap": abs(next(ends) - next(ends)),
         }
-        scores = {name: jnp.stack([1 - shares[name], shares[name]], -1) for name in self.groups}
+        scores = {
+            name: jnp.stack([1 - shares[name], shares[name]], -1)
+            for name in self.spec.schema.labels
+        }
         halves = jnp.stack([x < 0.5, x >= 0.5, x < 0.5], axis=2) & batch.mask[:, :, None]
         unused = self.param("unused", nn.initializers.ones, ()) * jnp.ones(len(x))
         return {"scores": scores, "groups": {"halves": halves}, "x": x, "unused": unused}
 
     @nn.nowrap
-    def loss(self, outputs, batch):
-        return {"unused": Term(outputs["unused"] ** 2, 1.0 * (batch.example >= 0))}
+    def loss(self, outputs, batch, context):
+        return {"unused": LossTerm(outputs["unused"] ** 2, 1.0 * (batch.example >= 0))}
 
-    @nn.nowrap
-    def standardized(self, batch):
-        return {}
-
-    @nn.nowrap
-    def invariants(self, batch):
-        return None
-
-
-def explain(config, layout, example):
-    x = example.outputs["x"]
-    gaps = abs(x[..., None] - x[:, None])
-    nodes = [Node("<b>甲</b>", "one", 0.5), Node("乙", "other"), Node("丙", "other")]
-    return [
-        Edges("Nearness", 1 - gaps),
-        Weights("<i>Rightness</i>", x),
-        *(Weights("Others", x, pair=p) for p in np.flatnonzero(example.pairs[0, :, 0] >= 0)),
-        Matrix("Gaps", gaps),
-        Bars("Counts", {"boxes": float(example.mask.sum()), "sound": None}),
-        Graph("Evidence", nodes, [(0, 1, 1.0)]),
-    ]
-
-
-MODEL = Model(
-    RulerConfig,
-    lambda config, layout, *_: Ruler(tuple(layout.schema.labels)),
-    levels=("clip", "person", "pair"),
-    explain=explain,
-)
+    @classmethod
+    def explain(cls, config, spec, example):
+        x = example.outputs["x"]
+        gaps = abs(x[..., None] - x[:, None])
+        nodes = [Node("<b>甲</b>", "one", 0.5), Node("乙", "other"), Node("丙", "other")]
+        return [
+            Edges("Nearness", 1 - gaps),
+            Weights("<i>Rightness</i>", x),
+            *(Weights("Others", x, pair=p) for p in np.flatnonzero(example.pairs[0, :, 0] >= 0)),
+            Matrix("Gaps", gaps),
+            Bars("Counts", {"boxes": float(example.mask.sum()), "sound": None}),
+            Graph("Evidence", nodes, [(0, 1, 1.0)]),
+        ]
 
 
 def box(x):

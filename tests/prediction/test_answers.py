@@ -8,9 +8,9 @@ import pytest
 
 import jaxsocial
 from jaxsocial import UserError
-from jaxsocial.data.layout import Layout
 from jaxsocial.data.records import LabelGroup, Schema
-from jaxsocial.training.answers import answer_of
+from jaxsocial.data.spec import BatchSpec
+from jaxsocial.prediction.answers import answer_of
 from tests.extract.videos import write_video
 from tests.prediction.conftest import GREY
 from tests.prediction.ruler import FAR, LEFT, NEAR, RIGHT, box, write_boxes
@@ -98,8 +98,8 @@ def test_a_run_without_seconds_still_cuts_by_frames(for_videos, tmp_path, monkey
 
 def test_a_run_that_learned_without_sizes_sees_the_extent_of_the_boxes(for_photos, photo, tmp_path):
     predictor = jaxsocial.load(for_photos.run.path)
-    layout = predictor.run.layout
-    predictor.run.layout = replace(layout, schema=replace(layout.schema, sized=False))
+    spec = predictor.run.spec
+    predictor.run.spec = replace(spec, schema=replace(spec.schema, sized=False))
     boxes = write_boxes(tmp_path / "boxes.csv", [("a.png", 0, -1, x) for x in (2, 7, 12)])
     [got] = predictor.predict(photo("a.png"), boxes=boxes)
     assert [pair["scores"][FAR] for pair in got["pairs"]] == pytest.approx([0.25, 0.5, 0.25])
@@ -107,7 +107,7 @@ def test_a_run_that_learned_without_sizes_sees_the_extent_of_the_boxes(for_photo
 
 def test_a_run_that_learned_without_tracks_still_gives_the_ids(for_videos, walk):
     predictor = jaxsocial.load(for_videos.run.path)
-    predictor.run.layout.schema.extraction["tracked"] = False
+    predictor.run.spec.schema.extraction["tracked"] = False
     video, boxes = walk(10)
     [got] = predictor.predict(video, boxes=boxes)
     assert [(p["id"], p["box"]) for p in got["people"]] == [(3, box(8)), (9, box(7))]
@@ -126,7 +126,7 @@ def test_of_very_many_classes_only_the_best_are_listed(classes, listed):
         "boxes": np.ones((1, 2, 4)),
         "pairs": np.array([[[0, 1]]]),
     }
-    answer = answer_of(row, Layout(1, 2, 0, Schema(groups, 0, 0, "float32"), 1))
+    answer = answer_of(row, BatchSpec(1, 2, 0, Schema(groups, 0, 0, "float32"), 1))
     for got, every in zip([answer, *answer["people"], *answer["pairs"]], scores, strict=True):
         assert got["scores"] == {names[n]: every[n] for n in np.argsort(every)[-listed:]}
 

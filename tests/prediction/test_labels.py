@@ -6,9 +6,9 @@ import pytest
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont, features
 
-from jaxsocial.render.marks import PLAIN, Tag
-from jaxsocial.render.paint import painted
-from jaxsocial.reports import fonts
+from jaxsocial.prediction.render.marks import PLAIN, Tag
+from jaxsocial.prediction.render.paint import painted
+from jaxsocial.text import fonts
 
 NO_FONT = "\U000efff0"  # unassigned
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageColor
 
 from jaxsocial import InputsFailed, UserError
-from jaxsocial.render.marks import color_of
+from jaxsocial.prediction.render.marks import color_of
 from tests.prediction.ruler import LEFT, NEAR, write_boxes
 from tests.reports.test_page import QUIET
 

@@ -10,8 +10,8 @@ import pytest
 import jaxsocial
 from jaxsocial.data.folds import stored_splits
 from jaxsocial.data.store import Dataset
-from jaxsocial.training.migrations import upgrade_result
-from jaxsocial.training.run import Run
+from jaxsocial.runs.migrations import upgrade_result
+from jaxsocial.runs.run import Run
 
 
 @pytest.mark.parametrize("archive", ["version1.tar.gz", "version2.tar.gz"])

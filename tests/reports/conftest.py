@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from jaxsocial.config import load_config
-from jaxsocial.data.layout import Layout
+from jaxsocial.config.files import load_config
 from jaxsocial.data.records import SPLITS, LabelGroup, Schema
-from jaxsocial.models import MODELS
+from jaxsocial.data.spec import BatchSpec
+from jaxsocial.models import find_model
+from jaxsocial.runs.run import Run
 from jaxsocial.sweeps.folder import Repeat, Row, Sweep
 from jaxsocial.training.evaluation import labelled_scores, metrics_of
-from jaxsocial.training.run import Run
 
 CLIPS = 12
 GROUPS = {
@@ -28,8 +28,8 @@ def write_run(path, groups, seed, fold, skill):
     config = load_config("msgrm/demo", {"seed": seed, "data.fold": fold})
     index, rows = SimpleNamespace(seconds=np.zeros(1), frames=np.ones(1)), np.arange(0)
     dataset = SimpleNamespace(path=Path("gone"), fingerprint="0", index=index, digests=rows)
-    layout = Layout(4, 1, 0, Schema(groups, 0, 0, "float32"))
-    run = Run.begin(path, config, dataset, layout, False, splits=dict.fromkeys(SPLITS, rows))
+    spec = BatchSpec(4, 1, 0, Schema(groups, 0, 0, "float32"))
+    run = Run.begin(path, config, dataset, spec, False, splits=dict.fromkeys(SPLITS, rows))
     clips, noise = np.random.default_rng(int(fold)), np.random.default_rng([seed, int(fold), skill])
     inferred = {"scores": {}, "labels": {}, "labelled": {}, "terms": {}}
     for name, group in groups.items():
@@ -41,7 +41,7 @@ def write_run(path, groups, seed, fold, skill):
         inferred["scores"][name], inferred["labels"][name] = scores.astype(np.float32), truth
         inferred["labelled"][name] = np.arange(CLIPS) > 0
     run.keep_scores([labelled_scores(inferred, name) for name in groups])
-    metrics, validation = metrics_of(inferred, groups, MODELS["msgrm"]), {"map": skill / 10}
+    metrics, validation = metrics_of(inferred, groups, find_model("msgrm")), {"map": skill / 10}
     lines = [{"step": step, "split": "train", "loss": 1 / (step + skill)} for step in (1, 2, 3)]
     lines.append({"step": 3, "split": "validation", **validation})
     (path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))

@@ -11,9 +11,9 @@ import pytest
 
 import jaxsocial
 from jaxsocial.data.records import LabelGroup
-from jaxsocial.reports import fonts
 from jaxsocial.reports.plots import axis_plots
 from jaxsocial.sweeps.folder import Repeat, Row, Sweep
+from jaxsocial.text import fonts
 
 GROUPS = {"label": LabelGroup(("a", "b"), False)}
 

@@ -10,15 +10,20 @@ from PIL import Image
 
 import jaxsocial
 from jaxsocial.backbones.pretrained import load_backbone
+from jaxsocial.core.boxes import iou
 from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.store import Dataset, write_dataset
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.given import Boxed
 from jaxsocial.extract.pipeline import Extractor
-from jaxsocial.layers.overlap import overlap
 from jaxsocial.layers.roi_align import roi_align
-from jaxsocial.sources.annotated import Annotated, annotated_contents, divide_options, given_scene
+from jaxsocial.sources.common.annotated import (
+    Annotated,
+    annotated_contents,
+    divide_options,
+    given_scene,
+)
 from tests.extract.tiny_weights import tiny_options
 from tests.extract.videos import moving_pattern, write_video
 
@@ -129,7 +134,7 @@ def test_proposals_follow_the_given_boxes_whose_labels_and_pairs_stay(dataset, c
     np.testing.assert_array_equal(scene.boxes[scene.pairs], BOXES[clip.scene.pairs])
     assert scene.labels["act"].tolist() == [0, 1, -1, -1, 2, -1, 0, -1, -1]
     same_frame = scene.frame[~people, None] == scene.frame[people]
-    assert overlap(scene.boxes[~people, None], BOXES[None])[same_frame].max() <= 0.75
+    assert iou(scene.boxes[~people, None], BOXES[None])[same_frame].max() <= 0.75
     assert len(scene.images) == 2 and dataset.schema.image_size == (32, 48)
 
 

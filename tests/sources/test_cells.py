@@ -6,11 +6,11 @@ import json
 import numpy as np
 import pytest
 
+from jaxsocial.config.fields import apply
 from jaxsocial.errors import UserError
-from jaxsocial.settings import apply
 from jaxsocial.sources import boxes
-from jaxsocial.sources.cells import SEPARATORS, split_names
-from jaxsocial.sources.labels import clip_labels
+from jaxsocial.sources.common.labels import clip_labels
+from jaxsocial.sources.tables.cells import SEPARATORS, split_names
 from jaxsocial.sources.videos import VideoOptions, list_clips
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.collective import annotation_files, read, read_sequence
+from jaxsocial.sources.public.collective import annotation_files, read, read_sequence
 
 # frame x1 y1 x2 y2 action social_activity track group
 ROWS = np.array(

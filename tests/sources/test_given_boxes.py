@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from jaxsocial.config.fields import apply
 from jaxsocial.errors import UserError
-from jaxsocial.settings import apply
 from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
 
 # Frame, corners, whether it is a person, and track.

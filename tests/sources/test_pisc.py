@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources import pair_lists, pisc
+from jaxsocial.sources.public import pair_lists, pisc
 
 BOXES = [[0, 0, 10, 20], [5, 0, 15, 20], [-2, 0, 30, 25]]
 FILES = {

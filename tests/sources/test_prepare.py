@@ -16,11 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from jaxsocial import lock
-from jaxsocial.data import codec, dataset, draft, join, parts
-from jaxsocial.data.store import Dataset, is_dataset
+from jaxsocial.data.store import Dataset, codec, finalize, is_dataset, parts, reader, writer
 from jaxsocial.errors import UserError
-from jaxsocial.paths import copy_files, remove, to_path
+from jaxsocial.runtime import lock
+from jaxsocial.runtime.paths import copy_files, remove, to_path
 from jaxsocial.sources import features
 from jaxsocial.sources.prepare import prepare
 from tests.buckets import Objects, bucket  # noqa: F401
@@ -64,7 +63,7 @@ def made(monkeypatch):
         def fault(self):
             pass
 
-    names, encode = Made(), draft._encode
+    names, encode = Made(), writer._encode
 
     def counted(*arguments):
         names.fault()
@@ -72,7 +71,7 @@ def made(monkeypatch):
         names.append(row.name)
         return row, record
 
-    monkeypatch.setattr(draft, "_encode", counted)
+    monkeypatch.setattr(writer, "_encode", counted)
     return names
 
 
@@ -83,8 +82,8 @@ def stop_after(made, count, fault=lambda: os.kill(os.getpid(), signal.SIGTERM)):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_split_in_any_order_gives_the_same_dataset(tmp_path, unbroken, made, monkeypatch, seed):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(draft, "SAVE_SECONDS", [(0, 0), (9, 9)][seed % 2])
-    monkeypatch.setattr(join, "SMALLEST_SHARD", [0, 15_000][seed // 2])
+    monkeypatch.setattr(writer, "SAVE_SECONDS", [(0, 0), (9, 9)][seed % 2])
+    monkeypatch.setattr(finalize, "SMALLEST_SHARD", [0, 15_000][seed // 2])
     assert make(tmp_path / "d", shard="1/3")["finished"] == 8  # an earlier try, split otherwise
     total = [2, 5, 30, 4][seed]
     for number in rng.permutation(total):
@@ -104,9 +103,9 @@ def test_shares_that_run_at_once_join_once(tmp_path, unbroken):
 def test_plain_tfds_reads_many_shards_in_order(tmp_path, monkeypatch, most, shards):
     import tensorflow_datasets as tfds
 
-    monkeypatch.setattr(draft, "SAVE_SECONDS", (0, 0))
-    monkeypatch.setattr(join, "SMALLEST_SHARD", 0)
-    monkeypatch.setattr(join, "_MOST_SHARDS", most)
+    monkeypatch.setattr(writer, "SAVE_SECONDS", (0, 0))
+    monkeypatch.setattr(finalize, "SMALLEST_SHARD", 0)
+    monkeypatch.setattr(finalize, "_MAX_SHARDS", most)
     index = Dataset(make(tmp_path / "d")["path"]).index
     assert len(list(tmp_path.glob("d/scenes-train*"))) in shards
     for split, source in tfds.builder_from_directory(tmp_path / "d").as_data_source().items():
@@ -114,7 +113,7 @@ def test_plain_tfds_reads_many_shards_in_order(tmp_path, monkeypatch, most, shar
 
 
 def test_an_unbroken_prepare_reads_and_copies_no_record(tmp_path, monkeypatch):
-    monkeypatch.setattr(join, "_read", lambda *_: pytest.fail("A part was read."))
+    monkeypatch.setattr(finalize, "_read", lambda *_: pytest.fail("A part was read."))
     assert make(tmp_path / "d")["clips"] == 24
 
 
@@ -176,7 +175,7 @@ def stop_at_each_change(monkeypatch, kind, begin, run):
 @pytest.fixture
 def objects(bucket, tmp_path, monkeypatch):  # noqa: F811
     """The mock bucket, with the two things that other libraries do for a real one."""
-    real = dataset.ArrayRecordReader
+    real = reader.ArrayRecordReader
 
     def read(path, options):
         (copy := tmp_path / uuid.uuid4().hex).write_bytes(to_path(path).read_bytes())
@@ -186,7 +185,7 @@ def objects(bucket, tmp_path, monkeypatch):  # noqa: F811
         self.cp_file(source, target)
         self.rm_file(source)
 
-    monkeypatch.setattr(dataset, "ArrayRecordReader", read)
+    monkeypatch.setattr(reader, "ArrayRecordReader", read)
     monkeypatch.setattr(Objects, "mv", move)
     return bucket
 
@@ -208,12 +207,12 @@ def test_a_join_may_stop_at_any_point(tmp_path, made, monkeypatch, request, wher
     root = request.getfixturevalue("objects") if where == "bucket" else tmp_path
     start, work = root / "start", root / "work"
     small = functools.partial(make, overwrite=overwrite, clips=4, groups=2)
-    monkeypatch.setattr(join, "write_tfds_metadata", lambda *_: None)  # these only take time
+    monkeypatch.setattr(finalize, "write_tfds_metadata", lambda *_: None)  # these only take time
     monkeypatch.setattr(lock, "_lock", lambda _: contextlib.nullcontext())
     old = [content(small(start / "d", seed=1)["path"])] if overwrite else []
     new = content(small(root / "unbroken")["path"])
     with monkeypatch.context() as patch:
-        patch.setattr(draft.Draft, "publish", lambda *_: sys.exit())
+        patch.setattr(writer.DatasetWriter, "publish", lambda *_: sys.exit())
         small(start / "d", shard="0/2")
         with pytest.raises(SystemExit):
             small(start / "d", shard="1/2")
@@ -314,10 +313,10 @@ def test_a_second_process_on_a_share_is_refused(tmp_path, unbroken, made):
 def test_a_full_disk_is_named_and_loses_no_saved_clip(tmp_path, unbroken, made, monkeypatch):
     if not os.path.exists("/dev/full"):
         pytest.skip("needs /dev/full")
-    monkeypatch.setattr(draft, "SAVE_SECONDS", (0, 0))
-    writer = parts.ArrayRecordWriter
+    monkeypatch.setattr(writer, "SAVE_SECONDS", (0, 0))
+    real = parts.ArrayRecordWriter
     with monkeypatch.context() as patch:
-        full = ("ArrayRecordWriter", lambda _, options: writer("/dev/full", options))
+        full = ("ArrayRecordWriter", lambda _, options: real("/dev/full", options))
         stop_after(made, 10, lambda: patch.setattr(parts, *full))
         with pytest.raises(UserError, match="No space left on the disk"):
             make(tmp_path / "d")

@@ -5,8 +5,8 @@ import pytest
 
 import jaxsocial
 from jaxsocial.data.store import Dataset
-from jaxsocial.sources.listing import Item, ListingOptions
-from jaxsocial.sources.splits import with_splits
+from jaxsocial.sources.common.assign_splits import with_splits
+from jaxsocial.sources.common.listing import Item, ListingOptions
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -3,9 +3,9 @@ import unicodedata
 import pytest
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources import table
 from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
-from jaxsocial.sources.table import below_title, read_rows, read_table
+from jaxsocial.sources.tables import table
+from jaxsocial.sources.tables.table import below_title, read_rows, read_table
 from jaxsocial.sources.video_views.annotations import VideoViewOptions, list_videos
 from jaxsocial.sources.videos import VideoOptions, list_clips
 

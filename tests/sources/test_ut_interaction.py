@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.ut_interaction import UTInteractionOptions, list_clips
+from jaxsocial.sources.public.ut_interaction import UTInteractionOptions, list_clips
 
 
 def listed(folder, number=None):

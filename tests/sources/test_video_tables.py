@@ -7,9 +7,10 @@ import shlex
 import openpyxl
 import pytest
 
+from jaxsocial.config.fields import apply, parse_pairs
 from jaxsocial.errors import UserError
-from jaxsocial.settings import apply, parse_pairs
-from jaxsocial.sources import table, videos
+from jaxsocial.sources import videos
+from jaxsocial.sources.tables import table
 from jaxsocial.sources.videos import VideoOptions, list_clips
 from tests.extract.videos import moving_pattern, write_video
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from jaxsocial.config.fields import apply
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
-from jaxsocial.settings import apply
 from jaxsocial.sources.prepare import prepare
 from jaxsocial.sources.videos import VideoOptions, list_clips
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.volleyball import ACTIONS, ACTIVITIES, GROUPS, TRACKS, read
+from jaxsocial.sources.public.volleyball import ACTIONS, ACTIVITIES, GROUPS, TRACKS, read
 
 LINE = "100.jpg r-pass 900 300 50 150 digging 200 310 40 120 standing\n"
 BOXES = {"pixels": False}

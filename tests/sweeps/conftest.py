@@ -1,7 +1,7 @@
 import pytest
 
 import jaxsocial
-from jaxsocial.progress import log
+from jaxsocial.runtime.progress import log
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 import pytest
 
 from jaxsocial.errors import UserError
-from jaxsocial.sweeps.grid import read_grid
+from jaxsocial.sweeps.spec import read_grid
 
 
 @pytest.mark.parametrize("values", ["0,001", "[0,001, 0,5]"])

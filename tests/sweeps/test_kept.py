@@ -8,8 +8,8 @@ import pytest
 
 import jaxsocial
 from jaxsocial import UserError
-from jaxsocial.lock import locked
-from jaxsocial.paths import copy_files
+from jaxsocial.runtime.lock import locked
+from jaxsocial.runtime.paths import copy_files
 from tests.buckets import bucket  # noqa: F401
 from tests.training.tiny import kept, lines
 

@@ -4,13 +4,13 @@ import pytest
 
 import jaxsocial
 from jaxsocial import UserError
-from jaxsocial.config import presets, read_layers
+from jaxsocial.config.fields import parse_pairs
+from jaxsocial.config.files import presets, read_layers
 from jaxsocial.data.store import Dataset, write_dataset
-from jaxsocial.settings import parse_pairs
 from jaxsocial.sources import synthetic
 from jaxsocial.sweeps.baseline import baselines, name_of
-from jaxsocial.sweeps.grid import read_grid
 from jaxsocial.sweeps.plan import make_plan
+from jaxsocial.sweeps.spec import read_grid
 
 STUDY = """
 base: msgrm/demo

@@ -9,19 +9,19 @@ import pytest
 from orbax.checkpoint import v1 as orbax
 
 import jaxsocial
-from jaxsocial.config import load_config
-from jaxsocial.data.resident import ResidentLoader
+from jaxsocial.config.fields import parse_pairs
+from jaxsocial.config.files import load_config
+from jaxsocial.data.loading.resident import ResidentLoader
+from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.data.store import Dataset
-from jaxsocial.data.streamed import StreamedLoader
-from jaxsocial.settings import parse_pairs
+from jaxsocial.runs.run import Run
+from jaxsocial.runtime import devices
 from jaxsocial.sweeps import train
-from jaxsocial.training import devices
+from jaxsocial.training.commands import task_for
 from jaxsocial.training.grid import Member
 from jaxsocial.training.loop import fit
 from jaxsocial.training.placement import training_program
 from jaxsocial.training.program import Program
-from jaxsocial.training.run import Run
-from jaxsocial.training.single import task_for
 
 SMALL = [
     *("model.width=8", "model.layers=1", "model.scales=[2]"),
@@ -73,7 +73,7 @@ def alone(data, task, tmp_path_factory):
 
     def alone(member):
         config, out = Run(member).config, tmp_path_factory.mktemp("alone")
-        run = Run.begin(out, config, dataset, task.layout, False)
+        run = Run.begin(out, config, dataset, task.spec, False)
         fit(program, [Member(run, run.splits(dataset))])
         return run
 
@@ -175,7 +175,7 @@ def test_a_member_is_an_ordinary_run_of_a_sweep_that_moved(crossed, data, tmp_pa
 
     dataset = Dataset(data)
     scene = dataset[int(np.flatnonzero(dataset.index.group == member["fold"])[0])]
-    slots = Run(run).layout.arrange(scene.num_frames, scene.frame, scene.is_person, scene.score)
+    slots = Run(run).spec.arrange(scene.num_frames, scene.frame, scene.is_person, scene.score)
     boxes = {k: getattr(scene, k)[slots] for k in ("boxes", "is_person", "track", "box_features")}
     clip = {"mask": slots >= 0, "size": scene.size, "frame_features": scene.frame_features}
     np.savez(tmp_path / "clip.npz", **boxes, **clip)

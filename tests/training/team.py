@@ -11,10 +11,10 @@ from unittest import mock
 import jax
 
 import jaxsocial
-from jaxsocial import hosts
 from jaxsocial.data.store import Dataset
 from jaxsocial.models import MODELS
-from jaxsocial.training import checkpoints
+from jaxsocial.runs import checkpoints
+from jaxsocial.runtime import distributed
 from jaxsocial.training.stopping import Stop
 from tests.training import toy
 
@@ -32,7 +32,7 @@ def on_host(host, owner, name, call, effect):
     real, calls = getattr(owner, name), iter(range(1, 10**6))
 
     def wrapped(*arguments):
-        if next(calls) == call and hosts.index() == host:
+        if next(calls) == call and distributed.index() == host:
             effect()
         return real(*arguments)
 
@@ -52,7 +52,7 @@ def scenes(folder):
             train("resumed")
 
     def full_disk():
-        hosts.is_first() and shutil.copytree(folder / "resumed", folder / "stopped")
+        distributed.is_first() and shutil.copytree(folder / "resumed", folder / "stopped")
         with on_host(0, checkpoints, "_save_alone", 2, raising(OSError(28, os.strerror(28)))):
             train("resumed")
 
@@ -68,7 +68,7 @@ def scenes(folder):
         "full disk": full_disk,
         "resume": lambda: train("resumed"),
         "bad data": bad_data,
-        "other seeds": lambda: train("bad", {"seed": hosts.index()}),
+        "other seeds": lambda: train("bad", {"seed": distributed.index()}),
         "sweep": lambda: jaxsocial.sweep(
             config, SETTINGS, "data.placement=sharded", data=data, out=folder / "sweep", grid=GRID
         ),
@@ -76,7 +76,7 @@ def scenes(folder):
 
 
 if __name__ == "__main__":
-    MODELS["toy"], endings = toy.MODEL, {}
+    MODELS["toy"], endings = toy.Toy, {}
     jax.config.update("jax_disable_most_optimizations", True)
     for name, scene in scenes(Path(sys.argv[1])).items():
         try:

@@ -6,14 +6,14 @@ import pytest
 from scipy.special import softmax
 
 import jaxsocial
-from jaxsocial.config import load_config
-from jaxsocial.data.order import training_plans
+from jaxsocial.config.files import load_config
+from jaxsocial.data.loading.sampler import training_plans
 from jaxsocial.errors import UserError
 from jaxsocial.models import MODELS
-from jaxsocial.training import devices
-from jaxsocial.training.constants import constants_of, cumulative_weights, fitted_on
+from jaxsocial.runtime import devices
+from jaxsocial.training.commands import task_for
+from jaxsocial.training.constants import constants_of, cumulative_weights, fit_buffers
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.single import task_for
 from tests.training import toy
 from tests.training.tiny import assert_close
 
@@ -33,7 +33,7 @@ def dataset(tmp_path_factory):
 
 @pytest.fixture
 def config_file(monkeypatch, tmp_path):
-    monkeypatch.setitem(MODELS, "toy", toy.MODEL)
+    monkeypatch.setitem(MODELS, "toy", toy.Toy)
     (tmp_path / "empty.yaml").touch()
     return tmp_path / "empty.yaml"
 
@@ -72,14 +72,14 @@ def test_two_stages_with_turns_follow_numpy(dataset, config_file, count, changes
     task = task_for(config, dataset)
     program = training_program(task, dataset, 1, devices.make_mesh(1, jax.devices()[:count]))
     constants = program.stack(
-        [constants_of(config, 25, {}, fitted_on(task, config, dataset, ROWS))]
+        [constants_of(config, 25, {}, fit_buffers(config, task.spec, dataset, ROWS))]
     )
     state = program.start(constants)
     [first] = program.unstack(state.params)
     for step, begin, steps in zip(program.steps, (0, 3), (5, 8), strict=True):  # past their ends
         for inputs in program.training_inputs([ROWS], [0], [begin], steps):
             state, _ = step(state, constants, program.resident, inputs)
-    weights = [cumulative_weights(task, dataset, ROWS)]
+    weights = [cumulative_weights(task.config, task.spec, dataset, ROWS)]
     [plan] = training_plans([ROWS], [0], np.arange(9)[None], 7, weights)
     [got] = program.unstack(state)
     want = numpy_training(first, dataset, plan.example, config.model.coupled)
@@ -88,7 +88,7 @@ def test_two_stages_with_turns_follow_numpy(dataset, config_file, count, changes
 
 def test_a_sampler_balances_classes(dataset, config_file):
     task = task_for(load_config(config_file, SETTINGS), dataset)
-    weights = [cumulative_weights(task, dataset, ROWS)]
+    weights = [cumulative_weights(task.config, task.spec, dataset, ROWS)]
     [plan] = training_plans([ROWS], [3], np.arange(300)[None], 10, weights)
     drawn = np.bincount(np.minimum(plan.example % 5, 2).ravel())
     np.testing.assert_allclose(drawn, 1000, atol=25)

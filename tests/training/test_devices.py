@@ -7,10 +7,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsocial.config import TrainConfig
-from jaxsocial.graph.target import Target, has_triton
-from jaxsocial.training import devices
-from jaxsocial.training.devices import keep_freed_memory, local_target, make_mesh
+from jaxsocial.core.backend import Backend, has_triton
+from jaxsocial.runtime import devices
+from jaxsocial.runtime.devices import keep_freed_memory, local_backend, make_mesh
 
 
 class Device:
@@ -49,9 +48,9 @@ H100 = card("NVIDIA H100 80GB HBM3")
 )
 def test_precision_and_kernels_follow_the_device(monkeypatch, device, settings, dtype, kernels):
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
-    target = local_target(TrainConfig(**settings))
-    assert (target.platform, target.dtype.name) == (device.platform, dtype)
-    assert target.kernels == (kernels and has_triton())
+    backend = local_backend(**{"precision": "auto", "kernels": True} | settings)
+    assert (backend.platform, backend.dtype.name) == (device.platform, dtype)
+    assert backend.kernels == (kernels and has_triton())
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_precision_and_kernels_follow_the_device(monkeypatch, device, settings, 
 def test_a_share_of_a_card_runs_no_kernels(monkeypatch, variable, value, kernels):
     monkeypatch.setattr(jax, "local_devices", lambda: [H100])
     monkeypatch.setenv(variable, value)
-    assert local_target(TrainConfig()).kernels == (kernels and has_triton())
+    assert local_backend("auto", kernels=True).kernels == (kernels and has_triton())
 
 
 def gpu_nodes(*counts):
@@ -166,11 +165,11 @@ def test_the_allocator_changes_only_inside_its_scope(monkeypatch):
         block = np.empty(2**31, np.uint8)  # larger than any free one, and never touched
         return mallinfo().counts[3] > before and block.size > 0
 
-    with keep_freed_memory(Target("cpu")):
+    with keep_freed_memory(Backend("cpu")):
         assert not maps_a_large_block()
     assert maps_a_large_block()
-    with keep_freed_memory(Target("gpu")):
+    with keep_freed_memory(Backend("gpu")):
         assert maps_a_large_block()
     monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "131072")
-    with keep_freed_memory(Target("cpu")):
+    with keep_freed_memory(Backend("cpu")):
         assert maps_a_large_block()

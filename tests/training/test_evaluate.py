@@ -9,7 +9,7 @@ import pytest
 import jaxsocial
 from jaxsocial import UserError
 from jaxsocial.data.store import Dataset
-from jaxsocial.training.run import Run
+from jaxsocial.runs.run import Run
 
 SETTINGS = "model.width=8", "model.layers=1", "model.scales=[1]", "train.steps=4"
 FEATURES = np.random.default_rng(0).normal(size=(80, 1, 2, 16)).astype("f4")

@@ -17,16 +17,18 @@ import pytest
 from orbax.checkpoint import v1 as orbax
 
 import jaxsocial
-from jaxsocial import UserError, settings
-from jaxsocial.lock import locked
-from jaxsocial.paths import fetched
-from jaxsocial.progress import log
-from jaxsocial.training import checkpoints, single
-from jaxsocial.training import run as run_module
-from jaxsocial.training.checkpoints import Checkpoints
+from jaxsocial import UserError
+from jaxsocial.config import fields
+from jaxsocial.runs import checkpoints
+from jaxsocial.runs import run as run_module
+from jaxsocial.runs.checkpoints import Checkpoints
+from jaxsocial.runs.run import Run
+from jaxsocial.runtime.lock import locked
+from jaxsocial.runtime.paths import fetched
+from jaxsocial.runtime.progress import log
+from jaxsocial.training import commands
 from jaxsocial.training.constants import constants_of
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.run import Run
 from tests.buckets import bucket  # noqa: F401
 from tests.training.test_loop import assert_same_run, with_step
 from tests.training.tiny import TINY, checkpoint, config_of, kept, lines
@@ -41,7 +43,7 @@ def train(program, clips, monkeypatch):
             (at or {}).get(count, lambda: None)()
             return state, report
 
-        monkeypatch.setattr(single, "training_program", lambda *_: with_step(program, after))
+        monkeypatch.setattr(commands, "training_program", lambda *_: with_step(program, after))
         return jaxsocial.train("msgrm/demo", TINY, *changes, data=clips.path, out=out, **options)
 
     program.resident, program.infer, program.measure  # noqa: B018  copies share what is cached
@@ -221,7 +223,7 @@ def test_a_checkpoint_of_other_optimisers_keeps_all_else(program, run):
 def test_beginning_can_be_cut_off_at_any_write(how, program, clips, run, tmp_path, monkeypatch):
     config = Run(run).config
     changed = {"extend": {"train.steps": 30}, "overwrite": {"seed": 1}}.get(how, {})
-    arguments = (settings.replace(config, changed), clips, program.task.layout)
+    arguments = (fields.replace(config, changed), clips, program.task.spec)
 
     def cut(real):
         def write(path, *content):

@@ -11,15 +11,15 @@ import pytest
 
 import jaxsocial
 from benchmarks.hosts import TOLERANCE, distance, start
-from jaxsocial import settings
+from jaxsocial.config import fields
 from jaxsocial.data.store import Dataset
 from jaxsocial.models import MODELS
-from jaxsocial.training import devices
+from jaxsocial.runs.run import Run
+from jaxsocial.runtime import devices
+from jaxsocial.training.commands import task_for
 from jaxsocial.training.grid import Member
 from jaxsocial.training.loop import fit
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.run import Run
-from jaxsocial.training.single import task_for
 from tests.training import toy
 from tests.training.tiny import checkpoint, kept, lines
 
@@ -40,7 +40,7 @@ def team(tmp_path_factory):
     assert [process.returncode for process in processes] == [0, 0], logs
     first, second = map(json.loads, printed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(MODELS, "toy", toy.MODEL)
+        patch.setitem(MODELS, "toy", toy.Toy)
         yield SimpleNamespace(folder=folder, endings=first, others=second, logs=logs)
 
 
@@ -52,11 +52,11 @@ def alone(team, tmp_path_factory):
     def alone(like, out=None):
         config = Run(like).config
         if config.model not in programs:
-            task = task_for(settings.replace(config, {"data.placement": "auto"}), dataset)
+            task = task_for(fields.replace(config, {"data.placement": "auto"}), dataset)
             mesh = devices.make_mesh(1, jax.devices()[:1])
             programs[config.model] = training_program(task, dataset, 1, mesh)
         program, out = programs[config.model], out or tmp_path_factory.mktemp("alone")
-        run = Run.begin(out, config, dataset, program.task.layout, False)
+        run = Run.begin(out, config, dataset, program.task.spec, False)
         fit(program, [Member(run, run.splits(dataset))])
         return out
 

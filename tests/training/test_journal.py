@@ -6,7 +6,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
 from jaxsocial.errors import UserError
-from jaxsocial.training.journal import Journal
+from jaxsocial.runs.metric_log import MetricWriter
 from tests.training.tiny import lines
 
 
@@ -23,11 +23,11 @@ def read_events(run):
 
 def test_lines_and_events_forget_what_follows_the_step_of_resuming(tmp_path):
     run, long_name = SimpleNamespace(path=tmp_path), "é" * 100
-    journal = Journal(run, 0)
+    journal = MetricWriter(run, 0)
     journal.write(1, "train", {"loss": 0.5, "broken": float("nan"), "map": None})
     journal.write(300, "train", {"loss": 9.0})
     journal.close()
-    journal = Journal(run, 299)
+    journal = MetricWriter(run, 299)
     journal.write(2**30, "validation", {"loss": 0.25, long_name: 1.0})
     journal.close()
     assert lines(tmp_path) == [
@@ -46,4 +46,4 @@ def test_lines_and_events_forget_what_follows_the_step_of_resuming(tmp_path):
 def test_a_damaged_line_is_one_message(tmp_path):
     (tmp_path / "metrics.jsonl").write_text("step,loss\n")
     with pytest.raises(UserError, match=r"metrics\.jsonl is damaged"):
-        Journal(SimpleNamespace(path=tmp_path), 5)
+        MetricWriter(SimpleNamespace(path=tmp_path), 5)

@@ -9,14 +9,14 @@ import optax
 import pytest
 
 import jaxsocial
-from jaxsocial.config import load_config
-from jaxsocial.data.resident import ResidentLoader
+from jaxsocial.config.files import load_config
+from jaxsocial.data.loading.resident import ResidentLoader
 from jaxsocial.data.store import Dataset
-from jaxsocial.training import devices
+from jaxsocial.runtime import devices
+from jaxsocial.training.commands import task_for
 from jaxsocial.training.constants import constants_of
 from jaxsocial.training.grid import measure_moments
 from jaxsocial.training.program import Program
-from jaxsocial.training.single import task_for
 from tests.kernels import KERNELS, needs_triton
 
 pytestmark = needs_triton

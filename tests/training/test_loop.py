@@ -6,9 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsocial.training import checkpoints, recorder
+from jaxsocial.runs import checkpoints
+from jaxsocial.runs.run import Run
+from jaxsocial.training import recorder
 from jaxsocial.training.loop import fit
-from jaxsocial.training.run import Run
 from tests.data import ragged
 from tests.kernels import needs_triton
 from tests.training.tiny import assert_close, checkpoint, kept, lines, member_of, program_of
@@ -163,8 +164,8 @@ def test_the_rate_is_examples_over_the_time_they_took(program, tmp_path, monkeyp
 
 def with_kernels(program, plain):
     """The same compiled program, which says that it has kernels and falls back to `plain`."""
-    other, target = copy.copy(program), replace(program.task.target, kernels=True)
-    other.task, other.without_kernels = replace(program.task, target=target), lambda: plain
+    other, backend = copy.copy(program), replace(program.task.backend, kernels=True)
+    other.task, other.without_kernels = replace(program.task, backend=backend), lambda: plain
     return other
 
 

@@ -3,7 +3,8 @@ import numpy as np
 import optax
 import pytest
 
-from jaxsocial.config import TrainConfig, load_config
+from jaxsocial.config.files import load_config
+from jaxsocial.config.schema import TrainConfig
 from jaxsocial.training.optimizer import full_rate, optimizer, rate_share, with_slow_groups
 
 

@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 
 from jaxsocial.data.folds import stored_splits
-from jaxsocial.data.order import Plan
-from jaxsocial.data.resident import ResidentLoader, ShardedLoader
-from jaxsocial.data.streamed import StreamedLoader
+from jaxsocial.data.loading.resident import ResidentLoader, ShardedLoader
+from jaxsocial.data.loading.sampler import BatchIndices
+from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.errors import UserError
-from jaxsocial.training import devices, moments, placement
+from jaxsocial.runtime import devices
+from jaxsocial.training import placement, stats
 from jaxsocial.training import program as programs
 from jaxsocial.training.constants import constants_of
 from jaxsocial.training.evaluation import infer_rows
@@ -69,13 +70,15 @@ def test_sharded_data_trains_the_same_weights(clips, start, rows, on_four_device
 def test_pmap_of_the_step_trains_the_same_weights(program, clips, start, rows, on_four_devices):
     task = program.task
     loader = StreamedLoader(
-        clips, task.layout, task.config.data, np.float32, task.network().invariants, program.mesh
+        clips, task.spec, task.config.data, np.float32, task.network().precompute, program.mesh
     )
     step = jax.pmap(task.step, axis_name="data")
     batches = jax.jit(jax.vmap(lambda inputs: loader.batch(None, inputs)))
     state, constants = jax.tree.map(lambda x: np.stack([x] * 4), start)
     for example, seed in zip(*training_plan(rows, 0, np.arange(20), 17), strict=True):
-        plan = Plan(np.r_[example, [-1] * 3].reshape(4, 5), np.pad(seed, (0, 3)).reshape(4, 5))
+        plan = BatchIndices(
+            np.r_[example, [-1] * 3].reshape(4, 5), np.pad(seed, (0, 3)).reshape(4, 5)
+        )
         state, _ = step(state, constants, jax.device_get(batches(loader.fetch(plan))))
     assert_close(state.params, jax.tree.map(lambda x: np.stack([x] * 4), on_four_devices))
 
@@ -93,7 +96,7 @@ def test_bfloat16_follows_float32_and_keeps_float32_weights(clips, start, rows, 
 
 
 def test_plans_run_on_from_any_step_across_their_blocks(program, rows, monkeypatch):
-    monkeypatch.setattr("jaxsocial.training.members.EXAMPLES_PLANNED", 40)
+    monkeypatch.setattr("jaxsocial.training.sharding.EXAMPLES_PLANNED", 40)
     plans = np.array(list(program.training_inputs([rows], [3], [11], 8)))
     want = training_plan(rows, 3, np.arange(11, 19), 17)
     np.testing.assert_array_equal(plans[:, :, 0, :17], np.stack(want, axis=1))
@@ -123,8 +126,8 @@ def test_moments_are_numpys_over_the_training_clips(program, clips, rows):
 
 def test_constant_or_absent_features_get_a_usable_deviation():
     for count in (0, 5):
-        part = moments.Part(count, np.zeros(3), np.zeros(3))
-        np.testing.assert_array_equal(moments.combine([{"x": part}])["x"].deviation, 1)
+        part = stats.Part(count, np.zeros(3), np.zeros(3))
+        np.testing.assert_array_equal(stats.combine([{"x": part}])["x"].std, 1)
 
 
 def test_data_streams_when_it_does_not_fit_beside_the_step(program, clips, monkeypatch):

@@ -5,15 +5,16 @@ from __future__ import annotations  # as a user's module may: its annotations ar
 from dataclasses import dataclass, replace
 
 import flax.linen as nn
-import jax
 import numpy as np
 import pytest
 
 import jaxsocial
+from jaxsocial.config.fields import apply, setting
 from jaxsocial.data.records import LabelGroup
-from jaxsocial.models import MODELS
-from jaxsocial.settings import apply, setting
-from jaxsocial.training.evaluation import find_metric, metric_names
+from jaxsocial.metrics import find_metric
+from jaxsocial.models import MODELS, find_model
+from jaxsocial.models.base import Model
+from jaxsocial.training.evaluation import metric_names
 from tests.training import toy
 from tests.training.tiny import TINY, checkpoint
 
@@ -24,12 +25,14 @@ class GainConfig(toy.ToyConfig):
     shift: float | None = setting(None, traced=True)
 
 
-class Gained(toy.Toy):
+class Gained(Model):
+    Config = GainConfig
+    reads_views = True
+
     @nn.compact
-    def __call__(self, batch, moments, context):
+    def __call__(self, batch, context):
         x = batch.vectors["画面"].sum(1) + (self.config.shift or 0)
-        logits = self.config.gain * nn.Dense(3, name="first")(x)
-        return {"logits": logits, "scores": {"kind": jax.nn.softmax(logits)}}
+        return {"logits": {"kind": self.config.gain * nn.Dense(3)(x)}}
 
 
 def test_annotations_that_are_text_still_convert_and_check():
@@ -40,8 +43,7 @@ def test_annotations_that_are_text_still_convert_and_check():
 
 
 def test_a_sweep_trains_each_value_of_a_traced_setting_that_is_no_float(tmp_path, monkeypatch):
-    model = type(toy.MODEL)(GainConfig, lambda config, *_: Gained(config), reads_views=True)
-    monkeypatch.setitem(MODELS, "toy", model)
+    monkeypatch.setitem(MODELS, "toy", Gained)
     (config := tmp_path / "toy.yaml").write_text(
         "model.name: toy\ndata.labels: kind\ntrain.steps: 2"
     )
@@ -53,7 +55,7 @@ def test_a_sweep_trains_each_value_of_a_traced_setting_that_is_no_float(tmp_path
 
 
 def test_a_rate_of_zero_for_every_group_moves_no_weight(clips, tmp_path):
-    rates = {f"train.learning_rates.{group}": 0 for group in MODELS["msgrm"].groups}
+    rates = {f"train.learning_rates.{group}": 0 for group in find_model("msgrm").param_groups}
     settings = TINY | rates | {"train.steps": 2, "train.checkpoint_every": 1}
     jaxsocial.train("msgrm/demo", settings, data=clips.path, out=tmp_path)
     first, last = (checkpoint(tmp_path, step)["params"] for step in (1, 2))
@@ -63,7 +65,7 @@ def test_a_rate_of_zero_for_every_group_moves_no_weight(clips, tmp_path):
 
 def test_the_recall_of_any_class_can_choose_a_checkpoint():
     groups = {"relation": LabelGroup(("friends", "family", "Couple"), False, "pair")}
-    names = metric_names(groups, MODELS["dual_glance"])
+    names = metric_names(groups, find_model("dual_glance"))
     assert find_metric("recall_couple", names) == "recall_Couple"
     many = {"relation": replace(groups["relation"], names=tuple(map(str, range(10_000))))}
-    assert len(metric_names(many, MODELS["dual_glance"])) < 20
+    assert len(metric_names(many, find_model("dual_glance"))) < 20

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as orbax
 
-from jaxsocial.config import load_config
-from jaxsocial.training import devices
+from jaxsocial.config.files import load_config
+from jaxsocial.runs.run import Run
+from jaxsocial.runtime import devices
+from jaxsocial.training.commands import task_for
 from jaxsocial.training.grid import Member
 from jaxsocial.training.placement import training_program
-from jaxsocial.training.run import Run
-from jaxsocial.training.single import task_for
 
 TINY = {
     "model.width": 8,
@@ -39,7 +39,7 @@ def program_of(dataset, changes=None, members=1, count=4):
 def member_of(program, path, changes=None):
     """`changes` are to traced settings, which need no other program."""
     config, dataset = config_of(changes), program.loader.records
-    run = Run.begin(path, config, dataset, program.task.layout, overwrite=False)
+    run = Run.begin(path, config, dataset, program.task.spec, overwrite=False)
     return Member(run, run.splits(dataset))
 
 

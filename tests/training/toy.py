@@ -3,14 +3,11 @@
 from dataclasses import dataclass
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxsocial.data.records import LabelGroup, Schema, View, Views
 from jaxsocial.data.store import Dataset, Entry, write_dataset
-from jaxsocial.layers.losses import cross_entropy
-from jaxsocial.models.contract import EXAMPLES, Model, Stage, Term
+from jaxsocial.models.base import EXAMPLES, Model, ModelConfig, Stage
 
 SCHEMA = Schema(
     {"kind": LabelGroup(("a", "b", "c"), False), "tags": LabelGroup(("x", "y"), True)},
@@ -38,48 +35,41 @@ def write(path, count=30):
 
 
 @dataclass(frozen=True)
-class ToyConfig:
-    name: str = "toy"
+class ToyConfig(ModelConfig):
     coupled: bool = False
 
 
-class Toy(nn.Module):
-    config: ToyConfig
+class Toy(Model):
+    Config = ToyConfig
+    reads_views = True
+    param_groups = ("first", "second", EXAMPLES)
 
     @nn.compact
-    def __call__(self, batch, moments, context):
+    def __call__(self, batch, context):
         x = batch.vectors["画面"].sum(1) + (context.state if context.training else 0)
         if self.config.coupled and context.training:
-            x -= context.whole(x).sum(0, where=context.whole(batch.example >= 0)[:, None]) / 7
+            is_real = context.all_gather(batch.example >= 0)
+            x -= context.all_gather(x).sum(0, where=is_real[:, None]) / 7
         logits = nn.Dense(3, name="first")(x) + nn.Dense(3, name="second")(x)
-        logits += context.fitted["prior"]
-        return {"logits": logits, "scores": {"kind": jax.nn.softmax(logits)}}
+        return {"logits": {"kind": logits + context.buffers["prior"]}, "embedding": x}
 
-    @nn.nowrap
-    def loss(self, outputs, batch):
-        values = cross_entropy(outputs["logits"], batch.labels["kind"], multi=False)
-        return {"kind": Term(values, batch.labelled["kind"].astype(jnp.float32))}
+    @classmethod
+    def stages(cls, config):
+        first = Stage(1, frozen=("second",), update_order=((EXAMPLES,),))
+        return first, Stage(2, frozen=("first", EXAMPLES))
 
-    @nn.nowrap
-    def standardized(self, batch):
-        return {}
+    @classmethod
+    def fit(cls, config, spec, labels, records):
+        return {"prior": np.log1p(labels["kind"].sum(0), dtype="f4")}
 
-    @nn.nowrap
-    def invariants(self, batch):
-        return None
+    @classmethod
+    def sample_weights(cls, config, labels):
+        return labels["kind"] @ (1 / labels["kind"].sum(0))
 
+    @classmethod
+    def example_width(cls, config):
+        return 3
 
-MODEL = Model(
-    ToyConfig,
-    lambda config, *_: Toy(config),
-    groups=("first", "second", EXAMPLES),
-    reads_views=True,
-    stages=lambda config: (
-        Stage(1, frozen=("second",), turns=((EXAMPLES,),)),
-        Stage(2, frozen=("first", EXAMPLES)),
-    ),
-    fit=lambda config, layout, labels, _: {"prior": np.log1p(labels["kind"].sum(0), dtype="f4")},
-    sampler=lambda config, labels: labels["kind"] @ (1 / labels["kind"].sum(0)),
-    example_width=lambda config: 3,
-    couples_batch=lambda config: config.coupled,
-)
+    @classmethod
+    def couples_batch(cls, config):
+        return config.coupled

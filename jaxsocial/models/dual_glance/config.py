@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from jaxsocial.config.fields import setting
 from jaxsocial.errors import UserError
-from jaxsocial.models.backbone import BackboneConfig
-from jaxsocial.models.contract import Stage
-from jaxsocial.settings import setting
+from jaxsocial.models.base import Stage
+from jaxsocial.models.fine_tuning import BackboneConfig
 
 Part = Literal["people", "boxes", "union", "image", "scene"]
 PAPER_PARTS: tuple[Part, ...] = ("people", "boxes", "union")

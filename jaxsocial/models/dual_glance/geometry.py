@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32, Int
 
-from jaxsocial.layers.overlap import overlap
+from jaxsocial.core.boxes import iou
 
 Boxes = Float32[Array, "... 4"]
 SMALLEST_SIDE = 1.0  # in pixels
@@ -55,7 +55,7 @@ def context_of(
     tau: float | Array,
 ) -> Bool[Array, "images pairs slots"]:
     """R = {c : max(IoU(c, b1), IoU(c, b2)) < tau}, which never holds the two themselves."""
-    apart = overlap(both[..., None, :], boxes[:, None, None]) < tau
+    apart = iou(both[..., None, :], boxes[:, None, None]) < tau
     others = pairs[..., None] != jnp.arange(mask.shape[-1])
     return mask[:, None] & (apart & others).all(2)
 

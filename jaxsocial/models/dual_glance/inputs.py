@@ -7,24 +7,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float32, Int32
 
+from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.layout import Layout
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.graph.rows import Rows
-from jaxsocial.layers.standardized import Moments
-from jaxsocial.models.backbone import Backbone, union_boxes
+from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.models.dual_glance import geometry
 from jaxsocial.models.dual_glance.config import BACKBONES, PAPER_PARTS, DualGlanceConfig, backbones
+from jaxsocial.models.fine_tuning import Backbone, union_boxes
 
 _STORED = {"people": "box", "regions": "box", "union": "pair", "image": "frame"}
 
 
-def first_parts(config: DualGlanceConfig, layout: Layout) -> tuple[str, ...]:
+def first_parts(config: DualGlanceConfig, spec: BatchSpec) -> tuple[str, ...]:
     """What the first glance sees. A part that was asked for by name must be there."""
     if not config.first_glance:
         return ()
     there = {part for part, group in BACKBONES.items() if group in backbones(config)} | {"boxes"}
-    there |= {part for part, kind in _STORED.items() if getattr(layout.schema, f"{kind}_width")}
+    there |= {part for part, kind in _STORED.items() if getattr(spec.schema, f"{kind}_width")}
     for part in config.parts or ():
         if part not in there:
             raise UserError(
@@ -48,11 +48,11 @@ def clean_boxes(batch: SceneBatch) -> Float32[Array, "batch frames slots 4"]:
 
 
 def box_numbers(
-    batch: SceneBatch, config: DualGlanceConfig, layout: Layout
+    batch: SceneBatch, config: DualGlanceConfig, spec: BatchSpec
 ) -> Float32[Array, "batch frames slots numbers"]:
     boxes = clean_boxes(batch)
-    is_person = batch.mask & (np.arange(layout.slots) < layout.people)
-    frame = _image_box(batch) if layout.schema.sized else geometry.people_frame(boxes, is_person)
+    is_person = batch.mask & (np.arange(spec.slots) < spec.people)
+    frame = _image_box(batch) if spec.schema.sized else geometry.people_frame(boxes, is_person)
     return geometry.placement(boxes, frame, shapes=config.relative)
 
 
@@ -69,12 +69,12 @@ def stored_features(batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
 
 
 def from_features(
-    batch: SceneBatch, parts: Sequence[str], moments: dict[str, Moments], dtype: Any
+    batch: SceneBatch, parts: Sequence[str], stats: dict[str, FeatureStats], dtype: Any
 ) -> dict[str, Any]:
     standard = {}
     for kind, (x, mask) in stored_features(batch).items():
-        mean, deviation = moments[kind]
-        standard[kind] = jnp.where(mask[..., None], (x - mean) / deviation, 0).astype(dtype)
+        mean, std = stats[kind]
+        standard[kind] = jnp.where(mask[..., None], (x - mean) / std, 0).astype(dtype)
     return {part: standard[_STORED[part]] for part in parts if _STORED.get(part) in standard}
 
 

@@ -1,7 +1,8 @@
 """The whole network: what it sees of an image, and which pairs it scores."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -9,18 +10,32 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Float32, Int32, UInt32
 
+from jaxsocial.core.backend import Backend
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.layout import Layout
-from jaxsocial.graph.target import Target
+from jaxsocial.data.records import LabelGroup, Record
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.layers.filled import map_filled
 from jaxsocial.layers.losses import cross_entropy
-from jaxsocial.layers.standardized import Moments
-from jaxsocial.models.backbone import Backbone
-from jaxsocial.models.contract import Context, Term
-from jaxsocial.models.dual_glance import geometry, inputs
-from jaxsocial.models.dual_glance.config import DualGlanceConfig, backbones, is_staged
+from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.metrics import Metrics
+from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
+from jaxsocial.models.dual_glance import geometry, inputs, sampling
+from jaxsocial.models.dual_glance.config import (
+    FIRST_GROUPS,
+    SECOND_GROUPS,
+    DualGlanceConfig,
+    backbones,
+    check,
+    is_staged,
+    stages,
+)
+from jaxsocial.models.dual_glance.explain import explain, metrics
 from jaxsocial.models.dual_glance.glances import FirstGlance, Regions, SecondGlance
+from jaxsocial.models.dual_glance.inputs import first_parts
 from jaxsocial.models.dual_glance.sampling import draw_pairs
+from jaxsocial.models.figures import Example, Figure
+from jaxsocial.models.fine_tuning import Backbone, pretrained_groups
+from jaxsocial.plugins.source import Sources
 
 LEAST_BLOCK = 32  # pairs that are scored together outside training
 
@@ -41,33 +56,34 @@ class Pairs(NamedTuple):
     union: Float[Array, "images pairs features"] | None
 
 
-class DualGlance(nn.Module):
+class DualGlance(Model):
     config: DualGlanceConfig
-    layout: Layout
-    target: Target
-    parts: tuple[str, ...]  # that the first glance sees
+    parts: tuple[str, ...] = ()  # that the first glance sees
+
+    Config = DualGlanceConfig
+    levels = ("pair",)
+    param_groups = FIRST_GROUPS + SECOND_GROUPS
 
     def setup(self) -> None:
-        config, dtype = self.config, self.target.dtype
-        classes = sum(len(group.names) for group in self.layout.schema.labels.values())
+        config, dtype = self.config, self.backend.dtype
+        classes = sum(len(group.names) for group in self.spec.schema.labels.values())
         self.first = FirstGlance(config, classes, dtype)
         self.regions = Regions(config, dtype)
         self.second = SecondGlance(config, classes)
         for group, backbone in backbones(config).items():
-            setattr(self, group, Backbone(backbone, self.target))
+            setattr(self, group, Backbone(backbone, self.backend))
 
-    def __call__(
-        self, batch: SceneBatch, moments: dict[str, Moments], context: Context
-    ) -> dict[str, Any]:
+    def __call__(self, batch: SceneBatch, context: Context) -> dict[str, Any]:
+        stats = dict(context.stats)
         config = self.config
         outputs: dict[str, Any] = {}
         assert batch.pairs is not None
         if context.training:
-            drawn = draw_pairs(batch, dict(context.fitted), config.pairs)
+            drawn = draw_pairs(batch, dict(context.buffers), config.pairs)
             batch = inputs.with_pairs(batch, drawn.pairs, drawn.place)
             outputs = {"drawn": drawn.place, "share": drawn.weight}
         first_alone = is_staged(config) and context.stage == 0
-        images, pairs = self.look(batch, moments, config.second_glance and not first_alone)
+        images, pairs = self.look(batch, stats, config.second_glance and not first_alone)
         if context.training:
             first_moves = first_alone or not is_staged(config)
             seed = jnp.repeat(batch.seed, batch.mask.shape[1]) if first_moves else None
@@ -87,15 +103,15 @@ class DualGlance(nn.Module):
         return outputs
 
     def look(
-        self, batch: SceneBatch, moments: dict[str, Moments], at_regions: bool
+        self, batch: SceneBatch, stats: dict[str, FeatureStats], at_regions: bool
     ) -> tuple[Images, Pairs]:
         parts = [*self.parts, *["regions"] * at_regions]
         if networks := {group: getattr(self, group) for group in backbones(self.config)}:
-            seen = inputs.from_pixels(batch, parts, networks, self.layout.people)
+            seen = inputs.from_pixels(batch, parts, networks, self.spec.people)
         else:
-            seen = inputs.from_features(batch, parts, moments, self.target.dtype)
-        mean, deviation = moments["boxes"]
-        seen["numbers"] = (inputs.box_numbers(batch, self.config, self.layout) - mean) / deviation
+            seen = inputs.from_features(batch, parts, stats, self.backend.dtype)
+        mean, std = stats["boxes"]
+        seen["numbers"] = (inputs.box_numbers(batch, self.config, self.spec) - mean) / std
         seen |= {"boxes": inputs.clean_boxes(batch), "mask": batch.mask, "pairs": batch.pairs}
         seen = {key: x.reshape(-1, *x.shape[2:]) for key, x in seen.items()}
 
@@ -168,12 +184,14 @@ class DualGlance(nn.Module):
 
     @nn.nowrap
     def by_group(self, logits: Array) -> dict[str, Array]:
-        groups = self.layout.schema.labels
+        groups = self.spec.schema.labels
         ends = np.cumsum([len(group.names) for group in groups.values()])
         return dict(zip(groups, jnp.split(logits, ends[:-1], axis=-1), strict=True))
 
     @nn.nowrap
-    def loss(self, outputs: dict[str, Any], batch: SceneBatch) -> dict[str, Term]:
+    def loss(
+        self, outputs: dict[str, Any], batch: SceneBatch, context: Context
+    ) -> dict[str, LossTerm]:
         """Cross-entropy of the pairs that were drawn or, outside training, of all."""
         terms = {}
         for name, logits in outputs["logits"].items():
@@ -181,14 +199,53 @@ class DualGlance(nn.Module):
             if (drawn := outputs.get("drawn")) is not None:
                 labels = jnp.take_along_axis(labels, drawn[..., None], axis=2)
                 weights = jnp.take_along_axis(weights, drawn, axis=2) * outputs["share"][..., None]
-            terms[name] = Term(cross_entropy(logits, labels, multi=False), weights)
+            terms[name] = LossTerm(cross_entropy(logits, labels, multi=False), weights)
         return terms
 
     @nn.nowrap
-    def standardized(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
-        numbers = inputs.box_numbers(batch, self.config, self.layout)
+    def inputs_to_normalize(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
+        numbers = inputs.box_numbers(batch, self.config, self.spec)
         return {"boxes": (numbers, batch.mask), **inputs.stored_features(batch)}
 
-    @nn.nowrap
-    def invariants(self, batch: SceneBatch) -> None:
-        return None
+    @classmethod
+    def create(
+        cls, config: DualGlanceConfig, spec: BatchSpec, backend: Backend, sources: Sources
+    ) -> Self:
+        check(config)
+        return cls(config, spec, backend, first_parts(config, spec))
+
+    @classmethod
+    def stages(cls, config: DualGlanceConfig) -> tuple[Stage, ...]:
+        return stages(config)
+
+    @classmethod
+    def fit(
+        cls,
+        config: DualGlanceConfig,
+        spec: BatchSpec,
+        labels: LabelCounts,
+        records: Iterable[Record],
+    ) -> dict[str, np.ndarray]:
+        return sampling.class_weights(config, labels)
+
+    @classmethod
+    def sample_weights(cls, config: DualGlanceConfig, labels: LabelCounts) -> np.ndarray | None:
+        return sampling.image_weights(config, labels)
+
+    @classmethod
+    def reads_pixels(cls, config: DualGlanceConfig) -> bool:
+        return bool(backbones(config))
+
+    @classmethod
+    def pretrained(cls, config: DualGlanceConfig) -> Mapping[str, Callable[[], Any]]:
+        return pretrained_groups(**backbones(config))
+
+    @classmethod
+    def metrics(cls, scores: np.ndarray, truth: np.ndarray, group: LabelGroup) -> Metrics:
+        return metrics(scores, truth, group)
+
+    @classmethod
+    def explain(
+        cls, config: DualGlanceConfig, spec: BatchSpec, example: Example
+    ) -> Sequence[Figure]:
+        return explain(config, spec, example)

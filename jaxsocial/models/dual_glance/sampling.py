@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float32, Int32
 
+from jaxsocial.core.rng import hash32
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.order import mix
-from jaxsocial.models.contract import LabelCounts
+from jaxsocial.models.base import LabelCounts
 from jaxsocial.models.dual_glance.config import DualGlanceConfig
 
 _DRAW_STREAM, _SWAP_STREAM = np.uint32(0xFFFF_FF00), np.uint32(0xFFFF_FF01)  # not frames' numbers
@@ -45,13 +45,13 @@ def draw_pairs(batch: SceneBatch, weights: dict[str, Array], count: int) -> Draw
     earlier = np.tri(batch.pairs.shape[2], dtype=np.float32)
     ends = jnp.einsum("bfq,pq->bfp", own, earlier, precision="highest")
     total = ends[..., -1:]
-    frames, turns = (np.arange(n, dtype=np.uint32) for n in (total.shape[1], count))
-    seed = mix(batch.seed[:, None, None], frames[:, None])
+    frames, update_order = (np.arange(n, dtype=np.uint32) for n in (total.shape[1], count))
+    seed = hash32(batch.seed[:, None, None], frames[:, None])
     is_random = batch.seed[:, None, None] != 0
-    start = is_random * (mix(seed, _DRAW_STREAM) >> 16) / 2**16
-    points = (start + turns) / count * total
+    start = is_random * (hash32(seed, _DRAW_STREAM) >> 16) / 2**16
+    points = (start + update_order) / count * total
     place = (ends[:, :, None, :-1] <= points[..., None]).sum(-1)
     pairs = jnp.take_along_axis(batch.pairs, place[..., None], axis=2)
-    swapped = is_random & (mix(seed, _SWAP_STREAM, turns) & 1 == 1)
+    swapped = is_random & (hash32(seed, _SWAP_STREAM, update_order) & 1 == 1)
     share = total[..., 0] / jnp.maximum(total.sum(1), 1)
     return Drawn(place, share, jnp.where(swapped[..., None], pairs[..., ::-1], pairs))

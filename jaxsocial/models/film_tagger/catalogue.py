@@ -38,9 +38,9 @@ class Catalogue:
     longest: np.ndarray  # the lengths of the longest filmographies, in descending order
 
     @classmethod
-    def of(cls, tables: Mapping[str, np.ndarray], fitted: Mapping[str, Any]) -> "Catalogue":
+    def of(cls, tables: Mapping[str, np.ndarray], buffers: Mapping[str, Any]) -> "Catalogue":
         sizes, lengths = np.diff(tables["cast_starts"]), np.sort(np.bincount(tables["cast"]))
-        return cls(fitted, len(sizes), len(tables["actors"]), int(sizes.max()), lengths[::-1])
+        return cls(buffers, len(sizes), len(tables["actors"]), int(sizes.max()), lengths[::-1])
 
     def cast_of(self, titles: Array) -> tuple[Array, Array]:
         """Where each title's actors begin in `cast`, and how many they are."""

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int32, UInt32
 
-from jaxsocial.data.order import mix
+from jaxsocial.core.rng import hash32
 
 Seeds = UInt32[Array, " batch"]
 
@@ -29,7 +29,7 @@ class Stream(IntEnum):
 def integers(
     seed: Seeds, stream: Stream, count: int, below: int | Array
 ) -> Int32[Array, "batch n"]:
-    bits = mix(seed[:, None], np.uint32(stream), np.arange(count, dtype=np.uint32)[None])
+    bits = hash32(seed[:, None], np.uint32(stream), np.arange(count, dtype=np.uint32)[None])
     return (bits >> 1).astype(jnp.int32) % below
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxsocial.settings import setting
+from jaxsocial.config.fields import setting
 
 TITLE = "title"  # the label group that the catalogue describes
 

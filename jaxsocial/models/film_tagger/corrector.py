@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxsocial.layers.transformer import INITIAL, Encoder, Visible
-from jaxsocial.models.contract import Term
+from jaxsocial.models.base import LossTerm
 from jaxsocial.models.film_tagger.catalogue import Actors, Catalogue, Titles, take
 from jaxsocial.models.film_tagger.chance import Seeds, Stream, happens, integers
 from jaxsocial.models.film_tagger.config import FilmTaggerConfig
@@ -91,7 +91,7 @@ class Corrector(nn.Module):
         neighbours = graph.neighbours & ~hidden[:, None] & ~hidden[:, :, None]
         return self.encoder(tokens.astype(self.dtype), self.visible(neighbours, graph.real))
 
-    def masked_nodes(self, graph: Subgraph, seed: Seeds) -> Term:
+    def masked_nodes(self, graph: Subgraph, seed: Seeds) -> LossTerm:
         """Each masked node is told from random others, at a cost that no catalogue raises."""
         nodes = self.nodes(graph)
         hidden = graph.real & happens(seed, Stream.MASKED, nodes.shape[1], self.config.masked)
@@ -101,4 +101,4 @@ class Corrector(nn.Module):
         wrong = states @ take(self.table, others).mT
         wrong = jnp.where(others[:, None] == nodes[:, :, None], -jnp.inf, wrong)
         total = nn.logsumexp(jnp.concatenate([right[..., None], wrong], axis=-1), axis=-1)
-        return Term(total - right, hidden * 1.0)
+        return LossTerm(total - right, hidden * 1.0)

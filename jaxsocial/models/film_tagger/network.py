@@ -1,6 +1,7 @@
 """The two stages as one network."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -8,24 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxsocial.core.backend import Backend
 from jaxsocial.data.batch import ViewsBatch
-from jaxsocial.data.layout import Layout
-from jaxsocial.data.records import Schema
-from jaxsocial.graph.target import Target
+from jaxsocial.data.records import LabelGroup, Schema
+from jaxsocial.data.spec import BatchSpec
+from jaxsocial.errors import UserError
 from jaxsocial.layers.losses import cross_entropy, probabilities
-from jaxsocial.layers.standardized import Moments
+from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.metrics import Metrics
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.metrics.tagging import TOP
-from jaxsocial.models.contract import Context, Term
-from jaxsocial.models.film_tagger.catalogue import Catalogue, distinct, take
+from jaxsocial.metrics.tagging import TOP, tagging_metrics
+from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
+from jaxsocial.models.figures import Example, Figure
+from jaxsocial.models.film_tagger.catalogue import Catalogue, catalogue_arrays, distinct, take
 from jaxsocial.models.film_tagger.chance import Stream, integers
 from jaxsocial.models.film_tagger.config import TITLE, FilmTaggerConfig
 from jaxsocial.models.film_tagger.corrector import Corrector
+from jaxsocial.models.film_tagger.explain import explain, extra_metrics
 from jaxsocial.models.film_tagger.objective import class_of, tagging_terms
 from jaxsocial.models.film_tagger.ranking import Prior, Ranking, correct, question, uncorrected
 from jaxsocial.models.film_tagger.tagger import Tagged, Tagger, title_probabilities, tokens_of
+from jaxsocial.plugins.source import Sources
 
-MOST_DENSE = 1000  # titles; of more, only the best are kept
+MAX_DENSE = 1000  # titles; of more, only the best are kept
 
 
 def sampled_titles(schema: Schema) -> np.ndarray:
@@ -33,19 +39,20 @@ def sampled_titles(schema: Schema) -> np.ndarray:
     return schema.tables.get("sampled", np.arange(len(schema.labels[TITLE].names)))
 
 
-class FilmTagger(nn.Module):
+class FilmTagger(Model):
     config: FilmTaggerConfig
-    layout: Layout
-    target: Target
+
+    Config = FilmTaggerConfig
+    reads_views = True
+    param_groups = ("tagger", "corrector")
 
     @nn.compact
-    def __call__(
-        self, batch: ViewsBatch, moments: dict[str, Moments], context: Context
-    ) -> dict[str, Any]:
-        config, groups = self.config, self.layout.schema.labels
+    def __call__(self, batch: ViewsBatch, context: Context) -> dict[str, Any]:
+        stats = dict(context.stats)
+        config, groups = self.config, self.spec.schema.labels
         if context.training and (context.stage or not config.tagger):
             return {"losses": self.correction_terms(batch, context)}
-        tagged = self.tag(batch, moments) if config.tagger else None
+        tagged = self.tag(batch, stats) if config.tagger else None
         if context.training and tagged:
             return {"losses": tagging_terms(config, groups, tagged, batch, context)}
 
@@ -55,7 +62,7 @@ class FilmTagger(nn.Module):
             if name != TITLE:
                 outputs["scores"][name] = probabilities(level.logits, multi=multi)
                 errors = cross_entropy(level.logits, batch.labels[name], multi=multi)
-                outputs["losses"][name] = Term(errors, batch.labelled[name] * 1.0)
+                outputs["losses"][name] = LossTerm(errors, batch.labelled[name] * 1.0)
             if not multi:
                 features = jnp.concatenate([level.features, level.similar], axis=1)
                 outputs["measured"]["features"][name] = features
@@ -63,43 +70,43 @@ class FilmTagger(nn.Module):
             self.name_titles(outputs, *self.prior(tagged, batch, context), batch, context)
         return outputs
 
-    def tag(self, batch: ViewsBatch, moments: dict[str, Moments]) -> Tagged:
-        schema = self.layout.schema
+    def tag(self, batch: ViewsBatch, stats: dict[str, FeatureStats]) -> Tagged:
+        schema = self.spec.schema
         sizes = {
             name: len(sampled_titles(schema) if name == TITLE else group.names)
             for name, group in schema.labels.items()
         }
         classes = tuple((name, size) for name, size in sizes.items() if size)
-        return Tagger(self.config, classes, self.target.dtype, name="tagger")(batch, moments)
+        return Tagger(self.config, classes, self.backend.dtype, name="tagger")(batch, stats)
 
     def corrector(self, context: Context) -> Corrector:
-        catalogue = Catalogue.of(self.layout.schema.tables, context.fitted)
-        return Corrector(self.config, catalogue, self.target.dtype, name="corrector")
+        catalogue = Catalogue.of(self.spec.schema.tables, context.buffers)
+        return Corrector(self.config, catalogue, self.backend.dtype, name="corrector")
 
     def prior(
         self, tagged: Tagged | None, batch: ViewsBatch, context: Context
     ) -> tuple[Prior, Array]:
         """Stage 1's view of the titles, and its candidates."""
-        config, fitted, rows = self.config, context.fitted, len(batch.example)
-        titles, count = len(self.layout.schema.labels[TITLE].names), max(config.candidates, *TOP)
+        config, buffers, rows = self.config, context.buffers, len(batch.example)
+        titles, count = len(self.spec.schema.labels[TITLE].names), max(config.candidates, *TOP)
         first = jnp.tile(jnp.arange(min(count, titles)), (rows, 1))  # so that enough are ranked
         if tagged is None or TITLE not in tagged.levels:
             return Prior(jnp.full((rows, 1), 1 / titles)), first
         # Good and Turing: a new title is about as likely as one that training shows just once.
-        counts = fitted["title_counts"]
+        counts = buffers["title_counts"]
         once = jnp.minimum((counts == 1).sum() / jnp.maximum(counts.sum(), 1), 0.9)
         unshown = jnp.maximum(config.unshown, once) * (config.corrector and config.evidence)
         shown = (1 - unshown) * (tagged.has_view & counts.any())[:, None]
         more = shown * title_probabilities(tagged, counts > 0)
         chance, slots = jax.lax.top_k(more, min(count, len(counts)))
-        best = jnp.where(chance > 0, take(fitted["sampled"], slots), -1)
+        best = jnp.where(chance > 0, take(buffers["sampled"], slots), -1)
         offered = distinct(jnp.concatenate([best, first], axis=1))
-        return Prior((1 - shown) / titles, more, fitted["slots"]), offered
+        return Prior((1 - shown) / titles, more, buffers["slots"]), offered
 
     def name_titles(
         self, outputs: Any, prior: Prior, offered: Array, batch: ViewsBatch, context: Context
     ) -> None:
-        config, titles = self.config, len(self.layout.schema.labels[TITLE].names)
+        config, titles = self.config, len(self.spec.schema.labels[TITLE].names)
         ranking = uncorrected(prior, offered)
         if config.corrector:
             corrector, actors = self.corrector(context), batch.ids["actors"]
@@ -115,12 +122,12 @@ class FilmTagger(nn.Module):
         if config.corrector:
             support = corrector.catalogue.billing(candidates, actors) >= 0
             outputs |= {"actors": actors, "support": support}
-        dense = titles <= MOST_DENSE
+        dense = titles <= MAX_DENSE
         outputs["scores"][TITLE] = ranking.dense(titles) if dense else Ranked(candidates, after)
         errors = ranking.loss(class_of(batch.labels[TITLE]))
-        outputs["losses"][TITLE] = Term(errors, batch.labelled[TITLE] * 1.0)
+        outputs["losses"][TITLE] = LossTerm(errors, batch.labelled[TITLE] * 1.0)
 
-    def correction_terms(self, batch: ViewsBatch, context: Context) -> dict[str, Term]:
+    def correction_terms(self, batch: ViewsBatch, context: Context) -> dict[str, LossTerm]:
         """The corrector trains with all titles equally likely, and never sees stage 1's scores.
 
         On training samples those are always right, and would teach it to ignore the actors.
@@ -134,21 +141,86 @@ class FilmTagger(nn.Module):
         offered = distinct(integers(seed, Stream.OFFERED, config.candidates, catalogue.titles))
         flat = Prior(jnp.full((len(seed), 1), 1 / catalogue.titles))
         corrected = correct(corrector, flat, offered, actors, config.training_reach)
-        terms = {TITLE: Term(corrected.ranking.loss(title), real * 1.0)}
+        terms = {TITLE: LossTerm(corrected.ranking.loss(title), real * 1.0)}
         if config.tokens == "learned":
             errors, hidden = corrector.masked_nodes(corrected.graph, seed)
-            terms["masked"] = Term(errors, hidden * real[:, None])
+            terms["masked"] = LossTerm(errors, hidden * real[:, None])
         return terms
 
     @nn.nowrap
-    def loss(self, outputs: dict[str, Any], batch: ViewsBatch) -> dict[str, Term]:
+    def loss(
+        self, outputs: dict[str, Any], batch: ViewsBatch, context: Context
+    ) -> dict[str, LossTerm]:
         """The network makes them, since they need its weights and the global batch."""
         return outputs["losses"]
 
     @nn.nowrap
-    def standardized(self, batch: ViewsBatch) -> dict[str, tuple[Array, Array]]:
+    def inputs_to_normalize(self, batch: ViewsBatch) -> dict[str, tuple[Array, Array]]:
         return tokens_of(batch) if self.config.tagger and self.config.standardize else {}
 
-    @nn.nowrap
-    def invariants(self, batch: ViewsBatch) -> None:
-        return None
+    @classmethod
+    def create(
+        cls, config: FilmTaggerConfig, spec: BatchSpec, backend: Backend, sources: Sources
+    ) -> Self:
+        schema = spec.schema
+        if not (config.tagger or config.corrector):
+            raise UserError(
+                "model.tagger and model.corrector are both false. Keep one of the stages."
+            )
+        if config.tagger and not schema.views:
+            raise UserError(
+                "The dataset has no images or texts to tag. Train the preset film_tagger/corrector, "
+                "or set model.tagger=false."
+            )
+        if config.corrector and not ("cast" in schema.tables and TITLE in schema.labels):
+            raise UserError(
+                "The corrector needs the label group 'title' and a catalogue of casts. Prepare the "
+                "dataset with catalogue=FILE, or set model.corrector=false."
+            )
+        if not config.tagger and len(schema.labels) > 1:
+            raise UserError("The corrector alone names only titles. Set data.labels=title.")
+        if TITLE in schema.labels and schema.labels[TITLE].multi:
+            raise UserError("A sample has one 'title'. Rename that label group, which has several.")
+        return cls(config, spec, backend)
+
+    @classmethod
+    def stages(cls, config: FilmTaggerConfig) -> tuple[Stage, ...]:
+        first = Stage(1 - config.corrector_share, frozen=("corrector",))
+        second = Stage(config.corrector_share, frozen=("tagger",))
+        return (first,) * config.tagger + (second,) * config.corrector
+
+    @classmethod
+    def fit(
+        cls, config: FilmTaggerConfig, spec: BatchSpec, labels: LabelCounts, records: object
+    ) -> dict[str, np.ndarray]:
+        schema = spec.schema
+        buffers = catalogue_arrays(schema.tables) if config.corrector else {}
+        if config.tagger and TITLE in schema.labels:
+            sampled = sampled_titles(schema)
+            slots = np.full(len(schema.labels[TITLE].names), -1)
+            slots[sampled] = np.arange(len(sampled))
+            own = {
+                "sampled": sampled,
+                "slots": slots,
+                "title_counts": labels[TITLE].sum(0)[sampled],
+            }
+            buffers |= {name: array.astype(np.int32) for name, array in own.items() if len(sampled)}
+        return buffers
+
+    @classmethod
+    def couples_batch(cls, config: FilmTaggerConfig) -> bool:
+        return config.tagger and config.similarity == "triplet"
+
+    @classmethod
+    def metrics(cls, scores: Any, truth: np.ndarray, group: LabelGroup) -> Metrics:
+        return tagging_metrics(scores, truth, group.multi)
+
+    @classmethod
+    def extra_metrics(cls, inferred: dict[str, Any]) -> Metrics:
+        return {**extra_metrics(inferred)}
+
+    @classmethod
+    def explain(
+        cls, config: FilmTaggerConfig, spec: BatchSpec, example: Example
+    ) -> Sequence[Figure]:
+        return explain(config, spec, example)

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Int32
 from jaxsocial.data.batch import ViewsBatch
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.layers.losses import cross_entropy
-from jaxsocial.models.contract import Context, Term
+from jaxsocial.models.base import Context, LossTerm
 from jaxsocial.models.film_tagger.catalogue import take
 from jaxsocial.models.film_tagger.chance import Stream, happens
 from jaxsocial.models.film_tagger.config import TITLE, FilmTaggerConfig
@@ -26,7 +26,7 @@ def tagging_terms(
     tagged: Tagged,
     batch: ViewsBatch,
     context: Context,
-) -> dict[str, Term]:
+) -> dict[str, LossTerm]:
     """Equation 5 at each level, and the calibration of the titles' scores.
 
     The network learns its training samples by heart, so its confidence in them says nothing. It
@@ -35,26 +35,26 @@ def tagging_terms(
     labels, terms = dict(batch.labels), {}
     held_out = jnp.zeros(len(batch.example), bool)
     if TITLE in tagged.levels:
-        counts = context.fitted["title_counts"]
-        slot = take(context.fitted["slots"], class_of(labels[TITLE]))
+        counts = context.buffers["title_counts"]
+        slot = take(context.buffers["slots"], class_of(labels[TITLE]))
         labels[TITLE] = slot[:, None] == jnp.arange(len(counts))[None]
         held_out = happens(batch.example.astype(jnp.uint32), Stream.HELD_OUT, 1, config.held_out)
         held_out = held_out[:, 0] & batch.labelled[TITLE] & tagged.has_view
         held_out &= take(counts, slot) >= FEWEST_TO_HOLD_OUT
         chance = title_probabilities(tagged, counts > 0).sum(-1, where=labels[TITLE])
-        terms["calibration"] = Term(-jnp.log(chance + 1e-30), held_out * 1.0)
+        terms["calibration"] = LossTerm(-jnp.log(chance + 1e-30), held_out * 1.0)
 
     share = config.similarity_weight
     for name, level in tagged.levels.items():
         learned, multi = batch.labelled[name] & ~held_out, groups[name].multi
         errors = cross_entropy(level.logits, labels[name], multi=multi)
-        terms[f"{name}/classes"] = Term((1 - share) * errors, learned * 1.0)
+        terms[f"{name}/classes"] = LossTerm((1 - share) * errors, learned * 1.0)
         learned &= tagged.has_view
         if config.similarity == "triplet":
             errors, learned = _triplets(config, level, labels[name], multi, learned, batch, context)
         else:
             errors = _angular(config, level, labels[name])
-        terms[f"{name}/similarity"] = Term(share * errors, learned * 1.0)
+        terms[f"{name}/similarity"] = LossTerm(share * errors, learned * 1.0)
     return terms
 
 
@@ -68,7 +68,7 @@ def _triplets(
     context: Context,
 ) -> tuple[Array, Array]:
     """The losses, and the anchors that have a triplet in the global batch."""
-    whole = context.whole
+    whole = context.all_gather
     if multi:  # alike if they share a label
         alike = (labels * 1.0) @ whole(labels * 1.0).T > 0
     else:

@@ -12,7 +12,7 @@ from jaxsocial.models.film_tagger.config import FilmTaggerConfig
 from jaxsocial.models.film_tagger.corrector import Corrector, Subgraph
 
 TINY = 1e-30
-MOST_DRAWN = 4  # actors in a question that is made from the catalogue
+MAX_DRAWN = 4  # actors in a question that is made from the catalogue
 
 
 class Prior(NamedTuple):
@@ -124,7 +124,7 @@ def question(
     any_title = take(with_cast, integers(seed, Stream.TITLE, 1, len(with_cast)))
     start, size = catalogue.cast_of(any_title)
     its_cast = take(catalogue.arrays["cast"], start + integers(seed, Stream.CAST, slots, size))
-    is_seen = jnp.arange(slots)[None] <= integers(seed, Stream.COUNT, 1, MOST_DRAWN)
+    is_seen = jnp.arange(slots)[None] <= integers(seed, Stream.COUNT, 1, MAX_DRAWN)
     actors = jnp.where(drawn, jnp.where(is_seen, its_cast, -1), actors)
     wrong = happens(seed, Stream.WRONG, slots, config.wrong) & (actors >= 0)
     actors = jnp.where(wrong, integers(seed, Stream.STRANGER, slots, catalogue.actors), actors)

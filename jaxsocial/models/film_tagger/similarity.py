@@ -35,8 +35,8 @@ def sphereface(x: Features, centres: Centres, labels: Labels, margin: int, blend
     """Liu et al., 2017: a true class's angle counts `margin` times, and a logit has x's length."""
     cosine = _cosines(x, centres)
     angle = margin * jnp.arccos(cosine)
-    turns = jnp.floor(angle / jnp.pi)
-    falling = (1 - 2 * (turns % 2)) * jnp.cos(angle) - 2 * turns
+    update_order = jnp.floor(angle / jnp.pi)
+    falling = (1 - 2 * (update_order % 2)) * jnp.cos(angle) - 2 * update_order
     logits = jnp.where(labels, (blend * cosine + falling) / (blend + 1), cosine)
     return _cross_entropy(logits * (x * unit(x)).sum(-1, keepdims=True), labels)
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsocial.data.batch import ViewsBatch
 from jaxsocial.layers.pooling import dropout, masked_pool
-from jaxsocial.layers.standardized import Moments
+from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.layers.transformer import INITIAL, Dense, Encoder
 from jaxsocial.models.film_tagger.chance import Stream, happens, integers
 from jaxsocial.models.film_tagger.config import TITLE, FilmTaggerConfig
@@ -53,13 +53,13 @@ class Tagger(nn.Module):
     dtype: Any
 
     @nn.compact
-    def __call__(self, batch: ViewsBatch, moments: dict[str, Moments]) -> Tagged:
+    def __call__(self, batch: ViewsBatch, stats: dict[str, FeatureStats]) -> Tagged:
         config = self.config
         dense = partial(Dense, dtype=self.dtype)
         tokens, masks = [], []
         for number, (name, (x, present)) in enumerate(tokens_of(batch).items()):
             if config.standardize:
-                x = (x - moments[name].mean[None]) / moments[name].deviation[None]
+                x = (x - stats[name].mean[None]) / stats[name].std[None]
             x = dropout(x, config.dropout, batch.seed, number).astype(self.dtype)
             if x.shape[-1] != config.width:
                 x = dense(config.width, use_bias=False, name=f"view{number}")(x)

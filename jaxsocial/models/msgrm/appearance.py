@@ -6,7 +6,7 @@ from jaxtyping import Array
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.layers.pooling import dropout, masked_pool
 from jaxsocial.layers.tracks import from_track_mean
-from jaxsocial.models.backbone import as_rows
+from jaxsocial.models.fine_tuning import as_rows
 
 _BOX_STREAM, _FRAME_STREAM = 100, 101  # apart from a model's own dropout
 

@@ -4,15 +4,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from jaxsocial.config.fields import setting
 from jaxsocial.errors import UserError
 from jaxsocial.graph import person_object
 from jaxsocial.graph.windows import Scale
 from jaxsocial.layers.multi_scale import Propagation
 from jaxsocial.layers.pooling import Pooling
-from jaxsocial.models.backbone import (
-    BackboneConfig,
-)
-from jaxsocial.settings import setting
+from jaxsocial.models.fine_tuning import BackboneConfig
 
 
 @dataclass(frozen=True)

@@ -1,76 +1,84 @@
 """MSGRM from a batch to its loss, in the order of the paper's equations."""
 
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxsocial.core.backend import Backend
+from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.layout import Layout
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.graph import person_object
 from jaxsocial.graph.band import Band, reach_of
-from jaxsocial.graph.rows import Rows
-from jaxsocial.graph.target import Target
 from jaxsocial.layers.attention import GatedAttention
 from jaxsocial.layers.geometry import box_geometry
-from jaxsocial.layers.losses import cross_entropy, probabilities
+from jaxsocial.layers.losses import probabilities
 from jaxsocial.layers.lstm import LSTM
 from jaxsocial.layers.multi_scale import MultiScaleGCN, Nodes
 from jaxsocial.layers.plugged import BuiltGraph, MultiScaleOperator
 from jaxsocial.layers.pooling import dropout, masked_pool
-from jaxsocial.layers.standardized import Moments, StandardizedDense
-from jaxsocial.models.backbone import (
-    Backbone,
-)
-from jaxsocial.models.contract import Context, Term
+from jaxsocial.layers.standardized import FeatureStats, StandardizedDense
+from jaxsocial.models.base import Context, Model, Stage
+from jaxsocial.models.figures import Example, Figure
+from jaxsocial.models.fine_tuning import Backbone, fine_tuning_stages, pretrained_groups
 from jaxsocial.models.msgrm.appearance import as_changes, with_features_dropped
 from jaxsocial.models.msgrm.config import MSGRMConfig, sliding_scales
+from jaxsocial.models.msgrm.explain import explain
 from jaxsocial.operators.builder import Builder, choose_builder
 from jaxsocial.operators.facts import node_facts
 from jaxsocial.operators.operator import Operator, choose_operator
-from jaxsocial.plugins.source import Sources, read_sources
+from jaxsocial.plugins.source import Sources
+
+_GROUP_OF = {
+    "appearance": "inputs",
+    "geometry": "inputs",
+    "query": "attention",
+    "object_head": "head",
+}
 
 
-class MSGRM(nn.Module):
+class MSGRM(Model):
     config: MSGRMConfig
-    layout: Layout
-    target: Target
     operator: Operator | None = None  # None: the GCN
     builder: Builder | None = None  # None: the person-object graph
 
+    Config = MSGRMConfig
+    param_groups = ("inputs", "graph", "builder", "lstm", "attention", "head", "backbone")
+
     @nn.compact
-    def __call__(
-        self, batch: SceneBatch, moments: dict[str, Moments], context: Context | None = None
-    ) -> dict[str, Any]:
+    def __call__(self, batch: SceneBatch, context: Context) -> dict[str, Any]:
+        stats = dict(context.stats)
         config = self.config
-        classes = [len(group.names) for group in self.layout.schema.labels.values()]
+        classes = [len(group.names) for group in self.spec.schema.labels.values()]
         outputs: dict[str, Any] = {}
         parts, objects = [], None
         if config.backbone.name:
-            batch = Backbone(config.backbone, self.target, name="backbone")(batch)
-            batch = batch._replace(invariants=self.invariants(batch))  # now from features
+            batch = Backbone(config.backbone, self.backend, name="backbone")(batch)
+            batch = batch._replace(precomputed=self.precompute(batch))  # now from features
         batch = as_changes(batch) if config.changes else batch
         if config.feature_dropout:
             batch = with_features_dropped(batch, config.feature_dropout)
 
-        nodes = None if config.inputs == "none" else self.embed(batch, moments)
-        sequence = self.read_frames(batch, moments, nodes) if config.lstm else None
+        nodes = None if config.inputs == "none" else self.embed(batch, stats)
+        sequence = self.read_frames(batch, stats, nodes) if config.lstm else None
         if nodes is not None:
             states, adjacency = self.reason(nodes, batch)
             if adjacency.ndim == 5:  # a band, and not a builder's dense matrix
                 outputs["edges"] = adjacency[..., reach_of(adjacency), :]
-            people = batch.mask & (jnp.arange(self.layout.slots) < self.layout.people)
+            people = batch.mask & (jnp.arange(self.spec.slots) < self.spec.people)
             others = batch.mask & ~people
             persons = masked_pool(states, people, (1, 2), config.pooling)
-            if self.layout.objects and config.attention:  # equations 5 and 6
+            if self.spec.objects and config.attention:  # equations 5 and 6
                 gates = sum(classes) if config.gates == "class" else 1
-                attend = GatedAttention(gates, self.target, name="attention")
+                attend = GatedAttention(gates, self.backend, name="attention")
                 seen = attend(nodes, states, self.query(sequence), people, others)
                 outputs["attention"], objects = seen.gates, seen.context
                 persons = seen.subjects if config.pooling == "mean" else persons
-            elif self.layout.objects:
+            elif self.spec.objects:
                 objects = masked_pool(states, others, (1, 2))[:, None]
             parts.append(persons)
         if sequence is not None and (config.lstm_in_head or nodes is None):
@@ -85,52 +93,52 @@ class MSGRM(nn.Module):
             logits += (dropout(objects, config.dropout, batch.seed, stream=1) * kernel.T).sum(-1)
 
         outputs["logits"], outputs["scores"] = {}, {}
-        for name, group in self.layout.schema.labels.items():
+        for name, group in self.spec.schema.labels.items():
             own, logits = logits[:, : len(group.names)], logits[:, len(group.names) :]
             outputs["logits"][name] = own
             outputs["scores"][name] = probabilities(own, multi=group.multi)
         return outputs
 
-    def embed(self, batch: SceneBatch, moments: dict[str, Moments]) -> Nodes:
-        width, total = self.config.width, jnp.zeros((), self.target.dtype)
+    def embed(self, batch: SceneBatch, stats: dict[str, FeatureStats]) -> Nodes:
+        width, total = self.config.width, jnp.zeros((), self.backend.dtype)
         if self.config.inputs != "geometry" and batch.box_features is not None:
-            layer = StandardizedDense(width, self.target, name="appearance")
+            layer = StandardizedDense(width, self.backend, name="appearance")
             table, at = batch.box_features
             rows = Rows(table, jnp.where(batch.mask, at, -1))
             # Rows pass no gradient to their table, and a backbone needs one.
             features = rows.take() if self.config.backbone.name else rows
-            total += layer(features, moments.get("appearance"))
-        if "geometry" in moments:
-            mean, deviation = moments["geometry"]
-            geometry = (self.geometry(batch) - mean) / deviation
+            total += layer(features, stats.get("appearance"))
+        if "geometry" in stats:
+            mean, std = stats["geometry"]
+            geometry = (self.geometry(batch) - mean) / std
             total += nn.Dense(width, precision="highest", name="geometry")(geometry).astype(
                 total.dtype
             )
         return jnp.where(batch.mask[..., None], nn.relu(total), 0)
 
     def read_frames(
-        self, batch: SceneBatch, moments: dict[str, Moments], nodes: Nodes | None
+        self, batch: SceneBatch, stats: dict[str, FeatureStats], nodes: Nodes | None
     ) -> Float[Array, "batch frames width"]:
         """The LSTM reads frame features or, in a dataset without them, each frame's mean box."""
         frames = batch.frame_features
         if frames is None:
             assert nodes is not None
             frames = masked_pool(nodes, batch.mask, (2,))
-        lstm = LSTM(self.config.width, self.target, name="lstm")
-        return lstm(frames, batch.frame_mask, moments.get("frames"))
+        lstm = LSTM(self.config.width, self.backend, name="lstm")
+        return lstm(frames, batch.frame_mask, stats.get("frames"))
 
     def reason(self, nodes: Nodes, batch: SceneBatch) -> tuple[Nodes, Band]:
         """Equations 3 and 4."""
         config, mask, adjacency = self.config, batch.mask, self.adjacency(batch)
-        scales = sliding_scales(config, self.layout.frames)
-        facts = node_facts(batch.boxes, batch.track, self.layout.people)
+        scales = sliding_scales(config, self.spec.frames)
+        facts = node_facts(batch.boxes, batch.track, self.spec.people)
         if self.builder and config.graph:
             build = BuiltGraph(self.builder, name="builder")
             adjacency = build(nodes, mask, facts | {"band": adjacency})
         if self.operator:
             layers = MultiScaleOperator(self.operator, config.layers, scales, name="graph")
             return layers(nodes, adjacency, mask, facts), adjacency
-        gcn = MultiScaleGCN(config.layers, scales, config.propagation, self.target, name="graph")
+        gcn = MultiScaleGCN(config.layers, scales, config.propagation, self.backend, name="graph")
         return gcn(nodes, adjacency, mask), adjacency
 
     def adjacency(self, batch: SceneBatch) -> Band:
@@ -138,9 +146,9 @@ class MSGRM(nn.Module):
         config = self.config
         if not config.graph:
             return person_object.self_loops(batch.mask)
-        track = batch.track[..., : self.layout.people]
+        track = batch.track[..., : self.spec.people]
         links = person_object.link_people(
-            batch.invariants, track, rule=config.links, tau=config.tau
+            batch.precomputed, track, rule=config.links, tau=config.tau
         )
         return person_object.person_object_graph(links, batch.mask)
 
@@ -153,22 +161,11 @@ class MSGRM(nn.Module):
         return nn.Dense(self.config.width, dtype=sequence.dtype, name="query")(flattened)
 
     @nn.nowrap
-    def loss(self, outputs: dict[str, Any], batch: SceneBatch) -> dict[str, Term]:
-        """Equation 9, for each label group."""
-        return {
-            name: Term(
-                cross_entropy(outputs["logits"][name], batch.labels[name], multi=group.multi),
-                batch.labelled[name].astype(jnp.float32),
-            )
-            for name, group in self.layout.schema.labels.items()
-        }
-
-    @nn.nowrap
     def geometry(self, batch: SceneBatch) -> Float[Array, "batch frames slots features"]:
-        return box_geometry(batch.boxes, batch.track, batch.mask, self.layout.people)
+        return box_geometry(batch.boxes, batch.track, batch.mask, self.spec.people)
 
     @nn.nowrap
-    def standardized(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
+    def inputs_to_normalize(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
         inputs, values = self.config.inputs, {}
         batch = as_changes(batch) if self.config.changes else batch
         if inputs in ("appearance", "both") and batch.box_features is not None:
@@ -181,33 +178,54 @@ class MSGRM(nn.Module):
         return values
 
     @nn.nowrap
-    def invariants(self, batch: SceneBatch) -> person_object.Distances:
+    def precompute(self, batch: SceneBatch) -> person_object.Distances:
         """How unlike people of nearby frames look. Without appearance: 0 on a track, else 1."""
-        people, reach = self.layout.people, self.config.reach
+        people, reach = self.spec.people, self.config.reach
         if batch.box_features is None or self.config.inputs == "geometry":
             return 1.0 - person_object.same_track(batch.track[..., :people], reach)
         table, at = batch.box_features
         return person_object.cosine_distances(Rows(table, at[..., :people]).take(), reach)
 
-
-def plugins(config: MSGRMConfig) -> dict[str, str]:
-    return {"model.operator": config.operator, "model.builder": config.builder}
-
-
-def network(
-    config: MSGRMConfig, layout: Layout, target: Target, sources: Sources | None = None
-) -> MSGRM:
-    sliding_scales(config, layout.frames)
-    has_frames = layout.schema.frame_width or config.backbone.name
-    if config.inputs == "none" and not (config.lstm and has_frames):
-        raise UserError(
-            "model.inputs=none leaves only the LSTM, which needs model.lstm=true and a dataset "
-            "with frame features."
+    @classmethod
+    def create(
+        cls, config: MSGRMConfig, spec: BatchSpec, backend: Backend, sources: Sources
+    ) -> Self:
+        sliding_scales(config, spec.frames)
+        has_frames = spec.schema.frame_width or config.backbone.name
+        if config.inputs == "none" and not (config.lstm and has_frames):
+            raise UserError(
+                "model.inputs=none leaves only the LSTM, which needs model.lstm=true and a dataset "
+                "with frame features."
+            )
+        clip = (spec.frames, spec.slots, config.width)
+        operator = choose_operator(
+            config.operator, config.operator_args, sources, clip, backend.dtype
         )
-    sources = read_sources(plugins(config)) if sources is None else sources
-    clip = (layout.frames, layout.slots, config.width)
-    operator = choose_operator(config.operator, config.operator_args, sources, clip, target.dtype)
-    builder = choose_builder(
-        config.builder, config.builder_args, sources, clip, config.reach, target.dtype
-    )
-    return MSGRM(config, layout, target, operator, builder)
+        builder = choose_builder(
+            config.builder, config.builder_args, sources, clip, config.reach, backend.dtype
+        )
+        return cls(config, spec, backend, operator, builder)
+
+    @classmethod
+    def plugins(cls, config: MSGRMConfig) -> dict[str, str]:
+        return {"model.operator": config.operator, "model.builder": config.builder}
+
+    @classmethod
+    def group_of(cls, name: str) -> str:
+        return _GROUP_OF.get(name, name)
+
+    @classmethod
+    def stages(cls, config: MSGRMConfig) -> tuple[Stage, ...]:
+        return fine_tuning_stages(config.backbone)
+
+    @classmethod
+    def reads_pixels(cls, config: MSGRMConfig) -> bool:
+        return bool(config.backbone.name)
+
+    @classmethod
+    def pretrained(cls, config: MSGRMConfig) -> Mapping[str, Callable[[], Any]]:
+        return pretrained_groups(backbone=config.backbone)
+
+    @classmethod
+    def explain(cls, config: MSGRMConfig, spec: BatchSpec, example: Example) -> Sequence[Figure]:
+        return explain(config, spec, example)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Float32
 
 from jaxsocial import graph
+from jaxsocial.core.backend import Backend
 from jaxsocial.graph.sub_groups import squash
-from jaxsocial.graph.target import Target
-from jaxsocial.layers.standardized import Moments
+from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.models.msir.config import MSIRConfig
 from jaxsocial.models.msir.dense import Dense
 
@@ -23,14 +23,14 @@ class SubGroups(nn.Module):
     """Section 3.2. Gives each person's state, and the `groups` and `relations` behind it."""
 
     config: MSIRConfig
-    target: Target
+    backend: Backend
 
     @nn.compact
     def __call__(
-        self, x: Nodes, centres: Centres, usual: Moments, mask: Mask, kept: Mask
+        self, x: Nodes, centres: Centres, usual: FeatureStats, mask: Mask, kept: Mask
     ) -> tuple[Nodes, dict[str, Any]]:
-        config, dtype = self.config, self.target.dtype
-        positions = (centres - usual.mean) / usual.deviation
+        config, dtype = self.config, self.backend.dtype
+        positions = (centres - usual.mean) / usual.std
         hidden = nn.relu(Dense(config.position_width, dtype=dtype, name="position")(positions))
         features = x + Dense(config.width, dtype=dtype, name="position_out")(hidden)
         similarity = graph.cosine_similarities(features, mask)
@@ -43,7 +43,7 @@ class SubGroups(nn.Module):
 
         projected = Dense(config.width, use_bias=False, dtype=dtype, name="between")(x)
         options = {"normalize": config.normalize, "pool_first": config.pool_first}
-        options["unroll"] = self.target.platform != "cpu"
+        options["unroll"] = self.backend.platform != "cpu"
         heard = [graph.sub_group_gcn(projected, relations, own, **options) for own in divisions]
         star = Dense(config.width, use_bias=False, dtype=dtype, name="star")
         groups = {
@@ -70,7 +70,7 @@ class Individuals(nn.Module):
     """Section 3.3. Gives each person's state, and the graph."""
 
     config: MSIRConfig
-    target: Target
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Nodes, centres: Centres, mask: Mask) -> tuple[Nodes, Array]:
@@ -79,14 +79,14 @@ class Individuals(nn.Module):
         # A softmax, which needs no shift: a cosine is at most 1.
         weights = jnp.where(near, jnp.exp(graph.cosine_similarities(x, mask)), 0)
         weights /= jnp.maximum(weights.sum(-1, keepdims=True), 1e-6)
-        layer = Dense(self.config.width, use_bias=False, dtype=self.target.dtype, name="gcn")
+        layer = Dense(self.config.width, use_bias=False, dtype=self.backend.dtype, name="gcn")
         return nn.relu(layer(weights.astype(x.dtype) @ x)), weights
 
 
 class Teams(nn.Module):
     """Not in the paper: each person hears all of their own team, and all of the other."""
 
-    target: Target
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Nodes, right: Mask, mask: Mask) -> Nodes:
@@ -95,7 +95,7 @@ class Teams(nn.Module):
         most = masked_max(x[:, :, None], teams)
         summary = jnp.concatenate([most, shares.astype(x.dtype) @ x], axis=-1)
         both = jnp.concatenate([summary, summary[:, :, ::-1]], axis=-1)
-        dense = partial(Dense, x.shape[-1], dtype=self.target.dtype)
+        dense = partial(Dense, x.shape[-1], dtype=self.backend.dtype)
         heard = teams.mT.astype(x.dtype) @ dense(name="teams")(both)
         return jnp.where(mask[..., None], x + nn.relu(dense(name="own")(x) + heard), 0)
 

@@ -7,8 +7,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Float32, Int32, UInt32
 
+from jaxsocial.core.rng import hash32
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.order import mix
 from jaxsocial.models.msir.config import MSIRConfig
 
 Seeds = UInt32[Array, " batch"]
@@ -32,11 +32,11 @@ def dropped(x: Float[Array, "batch ..."], rate: float | Array, seed: Seeds, stre
 
 
 def disturbed(batch: SceneBatch, config: MSIRConfig) -> Boxes:
-    """The boxes after `sway`, `warp` and `jitter`. `batch.invariants` numbers their tracks."""
+    """The boxes after `sway`, `warp` and `jitter`. `batch.precomputed` numbers their tracks."""
     boxes, seed = batch.boxes, batch.seed
     centre, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
 
-    own = 4 * batch.invariants[..., None].astype(jnp.uint32) + np.arange(4, dtype=np.uint32)
+    own = 4 * batch.precomputed[..., None].astype(jnp.uint32) + np.arange(4, dtype=np.uint32)
     sway = (2 * _hashed(seed[:, None, None, None], "tracks", own) - 1) * config.sway * _SWAY
     centre += sway[..., :2] * sides[..., 1:]
     sides *= jnp.exp(sway[..., 2:3] + sway[..., 3:] * _ACROSS)
@@ -65,4 +65,4 @@ def _uniform(seed: Seeds, stream: str, shape: tuple[int, ...]) -> Array:
 
 def _hashed(seed: Array, stream: str, places: Array) -> Array:
     """From 0 to 1. A hash costs a CPU far less than `jax.random`, to compile and to run."""
-    return (mix(seed, np.uint32(0xA510_0000 + _STREAMS.index(stream)), places) >> 8) / 2.0**24
+    return (hash32(seed, np.uint32(0xA510_0000 + _STREAMS.index(stream)), places) >> 8) / 2.0**24

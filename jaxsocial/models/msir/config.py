@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jaxsocial.models.backbone import BackboneConfig
-from jaxsocial.settings import setting
+from jaxsocial.config.fields import setting
+from jaxsocial.models.fine_tuning import BackboneConfig
 
 Cue = Literal["place", "count", "crowd", "sides", "neighbours", "motion"]
 

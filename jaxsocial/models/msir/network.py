@@ -1,63 +1,69 @@
 """MSIR from a batch to its loss: people's features, the two branches, and the two heads."""
 
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from jaxsocial.core.backend import Backend
+from jaxsocial.core.rows import Rows
 from jaxsocial.data.augment import mirrored_boxes, mirrored_classes
 from jaxsocial.data.batch import SceneBatch
-from jaxsocial.data.layout import Layout
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.graph.rows import Rows
-from jaxsocial.graph.target import Target
 from jaxsocial.layers.losses import cross_entropy, probabilities
 from jaxsocial.layers.pooling import masked_pool
-from jaxsocial.layers.standardized import Moments, StandardizedDense
-from jaxsocial.models.backbone import Backbone
-from jaxsocial.models.contract import Context, Term
+from jaxsocial.layers.standardized import FeatureStats, StandardizedDense
+from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
+from jaxsocial.models.figures import Example, Figure
+from jaxsocial.models.fine_tuning import Backbone, fine_tuning_stages, pretrained_groups
 from jaxsocial.models.msir import chance
 from jaxsocial.models.msir.branches import Individuals, Nodes, SubGroups, Teams, masked_max
 from jaxsocial.models.msir.config import MSIRConfig
 from jaxsocial.models.msir.dense import Dense
+from jaxsocial.models.msir.explain import explain
 from jaxsocial.models.msir.geometry import Frames, People, describe
+from jaxsocial.plugins.source import Sources
 
 
-class MSIR(nn.Module):
+class MSIR(Model):
     config: MSIRConfig
-    layout: Layout
-    target: Target
+
+    Config = MSIRConfig
+    levels = ("clip", "person")
+    param_groups = ("backbone", "inputs", "teams", "individuals", "sub_groups", "head")
 
     @nn.compact
-    def __call__(
-        self, batch: SceneBatch, moments: dict[str, Moments], context: Context | None = None
-    ) -> dict[str, Any]:
-        config, training = self.config, bool(context and context.training)
-        batch, frames = _people_alone(batch, self.layout.people), None
-        if training and config.train_frames and config.train_frames < self.layout.frames:
+    def __call__(self, batch: SceneBatch, context: Context) -> dict[str, Any]:
+        stats = dict(context.stats)
+        config, training = self.config, context.training
+        batch, frames = _people_alone(batch, self.spec.people), None
+        if training and config.train_frames and config.train_frames < self.spec.frames:
             frames = chance.some_frames(batch.mask, config.train_frames, batch.seed)
-        x = self.look(batch, frames, moments) if self.reads_appearance else 0
+        x = self.look(batch, frames, stats) if self.reads_appearance else 0
         if training:
             batch = batch._replace(boxes=chance.disturbed(batch, config))
         if twice := config.mirror_average and not training:
             batch = _beside_mirror_images(batch)
         if self.reads_geometry:
-            x += self.measure(batch, frames, moments["geometry"], training)
+            x += self.measure(batch, frames, stats["geometry"], training)
 
         mask, centres = _at(batch.mask, frames), _at(_centres(batch), frames)
         x = jnp.where(mask[..., None], nn.relu(x), 0)
         for layer in range(config.team_layers):
             right = _people(batch).at(frames).on_the_right
-            x = Teams(self.target, name=f"teams_{layer}")(x, right, mask)
-        states, individual = Individuals(config, self.target, name="individuals")(x, centres, mask)
+            x = Teams(self.backend, name=f"teams_{layer}")(x, right, mask)
+        states, individual = Individuals(config, self.backend, name="individuals")(x, centres, mask)
         outputs: dict[str, Any] = {}
         if config.scales:
             kept = chance.nodes_kept(mask, config.node_dropout, batch.seed) if training else mask
-            branch = SubGroups(config, self.target, name="sub_groups")
-            between, outputs = branch(x, centres, moments["centre"], mask, kept)
+            branch = SubGroups(config, self.backend, name="sub_groups")
+            between, outputs = branch(x, centres, stats["centre"], mask, kept)
             states += between
         states += x if config.residual else 0
 
@@ -66,29 +72,31 @@ class MSIR(nn.Module):
         outputs = self.averaged(outputs) if twice else outputs
         outputs["scores"] = {
             name: probabilities(outputs["logits"][name], multi=group.multi)
-            for name, group in self.layout.schema.labels.items()
+            for name, group in self.spec.schema.labels.items()
         }
         return outputs
 
-    def look(self, batch: SceneBatch, frames: Frames, moments: dict[str, Moments]) -> Nodes:
+    def look(self, batch: SceneBatch, frames: Frames, stats: dict[str, FeatureStats]) -> Nodes:
         """People's appearance, from the backbone or from stored features."""
         config = self.config
         if config.backbone.name:
             shown = batch._replace(images=_at(batch.images, frames))
-            backbone = Backbone(config.backbone, self.target, name="backbone")
+            backbone = Backbone(config.backbone, self.backend, name="backbone")
             features: Any = backbone.regions(shown, _at(batch.boxes, frames))
         else:
             assert batch.box_features is not None
             features = batch.box_features._replace(at=_at(batch.box_features.at, frames))
-        layer = StandardizedDense(config.width, self.target, name="appearance")
-        return layer(features, moments.get("appearance"))
+        layer = StandardizedDense(config.width, self.backend, name="appearance")
+        return layer(features, stats.get("appearance"))
 
-    def measure(self, batch: SceneBatch, frames: Frames, usual: Moments, training: bool) -> Nodes:
+    def measure(
+        self, batch: SceneBatch, frames: Frames, usual: FeatureStats, training: bool
+    ) -> Nodes:
         """People's geometry, through an MLP."""
-        cues = (self.geometry(batch, frames) - usual.mean) / usual.deviation
+        cues = (self.geometry(batch, frames) - usual.mean) / usual.std
         if training:
             cues = chance.dropped(cues, self.config.cue_dropout, batch.seed, "cues")
-        dense = partial(Dense, self.config.width, dtype=self.target.dtype)
+        dense = partial(Dense, self.config.width, dtype=self.backend.dtype)
         return dense(name="geometry_out")(nn.relu(dense(name="geometry")(cues)))
 
     def classify(
@@ -108,11 +116,11 @@ class MSIR(nn.Module):
             return nn.logsumexp(jnp.where(mask[..., None], head(states), -1e9), axis=2)
 
         def along_tracks(values: Array) -> Array:
-            sums = _track_sums(jnp.where(mask[..., None], values, 0), batch.invariants, frames)
-            return jnp.pad(sums, [(0, 0), (0, 0), (0, self.layout.objects), (0, 0)])
+            sums = _track_sums(jnp.where(mask[..., None], values, 0), batch.precomputed, frames)
+            return jnp.pad(sums, [(0, 0), (0, 0), (0, self.spec.objects), (0, 0)])
 
         seen = along_tracks(jnp.ones((*mask.shape, 1)))
-        for number, (name, group) in enumerate(self.layout.schema.labels.items()):
+        for number, (name, group) in enumerate(self.spec.schema.labels.items()):
             head = nn.Dense(len(group.names), precision="highest", name=f"head_{number}")
             if group.level == "clip":
                 logits[name] = masked_pool(of_frames(head), mask.any(2), (1,))
@@ -124,23 +132,25 @@ class MSIR(nn.Module):
     def averaged(self, outputs: dict[str, Any]) -> dict[str, Any]:
         """Of the batch's first half, with logits averaged with those of its mirror images."""
         plain = jax.tree.map(lambda x: x[: len(x) // 2], outputs)
-        for name, group in self.layout.schema.labels.items():
+        for name, group in self.spec.schema.labels.items():
             own, mirrored = jnp.split(outputs["logits"][name], 2)
             plain["logits"][name] = (own + mirrored_classes(mirrored, group)) / 2
         return plain
 
     @nn.nowrap
-    def loss(self, outputs: dict[str, Any], batch: SceneBatch) -> dict[str, Term]:
+    def loss(
+        self, outputs: dict[str, Any], batch: SceneBatch, context: Context
+    ) -> dict[str, LossTerm]:
         """Equation 9. A person counts once, however many of their boxes have a label."""
-        terms, people = {}, self.layout.people
-        for name, group in self.layout.schema.labels.items():
+        terms, people = {}, self.spec.people
+        for name, group in self.spec.schema.labels.items():
             values = cross_entropy(outputs["logits"][name], batch.labels[name], multi=group.multi)
             weights = batch.labelled[name].astype(jnp.float32)
             if group.level == "person":
                 values = self.config.action_weight * values[..., :people]
                 weights = (weights * outputs["seen"])[..., :people]
-                weights /= jnp.maximum(_track_sums(weights, batch.invariants), 1)
-            terms[name] = Term(values, weights)
+                weights /= jnp.maximum(_track_sums(weights, batch.precomputed), 1)
+            terms[name] = LossTerm(values, weights)
         return terms
 
     @nn.nowrap
@@ -148,8 +158,8 @@ class MSIR(nn.Module):
         return describe(_people(batch), frames, self.config)
 
     @nn.nowrap
-    def standardized(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
-        batch = _people_alone(batch, self.layout.people)
+    def inputs_to_normalize(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
+        batch = _people_alone(batch, self.spec.people)
         values = {"centre": _centres(batch)}
         if self.reads_appearance and batch.box_features is not None:
             values["appearance"] = batch.box_features.take()
@@ -158,32 +168,66 @@ class MSIR(nn.Module):
         return {name: (own, batch.mask) for name, own in values.items()}
 
     @nn.nowrap
-    def invariants(self, batch: SceneBatch) -> Int32[Array, "batch frames people"]:
+    def precompute(self, batch: SceneBatch) -> Int32[Array, "batch frames people"]:
         """Each box's track, numbered below frames x people. An untracked box has its own."""
-        track, mask = (x[..., : self.layout.people] for x in (batch.track, batch.mask))
+        track, mask = (x[..., : self.spec.people] for x in (batch.track, batch.mask))
         alone = -1 - jnp.arange(track[0].size).reshape(track.shape[1:])
         ids = jnp.where(mask & (track >= 0), track, alone).reshape(len(track), -1)
         return jax.vmap(jnp.searchsorted)(jnp.sort(ids), ids).reshape(track.shape)
 
     @property
     def reads_appearance(self) -> bool:
-        has_some = self.config.backbone.name or self.layout.schema.box_width
+        has_some = self.config.backbone.name or self.spec.schema.box_width
         return bool(has_some) and self.config.inputs != "geometry"
 
     @property
     def reads_geometry(self) -> bool:
         return self.config.inputs == "both" or not self.reads_appearance
 
+    @classmethod
+    def create(
+        cls, config: MSIRConfig, spec: BatchSpec, backend: Backend, sources: Sources
+    ) -> Self:
+        made = cls(config, spec, backend)
+        if config.backbone.name and config.inputs == "geometry":
+            raise UserError("model.inputs=geometry reads no pixels. Set model.backbone.name=null.")
+        if config.mirror_average and made.reads_appearance:
+            raise UserError(
+                "model.mirror_average mirrors boxes alone. Set it to false, or model.inputs=geometry."
+            )
+        return made
 
-def network(config: MSIRConfig, layout: Layout, target: Target, sources: object = None) -> MSIR:
-    made = MSIR(config, layout, target)
-    if config.backbone.name and config.inputs == "geometry":
-        raise UserError("model.inputs=geometry reads no pixels. Set model.backbone.name=null.")
-    if config.mirror_average and made.reads_appearance:
-        raise UserError(
-            "model.mirror_average mirrors boxes alone. Set it to false, or model.inputs=geometry."
-        )
-    return made
+    @classmethod
+    def sample_weights(cls, config: MSIRConfig, labels: LabelCounts) -> np.ndarray | None:
+        """By the first label group, which is the clips' own where they have one."""
+        counts = next(iter(labels.values()))
+        return counts @ (1 / np.maximum(counts.sum(0), 1)) if config.balance else None
+
+    @classmethod
+    def group_of(cls, name: str) -> str:
+        if name.startswith(("appearance", "geometry")):
+            return "inputs"
+        return name.partition("_")[0] if name.startswith(("teams_", "head_")) else name
+
+    @classmethod
+    def reads_features(cls, config: MSIRConfig) -> bool:
+        return config.inputs != "geometry"
+
+    @classmethod
+    def stages(cls, config: MSIRConfig) -> tuple[Stage, ...]:
+        return fine_tuning_stages(config.backbone)
+
+    @classmethod
+    def reads_pixels(cls, config: MSIRConfig) -> bool:
+        return bool(config.backbone.name)
+
+    @classmethod
+    def pretrained(cls, config: MSIRConfig) -> Mapping[str, Callable[[], Any]]:
+        return pretrained_groups(backbone=config.backbone)
+
+    @classmethod
+    def explain(cls, config: MSIRConfig, spec: BatchSpec, example: Example) -> Sequence[Figure]:
+        return explain(config, spec, example)
 
 
 def _people_alone(batch: SceneBatch, people: int) -> SceneBatch:
@@ -200,7 +244,7 @@ def _people_alone(batch: SceneBatch, people: int) -> SceneBatch:
 
 def _beside_mirror_images(batch: SceneBatch) -> SceneBatch:
     mirrored = mirrored_boxes(batch)
-    same = ("mask", "track", "size", "seed", "invariants")
+    same = ("mask", "track", "size", "seed", "precomputed")
     doubled: Any = {key: jnp.concatenate([getattr(batch, key)] * 2) for key in same}
     return batch._replace(boxes=jnp.concatenate([batch.boxes, mirrored]), **doubled)
 

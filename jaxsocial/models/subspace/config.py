@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxsocial.settings import naming, setting
+from jaxsocial.config.fields import naming, setting
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxsocial.graph.target import Target
+from jaxsocial.core.backend import Backend
 
 Vectors = Float[Array, "batch width"]
 Decode = Callable[[Vectors], list[Float[Array, "batch codes"]]]
@@ -19,12 +19,12 @@ class Decoders(nn.Module):
     """MLPs that begin by keeping lengths, so that one learning rate for h suits all sizes."""
 
     hidden: tuple[int, ...]
-    target: Target
+    backend: Backend
 
     @nn.compact
     def __call__(self, width: int, outputs: Sequence[int]) -> Decode:
         """A pure function, which a loop may differentiate."""
-        dtype = self.target.dtype
+        dtype = self.backend.dtype
 
         def kernel(name: str, inputs: int, outputs: int) -> Array:
             # The gradient comes out this way round, and a CPU updates across it five times slower.

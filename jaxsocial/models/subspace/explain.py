@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from jaxsocial.data.layout import Layout
-from jaxsocial.models.shown import Bars, Example, Graph, Node, Shown
+from jaxsocial.data.spec import BatchSpec
+from jaxsocial.models.figures import Bars, Example, Figure, Graph, Node
 from jaxsocial.models.subspace.config import SubspaceConfig
 
-MOST_LABELS = 16
+MAX_LABELS = 16
 
 
-def explain(config: SubspaceConfig, layout: Layout, example: Example) -> list[Shown]:
-    outputs, groups = example.outputs, layout.schema.labels
+def explain(config: SubspaceConfig, spec: BatchSpec, example: Example) -> list[Figure]:
+    outputs, groups = example.outputs, spec.schema.labels
     errors = {
         name: float(outputs["view_errors"][name]) if outputs["view_present"][name] else None
-        for name in layout.schema.views
+        for name in spec.schema.views
         if name in outputs["view_errors"]
     }
     names = [name for group in groups.values() for name in group.names]
     scores = np.concatenate([outputs["scores"][name] for name in groups])
-    best = np.argsort(-scores, kind="stable")[:MOST_LABELS].tolist()
-    senders, receivers, weights = (example.fitted[k] for k in ("senders", "receivers", "weights"))
+    best = np.argsort(-scores, kind="stable")[:MAX_LABELS].tolist()
+    senders, receivers, weights = (example.buffers[k] for k in ("senders", "receivers", "weights"))
     links = np.isin(senders, best) & np.isin(receivers, best) & (senders != receivers)
     strongest = weights[links].max(initial=1e-9)
     edges = [

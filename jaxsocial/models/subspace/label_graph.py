@@ -12,32 +12,32 @@ import jraph
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsocial.data.layout import Layout
+from jaxsocial.core.backend import Backend
 from jaxsocial.data.records import LABEL_VECTORS
-from jaxsocial.graph.target import Target
-from jaxsocial.models.contract import LabelCounts
+from jaxsocial.data.spec import BatchSpec
+from jaxsocial.models.base import LabelCounts
 from jaxsocial.models.subspace.config import SubspaceConfig
-from jaxsocial.progress import log
+from jaxsocial.runtime.progress import log
 
 
 def fit_labels(
-    config: SubspaceConfig, layout: Layout, labels: LabelCounts
+    config: SubspaceConfig, spec: BatchSpec, labels: LabelCounts
 ) -> dict[str, np.ndarray]:
     """The graph's edges, each label's `prior` logit, and the dataset's `label_vectors`."""
     from scipy import sparse
 
-    schema = layout.schema
+    schema = spec.schema
     has = sparse.hstack([labels[name] > 0 for name in schema.labels], "csr", np.float64)
     count = has.sum(0)
     share = (count + 0.5) / (has.shape[0] + 1)
     multi = np.concatenate([[group.multi] * len(group.names) for group in schema.labels.values()])
-    fitted = _edges(config, (has.T @ has).tocoo(), count)
-    fitted["prior"] = np.log(share / np.where(multi, 1 - share, 1)).astype(np.float32)
+    buffers = _edges(config, (has.T @ has).tocoo(), count)
+    buffers["prior"] = np.log(share / np.where(multi, 1 - share, 1)).astype(np.float32)
     tables = [LABEL_VECTORS.format(name) for name in schema.labels]
     if config.label_vectors == "auto" and all(name in schema.tables for name in tables):
         vectors = np.concatenate([schema.tables[name] for name in tables]).astype(np.float32)
-        fitted["label_vectors"] = vectors / (np.sqrt(np.square(vectors).mean()) or 1)
-    return fitted
+        buffers["label_vectors"] = vectors / (np.sqrt(np.square(vectors).mean()) or 1)
+    return buffers
 
 
 def _edges(config: SubspaceConfig, together: Any, count: np.ndarray) -> dict[str, np.ndarray]:
@@ -75,20 +75,20 @@ class LabelGCN(nn.Module):
     """Equation 5: H' = LeakyReLU(A H W), from the labels' vectors to a classifier for each."""
 
     config: SubspaceConfig
-    target: Target
+    backend: Backend
 
     @nn.compact
-    def __call__(self, fitted: Mapping[str, Array], width: int) -> Float[Array, "labels width"]:
-        labels, weights = len(fitted["prior"]), fitted["weights"][:, None]
+    def __call__(self, buffers: Mapping[str, Array], width: int) -> Float[Array, "labels width"]:
+        labels, weights = len(buffers["prior"]), buffers["weights"][:, None]
         sizes = jnp.array([labels]), jnp.array([len(weights)])
 
         def propagate(x: Array) -> Array:
             graph = jraph.GraphsTuple(
-                x, weights, fitted["receivers"], fitted["senders"], None, *sizes
+                x, weights, buffers["receivers"], buffers["senders"], None, *sizes
             )
             return _propagate(graph).nodes
 
-        x = fitted.get("label_vectors")
+        x = buffers.get("label_vectors")
         if x is None:
             x = self.param("vectors", nn.initializers.normal(1), (labels, self.config.label_width))
         for layer, size in enumerate((*self.config.gcn, width)):
@@ -96,7 +96,7 @@ class LabelGCN(nn.Module):
             # The classifiers begin at 0. From inputs of length about 1, any width learns alike.
             begin = nn.initializers.zeros if is_last else nn.initializers.he_normal()
             dense = nn.Dense(
-                size, False, self.target.dtype, kernel_init=begin, name=f"layer{layer}"
+                size, False, self.backend.dtype, kernel_init=begin, name=f"layer{layer}"
             )
             x = x / x.shape[1] ** 0.5 if is_last else x
             # Edges cost less on the narrower side of W.

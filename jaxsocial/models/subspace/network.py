@@ -1,20 +1,24 @@
 """Subspace encoding: each example owns a vector h, from which all its views are rebuilt."""
 
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, UInt32
 
 from jaxsocial.data.batch import ViewsBatch
-from jaxsocial.data.layout import Layout
-from jaxsocial.graph.target import Target
+from jaxsocial.data.records import LabelGroup
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.layers.losses import cross_entropy, probabilities
 from jaxsocial.layers.pooling import dropout
-from jaxsocial.models.contract import Context, Term
+from jaxsocial.metrics import Metrics, classification_metrics, label_ranking_metrics
+from jaxsocial.models.base import EXAMPLES, Context, LabelCounts, LossTerm, Model, Stage
+from jaxsocial.models.figures import Example, Figure
 from jaxsocial.models.subspace.config import SubspaceConfig
 from jaxsocial.models.subspace.decoders import (
     Decoders,
@@ -24,22 +28,26 @@ from jaxsocial.models.subspace.decoders import (
     residuals,
     squared_length,
 )
-from jaxsocial.models.subspace.label_graph import LabelGCN
-from jaxsocial.models.subspace.targets import targets, view_widths
+from jaxsocial.models.subspace.explain import explain
+from jaxsocial.models.subspace.label_graph import LabelGCN, fit_labels
+from jaxsocial.models.subspace.targets import fit_scales, targets, view_widths
 
+_CLASSIFIER = ("graph", "prototypes", "bias")
 FREE, REFIT = 0, 1  # the stages
 
 
-class Subspace(nn.Module):
+class Subspace(Model):
     config: SubspaceConfig
-    layout: Layout
-    target: Target
+
+    Config = SubspaceConfig
+    reads_views = True
+    param_groups = (EXAMPLES, "decoders", *_CLASSIFIER)
 
     @nn.compact
-    def __call__(self, batch: ViewsBatch, moments: Any, context: Context) -> dict[str, Any]:
-        config, names = self.config, view_widths(self.config, self.layout)
-        views, present = targets(config, self.layout, batch, context.fitted)
-        decoders = Decoders(config.decoder, self.target, name="decoders")
+    def __call__(self, batch: ViewsBatch, context: Context) -> dict[str, Any]:
+        config, names = self.config, view_widths(self.config, self.spec)
+        views, present = targets(config, self.spec, batch, context.buffers)
+        decoders = Decoders(config.decoder, self.backend, name="decoders")
         decode = decoders(config.width, [view.shape[1] for view in views])
         residual = partial(residuals, decode, views, present)
         h: Any = context.state
@@ -65,7 +73,7 @@ class Subspace(nn.Module):
         fixed = lax.stop_gradient(h)
         logits = self.classify(fixed + config.label_weight * (h - fixed), batch.seed, context)
         outputs |= {"logits": {}, "scores": {}}
-        for name, group in self.layout.schema.labels.items():
+        for name, group in self.spec.schema.labels.items():
             own, logits = logits[:, : len(group.names)], logits[:, len(group.names) :]
             outputs["logits"][name] = own
             outputs["scores"][name] = probabilities(own, multi=group.multi)
@@ -75,7 +83,7 @@ class Subspace(nn.Module):
         self, h: Vectors, seed: UInt32[Array, " batch"], context: Context
     ) -> Float[Array, "batch labels"]:
         """Equation 6: h G^T."""
-        config, dtype = self.config, self.target.dtype
+        config, dtype = self.config, self.backend.dtype
         if config.unit:
             h *= lax.rsqrt(squared_length([h]) + 1e-4)[:, None]
         if context.training:
@@ -89,36 +97,62 @@ class Subspace(nn.Module):
             near = dropout(near, config.dropout, seed, stream=1) if context.training else near
             # A single word can decide a label, which takes a linear classifier. On dense
             # measurements, one only overfits.
-            gain = config.sparse_gain * context.fitted["sparsity"] ** 2
+            gain = config.sparse_gain * context.buffers["sparsity"] ** 2
             features = jnp.concatenate([gain * features, near], 1)
-        classifiers = LabelGCN(config, self.target, name="graph")(context.fitted, features.shape[1])
+        classifiers = LabelGCN(config, self.backend, name="graph")(
+            context.buffers, features.shape[1]
+        )
         logits = jnp.matmul(
             features.astype(dtype), classifiers.T.astype(dtype), preferred_element_type=jnp.float32
         )
         if config.bias:
-            prior = context.fitted["prior"]
+            prior = context.buffers["prior"]
             logits += prior + self.param("bias", nn.initializers.zeros, prior.shape)
         return logits
 
     @nn.nowrap
-    def loss(self, outputs: dict[str, Any], batch: ViewsBatch) -> dict[str, Term]:
+    def loss(
+        self, outputs: dict[str, Any], batch: ViewsBatch, context: Context
+    ) -> dict[str, LossTerm]:
         """Equation 8, or the part of it that the stage trains."""
         real = (batch.example >= 0).astype(jnp.float32)
-        terms: dict[str, Term] = {
-            key: Term(outputs[key], real)
+        terms: dict[str, LossTerm] = {
+            key: LossTerm(outputs[key], real)
             for key in ("reconstruction", "distortion")
             if key in outputs
         }
         for name, logits in outputs.get("logits", {}).items():
-            multi = self.layout.schema.labels[name].multi
+            multi = self.spec.schema.labels[name].multi
             values = cross_entropy(logits, batch.labels[name], multi=multi)
-            terms[f"labels/{name}"] = Term(values, batch.labelled[name].astype(jnp.float32))
+            terms[f"labels/{name}"] = LossTerm(values, batch.labelled[name].astype(jnp.float32))
         return terms
 
-    @nn.nowrap
-    def standardized(self, batch: ViewsBatch) -> dict[str, tuple[Array, Array]]:
-        return {}
+    @classmethod
+    def stages(cls, config: SubspaceConfig) -> tuple[Stage, ...]:
+        """Equations 9 to 12: first h moves, then the decoders, then the GCN.
 
-    @nn.nowrap
-    def invariants(self, batch: ViewsBatch) -> None:
-        return None
+        Given h, the last two do not meet in the loss. So they share a turn, which saves a pass.
+        """
+        frozen = _CLASSIFIER if config.training == "label_free" else ()
+        free = Stage(1 - config.refit_share, frozen, update_order=((EXAMPLES,),))
+        refit = Stage(config.refit_share, frozen=(EXAMPLES, "decoders"))
+        return (free,) if config.training == "joint" else (free, refit)
+
+    @classmethod
+    def fit(
+        cls, config: SubspaceConfig, spec: BatchSpec, labels: LabelCounts, records: Iterable[Any]
+    ) -> dict[str, np.ndarray]:
+        return fit_labels(config, spec, labels) | fit_scales(config, spec, list(records))
+
+    @classmethod
+    def metrics(cls, scores: np.ndarray, truth: np.ndarray, group: LabelGroup) -> Metrics:
+        ranking = label_ranking_metrics(scores, truth, group.multi)
+        return ranking | classification_metrics(scores, truth, group.multi)
+
+    @classmethod
+    def example_width(cls, config: SubspaceConfig) -> int:
+        return config.width
+
+    @classmethod
+    def explain(cls, config: SubspaceConfig, spec: BatchSpec, example: Example) -> Sequence[Figure]:
+        return explain(config, spec, example)

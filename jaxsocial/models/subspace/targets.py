@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsocial.data.batch import ViewsBatch
-from jaxsocial.data.layout import Layout
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.layers.pooling import masked_pool
 from jaxsocial.models.subspace.config import SubspaceConfig
@@ -18,9 +18,9 @@ _LIMIT = 10.0  # standard deviations; one wild value must not decide h
 _TAIL = 0.01  # of a feature's values, below the first bin and above the last
 
 
-def view_widths(config: SubspaceConfig, layout: Layout) -> dict[str, int]:
+def view_widths(config: SubspaceConfig, spec: BatchSpec) -> dict[str, int]:
     """The views that the run reads, in the dataset's order."""
-    views = layout.schema.views
+    views = spec.schema.views
     for name in set(config.views or ()) - views.keys():
         raise unknown("view", name, views, "model.views")
     if not views:
@@ -29,12 +29,12 @@ def view_widths(config: SubspaceConfig, layout: Layout) -> dict[str, int]:
 
 
 def fit_scales(
-    config: SubspaceConfig, layout: Layout, records: Sequence[Any]
+    config: SubspaceConfig, spec: BatchSpec, records: Sequence[Any]
 ) -> dict[str, np.ndarray]:
     """For each view, the arrays that `targets` reads."""
-    widths = view_widths(config, layout)
+    widths = view_widths(config, spec)
     bins = min(config.bins, max(config.most_codes // sum(widths.values()), 1))
-    fitted: dict[str, np.ndarray] = {}
+    buffers: dict[str, np.ndarray] = {}
     variance = zeros = 0.0
     for number, (name, width) in enumerate(widths.items()):
         rows = [r.vectors[name].astype(np.float32).mean(0) for r in records if name in r.vectors]
@@ -46,20 +46,20 @@ def fit_scales(
         # A feature's outer bins vary less than its middle ones, and are to count as much.
         gain = np.sqrt(spread.mean(0) * _inverse(spread)).ravel()
         arrays = zip(_SCALES, (start, slope, codes.mean(0), gain), strict=True)
-        fitted |= {f"{key}{number}": array for key, array in arrays}
+        buffers |= {f"{key}{number}": array for key, array in arrays}
     overall = {"length": np.sqrt(variance) or 1, "sparsity": zeros / sum(widths.values())}
-    return fitted | {key: np.array(value, np.float32) for key, value in overall.items()}
+    return buffers | {key: np.array(value, np.float32) for key, value in overall.items()}
 
 
 def targets(
-    config: SubspaceConfig, layout: Layout, batch: ViewsBatch, fitted: Mapping[str, Array]
+    config: SubspaceConfig, spec: BatchSpec, batch: ViewsBatch, buffers: Mapping[str, Array]
 ) -> tuple[list[Float[Array, "batch codes"]], list[Bool[Array, " batch"]]]:
     """Each view, and where it is present. A view of several vectors is their mean."""
     views, present = [], []
-    for number, name in enumerate(view_widths(config, layout)):
-        start, slope, mean, gain = (fitted[f"{key}{number}"] for key in _SCALES)
+    for number, name in enumerate(view_widths(config, spec)):
+        start, slope, mean, gain = (buffers[f"{key}{number}"] for key in _SCALES)
         x = masked_pool(batch.vectors[name], batch.present[name], (1,))
-        views.append((_coded(x, start, slope, config.bins) - mean) * (gain / fitted["length"]))
+        views.append((_coded(x, start, slope, config.bins) - mean) * (gain / buffers["length"]))
         # A view that never varied in training, or never came, says nothing.
         present.append(batch.present[name].any(1) & jnp.any(slope > 0))
     return views, present

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxsocial.sources.listing import Contents
+from jaxsocial.sources.common.listing import Contents
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:

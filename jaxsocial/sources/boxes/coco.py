@@ -10,7 +10,7 @@ import numpy as np
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.found import Boxes, checked_boxes, corners_of, rows_by
 from jaxsocial.sources.boxes.reading import Reading
-from jaxsocial.sources.table import read_json
+from jaxsocial.sources.tables.table import read_json
 
 _TRACK_KEYS = ("track_id", "instance_id", "tracking_id", "idx")
 _FRAME_KEYS = ("frame_index", "frame_id")

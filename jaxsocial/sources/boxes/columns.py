@@ -9,9 +9,9 @@ from jaxsocial.data.records import Level
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.options import BoxColumns
 from jaxsocial.sources.boxes.reading import PERSON_NAMES
-from jaxsocial.sources.cells import plain_name
-from jaxsocial.sources.columns import ColumnFinder, Field
-from jaxsocial.sources.time_columns import counts_frames, find_time, looks_like_time
+from jaxsocial.sources.tables.cells import plain_name
+from jaxsocial.sources.tables.columns import ColumnFinder, Field
+from jaxsocial.sources.tables.time_columns import counts_frames, find_time, looks_like_time
 
 FIELDS = {
     "path": Field(

@@ -13,11 +13,11 @@ from jaxsocial.sources.boxes.layouts import read_layout
 from jaxsocial.sources.boxes.mot import read_mot
 from jaxsocial.sources.boxes.reading import Reading
 from jaxsocial.sources.boxes.rows import gather
-from jaxsocial.sources.columns import ColumnFinder
-from jaxsocial.sources.listing import children
-from jaxsocial.sources.media_paths import is_image, is_video, read_paths
-from jaxsocial.sources.table import Table, read_text
-from jaxsocial.sources.workbook import WORKBOOK_SUFFIXES
+from jaxsocial.sources.common.listing import children
+from jaxsocial.sources.common.media_paths import is_image, is_video, read_paths
+from jaxsocial.sources.tables.columns import ColumnFinder
+from jaxsocial.sources.tables.table import Table, read_text
+from jaxsocial.sources.tables.workbook import WORKBOOK_SUFFIXES
 
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", *WORKBOOK_SUFFIXES)
 _MOT_FILES = ("gt/gt.txt", "det/det.txt")

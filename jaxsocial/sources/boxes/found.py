@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Float32, Int32
 from jaxsocial.data.records import Scene
 from jaxsocial.errors import UserError
 
-MOST_PIXELS = 10**6  # along a side
-MOST_NUMBER = 2**31 - 1  # of a frame or a track
+MAX_PIXELS = 10**6  # along a side
+MAX_NUMBER = 2**31 - 1  # of a frame or a track
 
 Key = TypeVar("Key", bound=Hashable)
 Where = Callable[[int], str]  # a row's file and line
@@ -84,8 +84,8 @@ def checked_boxes(
     for wrong, fault in (
         (np.abs(score) > np.finfo(np.float32).max, "The score is too large."),
         (frame < 0, "The frame lies before the first. Say which that is: first_frame=NUMBER."),
-        (np.maximum(frame, track) >= MOST_NUMBER, f"Frames and tracks end at {MOST_NUMBER:,}."),
-        ((np.abs(corners) > MOST_PIXELS).any(1), f"A box lies past {MOST_PIXELS:,} pixels."),
+        (np.maximum(frame, track) >= MAX_NUMBER, f"Frames and tracks end at {MAX_NUMBER:,}."),
+        ((np.abs(corners) > MAX_PIXELS).any(1), f"A box lies past {MAX_PIXELS:,} pixels."),
         (
             (corners[:, 2:] < corners[:, :2]).any(1),
             "The box ends before it starts. Are widths and heights mixed up with corners?",

@@ -14,8 +14,8 @@ from jaxsocial.sources.boxes.found import Boxes, joined
 from jaxsocial.sources.boxes.options import BoxOptions
 from jaxsocial.sources.boxes.pictures import frames_at, in_pixels
 from jaxsocial.sources.boxes.reading import Reading
-from jaxsocial.sources.listing import children, folded
-from jaxsocial.sources.media_paths import is_image, is_video
+from jaxsocial.sources.common.listing import children, folded
+from jaxsocial.sources.common.media_paths import is_image, is_video
 
 __all__ = ["BoxOptions", "GivenBoxes", "read_boxes"]
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxsocial.data.records import LabelGroup, Level, Scene
 from jaxsocial.errors import UserError
-from jaxsocial.sources.annotated import Annotated, divide_options
 from jaxsocial.sources.boxes.columns import LABEL_NAMES, ask_about_leftovers, find_box_columns
 from jaxsocial.sources.boxes.layouts import read_layout
 from jaxsocial.sources.boxes.options import BoxColumns, BoxOptions
@@ -17,10 +16,14 @@ from jaxsocial.sources.boxes.pictures import frames_at, in_pixels
 from jaxsocial.sources.boxes.reading import Reading
 from jaxsocial.sources.boxes.rows import Gathered, gather
 from jaxsocial.sources.boxes.subject_labels import encodings, mirrored
-from jaxsocial.sources.cells import plain_name
-from jaxsocial.sources.columns import SPLIT_FIELDS, ColumnFinder, Field
-from jaxsocial.sources.extents import contents_of
-from jaxsocial.sources.label_cells import (
+from jaxsocial.sources.common.annotated import Annotated, contents_of, divide_options
+from jaxsocial.sources.common.assign_splits import with_splits
+from jaxsocial.sources.common.labels import clip_labels, label_groups
+from jaxsocial.sources.common.listing import Contents, Item, folded
+from jaxsocial.sources.common.media_paths import MediaFolder, read_paths
+from jaxsocial.sources.tables.cells import plain_name
+from jaxsocial.sources.tables.columns import SPLIT_FIELDS, ColumnFinder, Field
+from jaxsocial.sources.tables.label_cells import (
     CLASS_LIKE,
     Names,
     TableOptions,
@@ -28,11 +31,7 @@ from jaxsocial.sources.label_cells import (
     read_clip_labels,
     read_names,
 )
-from jaxsocial.sources.labels import clip_labels, label_groups
-from jaxsocial.sources.listing import Contents, Item, folded
-from jaxsocial.sources.media_paths import MediaFolder, read_paths
-from jaxsocial.sources.splits import with_splits
-from jaxsocial.sources.table import Table, locate
+from jaxsocial.sources.tables.table import Table, locate
 
 _LABEL_KEYS: dict[Level, str] = {"clip": "label", "person": "person_label", "pair": "pair_label"}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.columns import landmarks
 from jaxsocial.sources.boxes.reading import Reading
-from jaxsocial.sources.table import (
+from jaxsocial.sources.tables.table import (
     Table,
     below_title,
     column_key,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.found import Boxes, checked_boxes, corners_of
 from jaxsocial.sources.boxes.reading import Reading
-from jaxsocial.sources.table import Table, read_text
+from jaxsocial.sources.tables.table import Table, read_text
 
 COLUMNS = ["frame", "id", "left", "top", "width", "height", "confidence", "class"]
 _MIN_COLUMNS = 6

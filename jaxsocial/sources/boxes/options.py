@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from jaxsocial.settings import setting
+from jaxsocial.config.fields import setting
 
 
 @dataclass(frozen=True)

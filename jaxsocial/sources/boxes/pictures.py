@@ -10,7 +10,7 @@ from jaxtyping import Int32
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, frame_times, image_size, read_frames
 from jaxsocial.sources.boxes.found import Boxes
-from jaxsocial.sources.media_paths import is_image
+from jaxsocial.sources.common.media_paths import is_image
 
 Frames = Int32[np.ndarray, " frames"]
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.found import Boxes, is_id
 from jaxsocial.sources.boxes.options import BoxOptions
-from jaxsocial.sources.listing import changed_keys
+from jaxsocial.sources.common.listing import changed_keys
 
 PERSON_NAMES = ("person", "persons", "people", "pedestrian", "human")
 MIN_SCORE = 0.5

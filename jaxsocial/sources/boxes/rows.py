@@ -9,19 +9,19 @@ import numpy as np
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.columns import read_geometry
 from jaxsocial.sources.boxes.found import (
-    MOST_NUMBER,
-    MOST_PIXELS,
+    MAX_NUMBER,
+    MAX_PIXELS,
     Boxes,
     are_fractions,
     checked_boxes,
     rows_by,
 )
 from jaxsocial.sources.boxes.reading import Reading
-from jaxsocial.sources.cells import is_missing, is_unknown, plain_name
-from jaxsocial.sources.columns import ColumnFinder
-from jaxsocial.sources.listing import folded
-from jaxsocial.sources.table import Table, column_key
-from jaxsocial.sources.time_columns import read_seconds
+from jaxsocial.sources.common.listing import folded
+from jaxsocial.sources.tables.cells import is_missing, is_unknown, plain_name
+from jaxsocial.sources.tables.columns import ColumnFinder
+from jaxsocial.sources.tables.table import Table, column_key
+from jaxsocial.sources.tables.time_columns import read_seconds
 
 
 class Gathered(NamedTuple):
@@ -76,7 +76,7 @@ def _frames(finder: ColumnFinder, reading: Reading) -> np.ndarray:
     if "time" in found:
         table.check_decimal_marks([found["time"]])
         milliseconds = (1000 * read_seconds(finder, "time", found["time"])).round()
-        if (late := milliseconds >= MOST_NUMBER).any():
+        if (late := milliseconds >= MAX_NUMBER).any():
             raise UserError(
                 f"{table.where(late.argmax())}: The time must count from the video's start. To "
                 f"ignore the column, add {finder.key('time', 'none')}."
@@ -163,7 +163,7 @@ def _size(finder: ColumnFinder, sizes: np.ndarray, rows: np.ndarray) -> tuple[in
     if not len(rows):
         return None
     given = sizes[rows]
-    if (wrong := ((given != given[0]) | (given < 1) | (given > MOST_PIXELS)).any(1)).any():
+    if (wrong := ((given != given[0]) | (given < 1) | (given > MAX_PIXELS)).any(1)).any():
         field = "image_width" if "image_width" in finder.found else "width"
         raise UserError(
             f"{finder.table.where(rows[wrong.argmax()])}: The image's width and height must be in "

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Int32
 
 from jaxsocial.data.records import LabelGroup, Level
-from jaxsocial.sources.label_cells import Names
-from jaxsocial.sources.listing import folded
+from jaxsocial.sources.common.listing import folded
+from jaxsocial.sources.tables.label_cells import Names
 
 _SIDE = re.compile(r"(?<![a-z])(?:left|right|l|r)(?![a-z])")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}

@@ -12,8 +12,8 @@ import yaml
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.found import Boxes, checked_boxes
 from jaxsocial.sources.boxes.reading import Reading
-from jaxsocial.sources.listing import children
-from jaxsocial.sources.table import locate, parse_number, read_rows, read_text
+from jaxsocial.sources.common.listing import children
+from jaxsocial.sources.tables.table import locate, parse_number, read_rows, read_text
 
 _BOX = 5  # numbers: the class, the centre and the sides
 _POSE = 17 * 3  # numbers that a pose model writes after the box: COCO's joints

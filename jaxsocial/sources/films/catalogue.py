@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsocial.data.codec import MAX_NUMBERED_CLASSES, check_classes
+from jaxsocial.data.store.codec import MAX_NUMBERED_CLASSES, check_classes
 from jaxsocial.errors import UserError
-from jaxsocial.progress import log
-from jaxsocial.sources.cells import is_missing, plain_name
-from jaxsocial.sources.columns import ColumnFinder, Field
+from jaxsocial.runtime.progress import log
 from jaxsocial.sources.films.options import FilmOptions
 from jaxsocial.sources.films.rows import fields_of, listed, name_key, read_records
+from jaxsocial.sources.tables.cells import is_missing, plain_name
+from jaxsocial.sources.tables.columns import ColumnFinder, Field
 
 TITLE = Field(("film", "movie", "show", "title_name", "primary_title"))
 YEAR = Field(("release_year",), ("start_year",))

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from jaxsocial.backbones.weights import pinned
+from jaxsocial.config.fields import apply
 from jaxsocial.data.records import LabelGroup, Schema, View
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
-from jaxsocial.progress import log
-from jaxsocial.settings import apply
-from jaxsocial.sources.cells import is_unknown
-from jaxsocial.sources.columns import ColumnFinder
+from jaxsocial.runtime.progress import log
+from jaxsocial.sources.common.assign_splits import with_splits
+from jaxsocial.sources.common.labels import label_groups
+from jaxsocial.sources.common.listing import Contents, Item, Origin, folded, refuse_keys
 from jaxsocial.sources.films.catalogue import Catalogue, read_catalogue
 from jaxsocial.sources.films.options import FilmOptions
 from jaxsocial.sources.films.queries import queries
@@ -31,10 +32,9 @@ from jaxsocial.sources.films.samples import (
     report_unknown,
     samples_of,
 )
-from jaxsocial.sources.labels import label_groups
-from jaxsocial.sources.listing import Contents, Item, Origin, folded, refuse_keys
-from jaxsocial.sources.splits import with_splits
-from jaxsocial.sources.table import Table
+from jaxsocial.sources.tables.cells import is_unknown
+from jaxsocial.sources.tables.columns import ColumnFinder
+from jaxsocial.sources.tables.table import Table
 
 ROOM_FOR_ACTORS = 16  # at least, since new input may name more than any sample
 LEVELS = ("type", "genre")  # above the title

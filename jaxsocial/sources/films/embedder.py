@@ -15,11 +15,11 @@ from tokenizers import Tokenizer
 
 from jaxsocial.backbones.clip import read_clip
 from jaxsocial.backbones.weights import Params, find_file, load_weights
-from jaxsocial.caches import cache_compilations
+from jaxsocial.core.backend import CPU_OPTIONS, default_dtype
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, read_frames
-from jaxsocial.graph.target import CPU_OPTIONS, default_dtype
-from jaxsocial.resources import available_cores
+from jaxsocial.runtime.caches import cache_compilations
+from jaxsocial.runtime.resources import available_cores
 
 LENGTH_STEP = 32  # a text is padded to a multiple of this, and each length compiles once
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxsocial.data.records import Schema, Views
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip
-from jaxsocial.progress import log
+from jaxsocial.runtime.progress import log
 from jaxsocial.sources.films.options import Columns, FilmOptions
 from jaxsocial.sources.films.records import records_of
 from jaxsocial.sources.films.rows import TABLE_SUFFIXES, name_key, read_records
@@ -24,7 +24,7 @@ from jaxsocial.sources.films.samples import (
     report_unknown,
     samples_of,
 )
-from jaxsocial.sources.table import column_key, read_text
+from jaxsocial.sources.tables.table import column_key, read_text
 
 INPUT_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".txt", *TABLE_SUFFIXES}
 _FIELDS = ("actors", *CONTENT)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from jaxsocial.settings import setting
-from jaxsocial.sources.listing import ListingOptions
+from jaxsocial.config.fields import setting
+from jaxsocial.sources.common.listing import ListingOptions
 
-MOST_ACTORS = 256  # seen in one sample
+MAX_ACTORS = 256  # seen in one sample
 
 
 @dataclass(frozen=True)
@@ -48,5 +48,5 @@ class FilmOptions(ListingOptions):
     image_embeddings: str | None = None
     text_embeddings: str | None = None
     # For a catalogue alone: a title is asked for by one of these numbers of its actors,
-    seen: tuple[int, ...] = setting((1, 2, 3), low=1, high=MOST_ACTORS)
+    seen: tuple[int, ...] = setting((1, 2, 3), low=1, high=MAX_ACTORS)
     wrong: float = setting(0.0, low=0, high=1)  # of which this share is replaced by strangers

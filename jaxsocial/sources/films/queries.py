@@ -7,10 +7,10 @@ import numpy as np
 from jaxsocial.data.records import Schema, Views
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
+from jaxsocial.sources.common.assign_splits import with_splits
+from jaxsocial.sources.common.listing import Contents, Item
 from jaxsocial.sources.films.catalogue import Catalogue
 from jaxsocial.sources.films.options import FilmOptions
-from jaxsocial.sources.listing import Contents, Item
-from jaxsocial.sources.splits import with_splits
 
 
 def queries(catalogue: Catalogue, schema: Schema, options: FilmOptions) -> Contents:

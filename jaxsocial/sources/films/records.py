@@ -8,7 +8,7 @@ import numpy as np
 from jaxsocial.data.records import Schema, View, Views
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import IMAGE_SUFFIXES
-from jaxsocial.progress import log
+from jaxsocial.runtime.progress import log
 from jaxsocial.sources.films.options import FilmOptions
 from jaxsocial.sources.films.samples import VIEWS, Sample
 

@@ -8,10 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.cells import split_names
-from jaxsocial.sources.columns import ColumnFinder
-from jaxsocial.sources.table import Table, column_key, locate, read_json, read_table, read_text
-from jaxsocial.sources.workbook import WORKBOOK_SUFFIXES
+from jaxsocial.sources.tables.cells import split_names
+from jaxsocial.sources.tables.columns import ColumnFinder
+from jaxsocial.sources.tables.table import (
+    Table,
+    column_key,
+    locate,
+    read_json,
+    read_table,
+    read_text,
+)
+from jaxsocial.sources.tables.workbook import WORKBOOK_SUFFIXES
 
 JSON_LINES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", *JSON_LINES, *WORKBOOK_SUFFIXES)

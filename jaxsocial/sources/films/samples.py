@@ -11,16 +11,16 @@ from jaxtyping import Float32
 
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip
-from jaxsocial.progress import log
-from jaxsocial.sources.cells import is_missing
-from jaxsocial.sources.columns import SPLIT_FIELDS, ColumnFinder, Field
+from jaxsocial.runtime.progress import log
+from jaxsocial.sources.common.media_paths import MediaFolder, is_video, refuse_web_addresses
 from jaxsocial.sources.films.catalogue import CAST, TITLE, TITLE_ID, YEAR
-from jaxsocial.sources.films.options import MOST_ACTORS, Columns, FilmOptions
+from jaxsocial.sources.films.options import MAX_ACTORS, Columns, FilmOptions
 from jaxsocial.sources.films.rows import fields_of, listed, name_key
-from jaxsocial.sources.label_cells import CLASS_LIKE
-from jaxsocial.sources.media_paths import MediaFolder, is_video, refuse_web_addresses
-from jaxsocial.sources.table import Table
-from jaxsocial.sources.time_columns import find_span, read_spans
+from jaxsocial.sources.tables.cells import is_missing
+from jaxsocial.sources.tables.columns import SPLIT_FIELDS, ColumnFinder, Field
+from jaxsocial.sources.tables.label_cells import CLASS_LIKE
+from jaxsocial.sources.tables.table import Table
+from jaxsocial.sources.tables.time_columns import find_span, read_spans
 
 VIEWS = ("image", "text")
 CONTENT = {
@@ -94,8 +94,8 @@ def samples_of(finder: ColumnFinder, options: FilmOptions) -> list[Sample]:
             elif cell := row.pop(f"{view}_embedding"):
                 own[view] = _vectors(_numbers(cell, folder.root, where), where)
         actors = listed(row["actors"], options.separators, where)
-        if len(actors) > MOST_ACTORS:
-            raise UserError(f"{where}: {len(actors)} actors are seen. Keep at most {MOST_ACTORS}.")
+        if len(actors) > MAX_ACTORS:
+            raise UserError(f"{where}: {len(actors)} actors are seen. Keep at most {MAX_ACTORS}.")
         name = row["name"] or row["image"] or row["video"] or f"{table.path.name}#{number + 1}"
         text = "" if "text" in brought else row["text"]
         samples.append(Sample(name, where, image, text, actors, own, row))

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxsocial.data.arrays import FEATURE_DTYPES
-from jaxsocial.data.codec import check_classes
-from jaxsocial.data.records import LabelGroup, Schema, View, Views
+from jaxsocial.config.fields import apply
+from jaxsocial.data.records import FEATURE_DTYPES, LabelGroup, Schema, View, Views
 from jaxsocial.data.store import Entry
+from jaxsocial.data.store.codec import check_classes
 from jaxsocial.errors import UserError
-from jaxsocial.progress import log
-from jaxsocial.settings import apply
-from jaxsocial.sources.label_words import with_words
-from jaxsocial.sources.labels import DEFAULT_GROUP
-from jaxsocial.sources.listing import Contents, Item, ListingOptions, natural
+from jaxsocial.runtime.progress import log
+from jaxsocial.sources.common.assign_splits import with_splits
+from jaxsocial.sources.common.label_words import with_words
+from jaxsocial.sources.common.labels import DEFAULT_GROUP
+from jaxsocial.sources.common.listing import Contents, Item, ListingOptions, natural
 from jaxsocial.sources.multiview.arff_file import read_arff
 from jaxsocial.sources.multiview.array_files import read_arrays
 from jaxsocial.sources.multiview.files import FEATURES, SUFFIXES, Samples, is_arff, read_samples
@@ -23,7 +23,6 @@ from jaxsocial.sources.multiview.matrices import by_split, input_arrays
 from jaxsocial.sources.multiview.options import MultiviewOptions
 from jaxsocial.sources.multiview.part import Part
 from jaxsocial.sources.multiview.views import cut_tables, cuts_of, stored_cuts, vectors
-from jaxsocial.sources.splits import with_splits
 
 INPUT_SUFFIXES = SUFFIXES
 

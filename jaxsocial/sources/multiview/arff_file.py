@@ -10,11 +10,11 @@ import arff
 import numpy as np
 
 from jaxsocial.errors import UserError, unknown
-from jaxsocial.progress import log
-from jaxsocial.sources.listing import children
+from jaxsocial.runtime.progress import log
+from jaxsocial.sources.common.listing import children
 from jaxsocial.sources.multiview.arff_syntax import Rewriter
 from jaxsocial.sources.multiview.part import Labels, check_size, flagged
-from jaxsocial.sources.table import read_text
+from jaxsocial.sources.tables.table import read_text
 
 Column = tuple[str, str]  # an attribute, and the nominal value that it flags or else ""
 _TRUTH = dict.fromkeys(["1", "1.0", "+1", "true", "t", "yes", "y"], 1)

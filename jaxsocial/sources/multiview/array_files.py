@@ -10,9 +10,9 @@ import numpy as np
 from scipy import io, sparse
 
 from jaxsocial.errors import UserError
+from jaxsocial.sources.common.assign_splits import SPLIT_NAMES
+from jaxsocial.sources.common.npz import Npz
 from jaxsocial.sources.multiview.part import check_size
-from jaxsocial.sources.npz import Npz
-from jaxsocial.sources.splits import SPLIT_NAMES
 
 Stored = dict[str, Any]  # an array of numbers or text, or for a cell array a list of those
 Variable = tuple[tuple[str, ...], Any]  # an array's name, after those of the structs around it

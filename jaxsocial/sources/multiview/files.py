@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxsocial.errors import UserError
-from jaxsocial.progress import log
-from jaxsocial.sources.listing import children
+from jaxsocial.runtime.progress import log
+from jaxsocial.sources.common.assign_splits import SPLIT_NAMES
+from jaxsocial.sources.common.listing import children
 from jaxsocial.sources.multiview.arff_file import Column, read_arff
 from jaxsocial.sources.multiview.array_files import read_arrays
 from jaxsocial.sources.multiview.matrices import (
@@ -17,7 +18,6 @@ from jaxsocial.sources.multiview.matrices import (
 )
 from jaxsocial.sources.multiview.options import MultiviewOptions
 from jaxsocial.sources.multiview.part import Part
-from jaxsocial.sources.splits import SPLIT_NAMES
 
 SUFFIXES = frozenset({".arff", ".mat", ".npz"})
 FEATURES = "features"  # the one array of an ARFF file

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxsocial.data.arrays import FEATURE_DTYPES
+from jaxsocial.data.records import FEATURE_DTYPES
 from jaxsocial.errors import UserError, unknown
-from jaxsocial.progress import log
-from jaxsocial.sources.listing import natural
+from jaxsocial.runtime.progress import log
+from jaxsocial.sources.common.listing import natural
 from jaxsocial.sources.multiview.array_files import Stored
 from jaxsocial.sources.multiview.options import MultiviewOptions
 from jaxsocial.sources.multiview.part import Labels, Part, flagged
@@ -24,7 +24,7 @@ from jaxsocial.sources.multiview.split_arrays import (
     split_arrays,
     without_split,
 )
-from jaxsocial.sources.table import column_key
+from jaxsocial.sources.tables.table import column_key
 
 # Never a view unless it is asked for: a second copy of the labels would give the answer away.
 _NO_VIEW = re.compile(r"label|target|truth|class|^(y|gt|gnd)\d*$|idx|ind(ex|ices)|fold|^present$")

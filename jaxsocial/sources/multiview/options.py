@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jaxsocial.settings import setting
-from jaxsocial.sources.label_words import WordOptions
+from jaxsocial.config.fields import setting
+from jaxsocial.sources.common.label_words import WordOptions
 
 
 @dataclass(frozen=True)

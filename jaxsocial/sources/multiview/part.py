@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsocial.errors import UserError
 
-MOST_VALUES = 2**30  # of a sparse table, once it is dense
+MAX_VALUES = 2**30  # of a sparse table, once it is dense
 
 Labels = list[tuple[str, ...] | None]  # each sample's classes; None: unknown
 
@@ -36,8 +36,8 @@ def flagged(flags: np.ndarray, classes: tuple[str, ...]) -> Labels:
 
 
 def check_size(path: Path, samples: int, features: int) -> None:
-    if samples * features > MOST_VALUES:
+    if samples * features > MAX_VALUES:
         raise UserError(
-            f"{path}: {samples:,} samples of {features:,} features are over the {MOST_VALUES:,} "
+            f"{path}: {samples:,} samples of {features:,} features are over the {MAX_VALUES:,} "
             "values that a table may have. Select features first."
         )

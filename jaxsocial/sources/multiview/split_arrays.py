@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
+from jaxsocial.sources.common.assign_splits import SPLIT_NAMES
 from jaxsocial.sources.multiview.array_files import Stored
-from jaxsocial.sources.splits import SPLIT_NAMES
-from jaxsocial.sources.table import column_key
+from jaxsocial.sources.tables.table import column_key
 
 LABEL_KEYS = {
     "label",

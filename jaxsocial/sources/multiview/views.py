@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsocial.data.arrays import is_finite
-from jaxsocial.data.records import Schema
+from jaxsocial.data.records import Schema, is_finite
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.sources.multiview.arff_file import Column
 

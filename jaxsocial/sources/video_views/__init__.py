@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxsocial.config.fields import apply
 from jaxsocial.data.records import Schema, Views
 from jaxsocial.data.store import Entry
 from jaxsocial.extract.decode import VIDEO_SUFFIXES, Clip
 from jaxsocial.extract.rates import frame_rates
-from jaxsocial.settings import apply
-from jaxsocial.sources.label_words import with_words
-from jaxsocial.sources.labels import entries as labelled
-from jaxsocial.sources.listing import Contents, Origin
+from jaxsocial.sources.common.label_words import with_words
+from jaxsocial.sources.common.labels import entries as labelled
+from jaxsocial.sources.common.listing import Contents, Origin
 from jaxsocial.sources.video_views.annotations import list_videos
 from jaxsocial.sources.video_views.options import VideoViewOptions, ViewConfig
 

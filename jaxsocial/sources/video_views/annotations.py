@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.labels import label_groups
-from jaxsocial.sources.listing import refuse_keys
-from jaxsocial.sources.media_paths import MediaFolder, is_video
-from jaxsocial.sources.splits import with_splits
-from jaxsocial.sources.table import Table
-from jaxsocial.sources.video_list import read_list
-from jaxsocial.sources.video_table import Listing, list_rows, read_headed
+from jaxsocial.sources.common.assign_splits import with_splits
+from jaxsocial.sources.common.labels import label_groups
+from jaxsocial.sources.common.listing import refuse_keys
+from jaxsocial.sources.common.media_paths import MediaFolder, is_video
+from jaxsocial.sources.tables.table import Table
 from jaxsocial.sources.video_views.options import VideoViewOptions
 from jaxsocial.sources.videos import grouped_by_video, list_clips
+from jaxsocial.sources.videos.list_file import read_list
+from jaxsocial.sources.videos.table import Listing, list_rows, read_headed
 
 
 def list_videos(source: Path, options: VideoViewOptions) -> Listing:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float32
 
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, Clip
-from jaxsocial.extract.video import opened_video
+from jaxsocial.extract.media.video import opened_video
 
 RATE = 16_000
 COEFFICIENTS, QUANTILES = 32, 32

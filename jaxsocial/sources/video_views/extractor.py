@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsocial.backbones.pretrained import Pretrained, load_backbone
+from jaxsocial.core.backend import CPU_OPTIONS, default_dtype
 from jaxsocial.data.records import View
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, each_frame, frame_times
 from jaxsocial.extract.sampling import end_of, frames_within, nearest, spread
-from jaxsocial.graph.target import CPU_OPTIONS, default_dtype
-from jaxsocial.resources import available_cores
+from jaxsocial.runtime.resources import available_cores
 from jaxsocial.sources.video_views import audio, motion
 from jaxsocial.sources.video_views.options import ViewConfig
 

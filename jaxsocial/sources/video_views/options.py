@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from jaxsocial.settings import setting
-from jaxsocial.sources.label_words import WordOptions
+from jaxsocial.config.fields import setting
+from jaxsocial.sources.common.label_words import WordOptions
 from jaxsocial.sources.videos import VideoOptions
 
 

@@ -1,0 +1,1 @@
+"""Building blocks that touch no files and need no Flax."""

@@ -1,0 +1,1 @@
+"""Turns records into batches, on the host or on the devices."""

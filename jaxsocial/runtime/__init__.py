@@ -1,0 +1,1 @@
+"""The process and its surroundings: paths, locks, signals, devices and other hosts."""

@@ -1,0 +1,102 @@
+"""One writer at a time for a dataset, a run or a sweep."""
+
+import errno
+import fcntl
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from jaxsocial.errors import EXIT_LOST, UserError, hard_exit
+from jaxsocial.runtime.paths import LOCK, is_bucket, write_whole
+from jaxsocial.runtime.progress import log
+
+RENEW_SECONDS = 5.0
+RENEWALS_MISSED = 6  # after which a lease is free
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on Lustre without its flock option
+
+
+class InUse(UserError):
+    """Another process holds the lock."""
+
+
+@contextmanager
+def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
+    """Holds the file `name` in `folder`, which it creates, or refuses. A killed holder frees it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with _lock(folder / name):
+        yield
+
+
+def _lock(file: Path) -> AbstractContextManager[object]:
+    if is_bucket(file):
+        return _lease(file)
+    if not os.access(file.parent, os.W_OK):  # a finished run may be read-only, and is only read
+        return nullcontext()
+    while True:
+        with ExitStack() as stack:
+            held = stack.enter_context(file.open("ab"))
+            try:
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise _in_use(file) from None
+            except OSError as error:
+                if error.errno not in _NO_FLOCK:
+                    raise
+                return _lease(file)
+            # The last holder may have removed this very file since it was opened.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(held.fileno()), file.stat()):
+                    stack.callback(file.unlink, missing_ok=True)
+                    return stack.pop_all()
+
+
+@contextmanager
+def _lease(file: Path) -> Iterator[None]:
+    """The holder keeps rewriting the file. Others watch it change, so no clocks are compared."""
+    if seen := _read(file):
+        seconds = RENEWALS_MISSED * RENEW_SECONDS
+        log.info(f"Waiting up to {seconds:.0f} s to see whether {file.parent} is still in use.")
+        for _ in range(RENEWALS_MISSED):
+            time.sleep(RENEW_SECONDS)
+            if _read(file) not in (seen, ""):
+                raise _in_use(file)
+    token, released = uuid.uuid4().hex, threading.Event()
+    write_whole(file, token)
+    time.sleep(RENEW_SECONDS / 2)  # of two that came together, the later write stands
+    if _read(file) != token:
+        raise _in_use(file)
+
+    def renew() -> None:
+        while not released.wait(RENEW_SECONDS):
+            with suppress(Exception):  # a bucket's client has its own errors; the next try may work
+                if not (_read(file) or token).startswith(token):
+                    hard_exit(f"Error: Another process has taken over {file.parent}.", EXIT_LOST)
+                write_whole(file, f"{token} {uuid.uuid4().hex}")
+
+    thread = threading.Thread(target=renew, name="jaxsocial-lease", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        released.set()
+        thread.join()
+        if _read(file).startswith(token):
+            file.unlink(missing_ok=True)
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text()
+    except FileNotFoundError:
+        return ""
+
+
+def _in_use(file: Path) -> InUse:
+    return InUse(
+        f"{file.parent} is in use by another jaxsocial process. Let that one end, or choose "
+        "another --out."
+    )

@@ -1,0 +1,1 @@
+"""Readers of public datasets, in the layouts that their authors distribute."""

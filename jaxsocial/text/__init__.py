@@ -1,0 +1,1 @@
+"""Puts users' text into terminals, spreadsheets, pages and pictures, where it stays text."""
