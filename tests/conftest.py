@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import jaxtyping
 import pytest
 
 _compilation_cache = tempfile.TemporaryDirectory(prefix="jaxsocial-tests-")
@@ -18,6 +19,10 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _compilation_cache.name)
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 if not os.environ.get("JAXSOCIAL_DATA"):
     os.environ["HF_HUB_OFFLINE"] = "1"
+
+# Checks the annotations of these packages, array shapes included, at every call.
+if checked := os.environ.get("CHECK_SHAPES", "").split():
+    jaxtyping.install_import_hook([f"jaxsocial.{name}" for name in checked], "beartype.beartype")
 
 
 def pytest_unconfigure():

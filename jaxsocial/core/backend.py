@@ -44,6 +44,8 @@ class Backend:
     platform: str = "cpu"
     dtype: DTypeLike = jnp.float32  # of activations; weights and sums stay float32
     kernels: bool = False  # Pallas kernels where shapes allow; interpreted on the CPU
+    # False: only plain formulas, which are slower but allow `jax.jvp` and gradients to all inputs.
+    custom_gradients: bool = True
 
     def __post_init__(self) -> None:
         if self.kernels and not has_triton():

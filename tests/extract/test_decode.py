@@ -111,13 +111,13 @@ def test_memory_does_not_follow_the_length(tmp_path):
 
 @pytest.mark.parametrize("turns", range(4))
 @pytest.mark.parametrize("mirror", [False, True])
-def test_rotation_and_mirror_tags(tmp_path, update_order, mirror):
+def test_rotation_and_mirror_tags(tmp_path, turns, mirror):
     path = write_video(
         tmp_path / "a.mp4",
         moving_pattern(1),
-        prepare=lambda stream: stream.set_display_rotation(90 * update_order, hflip=mirror),
+        prepare=lambda stream: stream.set_display_rotation(90 * turns, hflip=mirror),
     )
-    shown = np.rot90(every_frame(path)[0], update_order)[:, :: -1 if mirror else 1]
+    shown = np.rot90(every_frame(path)[0], turns)[:, :: -1 if mirror else 1]
     got = read(path)
     assert got.size == shown.shape[1::-1]
     np.testing.assert_array_equal(got.pixels, [shown])

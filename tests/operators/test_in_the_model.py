@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from jaxsocial.core.backend import PORTABLE
-from jaxsocial.models.msgrm import MSGRMConfig, network
+from jaxsocial.models.msgrm import MSGRM
+from jaxsocial.models.msgrm.config import MSGRMConfig
 from tests.models import harness
 from tests.models.scenes import random_batch
 
