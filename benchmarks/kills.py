@@ -149,7 +149,7 @@ def progress(out: Path, job: str | None) -> dict[str, float]:
             for name, checksum in checksums.items():
                 if zlib.crc32((listing.parent / step / name).read_bytes()) != checksum:
                     sys.exit(f"{listing.parent / step} is listed, and damaged.")
-        reached[run.name] = kept["latest"] + (run / "result.json").exists()
+        reached[run.name] = kept.get("latest", 0) + (run / "result.json").exists()
     return reached
 
 

@@ -143,7 +143,7 @@ def test_a_folder_that_is_no_run_is_never_written_to(clips, overwrite):
         ("jaxsocial_run.json", json.dumps({"format_version": 99}), "Upgrade"),
         ("checkpoints/kept.json", "", "damaged"),
         ("checkpoints/kept.json", "{}", "damaged"),
-        ("checkpoints/*/state/**/d/*", "", "is damaged .*has changed"),
+        ("checkpoints/*/**/d/*", "", "is damaged .*has changed"),
     ],
 )
 def test_a_damaged_run_is_one_quiet_message(run, capfd, caplog, file, text, message):

@@ -163,7 +163,8 @@ def test_one_huge_clip_does_not_set_the_padding(tmp_path, capfd):
 
 
 @pytest.mark.parametrize("kind", [ResidentLoader, StreamedLoader])
-def test_a_corrupt_record_is_one_message(stores, tmp_path, kind):
+def test_a_corrupt_record_is_one_message(stores, tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("jaxsocial.data.dataset.SHARD_HEAD", 64)  # so that only reading finds it
     shutil.copytree(stores["float32"].path, tmp_path / "data")
     [shard] = (tmp_path / "data").glob("scenes-train*")
     content = bytearray(shard.read_bytes())
