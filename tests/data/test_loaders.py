@@ -163,14 +163,14 @@ def test_one_huge_clip_does_not_set_the_padding(tmp_path, capfd):
 
 
 @pytest.mark.parametrize("kind", [ResidentLoader, StreamedLoader])
-def test_a_corrupt_record_is_one_message(stores, tmp_path, kind, monkeypatch):
-    monkeypatch.setattr("jaxsocial.data.dataset.SHARD_HEAD", 64)  # so that only reading finds it
+def test_a_corrupt_record_is_one_message(stores, tmp_path, kind):
     shutil.copytree(stores["float32"].path, tmp_path / "data")
+    dataset = Dataset(tmp_path / "data")  # before the damage, which opening it would find
     [shard] = (tmp_path / "data").glob("scenes-train*")
     content = bytearray(shard.read_bytes())
     content[content.index(b"clip12") + 200] ^= 1
     shard.write_bytes(content)
     plans = [Plan(np.array([row], np.int32), np.zeros(1, np.uint32)) for row in (12, 0)]
     with pytest.raises(UserError) as caught:
-        batches_of(loader_of(kind, Dataset(tmp_path / "data")), plans)
+        batches_of(loader_of(kind, dataset), plans)
     assert str(caught.value).endswith("clip12 is corrupt). Prepare or copy it again.")
