@@ -196,11 +196,13 @@ class Run:
         sources: Sources | None = None,
         clip_frames: Sequence[int] | None = None,
         splits: Splits | None = None,
+        inherited: Digests | None = None,
     ) -> "Run":
         """A new run, or the one at `path` if it is the same run, to be resumed or extended.
 
-        `splits` are those of `split_rows`, if the caller has them already. The order of writing is
-        such that the same call goes on after a kill between any two.
+        `splits` are those of `split_rows`, if the caller has them already. `inherited` are the
+        digests of clips that the run it starts from has seen: they count as its training clips.
+        The order of writing is such that the same call goes on after a kill between any two.
         """
         path = to_path(path)
         check_destination(path)
@@ -233,7 +235,7 @@ class Run:
         write_whole(path / CONFIG, to_yaml(config))
         (path / CHECKPOINTS).mkdir(exist_ok=True)
         forget_checkpoints(path)
-        _write_splits(path, dataset, splits or split_rows(dataset, config.data))
+        _write_splits(path, dataset, splits or split_rows(dataset, config.data), inherited)
         write_tables(path, spec.schema)
         code.store(path, sources)
         return cls(path)
@@ -342,7 +344,8 @@ class Run:
                     "--out, or pass --overwrite to start it again."
                 )
             self._reopen(result["step"])
-        _write_splits(self.path, dataset, splits)
+        if self._version < 3:
+            _write_splits(self.path, dataset, splits)
         history = {
             "settings": fixed_settings(self.planned),
             "extended": self._extended + longer,
@@ -360,8 +363,12 @@ def _read_npz(file: Path) -> dict[str, np.ndarray]:
         raise damaged(file, error) from error
 
 
-def _write_splits(path: Path, dataset: Dataset, splits: Splits) -> None:
+def _write_splits(
+    path: Path, dataset: Dataset, splits: Splits, inherited: Digests | None = None
+) -> None:
     digests = {f"{name}_digests": dataset.digests[splits[name]] for name in ("train", "validation")}
+    if inherited is not None:
+        digests["train_digests"] = np.concatenate([digests["train_digests"], inherited])
     np.savez(content := io.BytesIO(), allow_pickle=False, **splits, **digests)
     write_whole(path / SPLITS, content.getvalue())
 
