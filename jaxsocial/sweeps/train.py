@@ -1,6 +1,7 @@
 """Trains what a plan has left: each program once compiled, in as many chunks as memory needs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
@@ -12,6 +13,7 @@ from jaxsocial.runs.run import clear_report
 from jaxsocial.runtime import devices, distributed
 from jaxsocial.runtime.progress import Advance, log, progress
 from jaxsocial.sweeps.plan import Plan
+from jaxsocial.training.callbacks import Callback
 from jaxsocial.training.commands import NewRun, begin_runs, claimed
 from jaxsocial.training.faults import full_memory
 from jaxsocial.training.grid import Member
@@ -24,7 +26,7 @@ from jaxsocial.training.step import Task
 MAX_TOGETHER, MAX_TOGETHER_ON_CPU = 64, 2
 
 
-def train_sweep(plan: Plan) -> None:
+def train_sweep(plan: Plan, callbacks: Sequence[Callback] = ()) -> None:
     log.info(plan.describe())
     distributed.assert_equal(
         [[job.path.name for job in jobs] for _, jobs in plan.programs], "the runs to train"

@@ -27,6 +27,7 @@ from jaxsocial.runtime import devices, distributed
 from jaxsocial.runtime.lock import locked
 from jaxsocial.runtime.paths import resolved, to_path
 from jaxsocial.runtime.progress import log
+from jaxsocial.training.callbacks import Callback
 from jaxsocial.training.constants import batch_spec
 from jaxsocial.training.evaluation import metric_names
 from jaxsocial.training.faults import full_disk, full_memory
@@ -88,7 +89,13 @@ def task_for(config: Config, dataset: Dataset) -> Task:
     return task
 
 
-def train_run(config: Config, dataset: Dataset, out: str | Path, overwrite: bool) -> dict[str, Any]:
+def train_run(
+    config: Config,
+    dataset: Dataset,
+    out: str | Path,
+    overwrite: bool,
+    callbacks: Sequence[Callback] = (),
+) -> dict[str, Any]:
     """Trains or resumes the run in `out`, and returns its result."""
     task, splits = task_for(config, dataset), split_rows(dataset, config.data)
     steps_of(config.train, len(splits["train"]))  # every refusal comes before anything is written
@@ -103,7 +110,7 @@ def train_run(config: Config, dataset: Dataset, out: str | Path, overwrite: bool
         else:
             splits = run.splits(dataset)
             _tell_of_schedule(run, len(splits["train"]))
-            [result] = fit(training_program(task, dataset, 1), [Member(run, splits)])
+            [result] = fit(training_program(task, dataset, 1), [Member(run, splits)], callbacks)
     if result["diverged"]:
         raise UserError(
             f"{out} diverged: its loss was not finite after step {result['step']}. Lower "

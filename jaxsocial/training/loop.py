@@ -12,6 +12,7 @@ import numpy as np
 from jaxsocial.runtime import distributed
 from jaxsocial.runtime.devices import keep_freed_memory
 from jaxsocial.runtime.progress import Advance, log, progress
+from jaxsocial.training.callbacks import Callback
 from jaxsocial.training.evaluation import paced
 from jaxsocial.training.grid import Grid, Member
 from jaxsocial.training.program import Program
@@ -21,7 +22,9 @@ from jaxsocial.training.step import Report
 from jaxsocial.training.stopping import Stop, stoppable
 
 
-def fit(program: Program, members: Sequence[Member]) -> list[dict[str, Any]]:
+def fit(
+    program: Program, members: Sequence[Member], callbacks: Sequence[Callback] = ()
+) -> list[dict[str, Any]]:
     """Trains or resumes each member to its end, and returns each one's result.
 
     On SIGTERM or Ctrl-C it saves, and raises `SystemExit` or `KeyboardInterrupt`.
