@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int32, UInt8
 
 from jaxsocial.backbones.resnet import Conv
 from jaxsocial.backbones.weights import Params, Weights
+from jaxsocial.core.backend import Backend
 from jaxsocial.errors import UserError
 from jaxsocial.layers.transformer import Encoder
 
@@ -92,7 +93,9 @@ class TextTower(nn.Module):
         places = self.param("positions", nn.initializers.normal(), (self.positions, self.inner))
         x = nn.Embed(self.vocabulary, self.inner, name="words")(tokens) + places[None, :length]
         heads, earlier = self.inner // HEAD_WIDTH, jnp.tri(length, dtype=bool)[None, None]
-        encoder = Encoder(self.layers, heads, 4 * self.inner, self.dtype, _quick_gelu, name="text")
+        encoder = Encoder(
+            self.layers, heads, 4 * self.inner, Backend(dtype=self.dtype), _quick_gelu, name="text"
+        )
         last = encoder(x, earlier)[jnp.arange(batch), tokens.argmax(-1)]  # the end is the highest
         return nn.Dense(self.width, use_bias=False, name="projection")(last)
 

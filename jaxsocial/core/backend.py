@@ -44,11 +44,12 @@ class Backend:
     platform: str = "cpu"
     dtype: DTypeLike = jnp.float32  # of activations; weights and sums stay float32
     kernels: bool = False  # Pallas kernels where shapes allow; interpreted on the CPU
-    # False: only plain formulas, which are slower but allow `jax.jvp` and gradients to all inputs.
+    # False: no kernels and only plain formulas, which are slower but allow `jax.jvp`, second
+    # derivatives and gradients to the input features.
     custom_gradients: bool = True
 
     def __post_init__(self) -> None:
-        if self.kernels and not has_triton():
+        if self.kernels and not (self.custom_gradients and has_triton()):
             object.__setattr__(self, "kernels", False)
 
     def launch(
@@ -67,3 +68,4 @@ class Backend:
 
 
 PORTABLE = Backend()
+PLAIN = Backend(custom_gradients=False)

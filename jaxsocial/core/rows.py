@@ -1,7 +1,8 @@
 """Rows of a table, multiplied where they lie: no padded copy, and no products for empty slots."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from jaxsocial.core.backend import PORTABLE, Backend
 
 CPU_BLOCK = 512  # rows a product
+Carry = TypeVar("Carry")
 
 
 class Rows(NamedTuple):
@@ -40,10 +42,27 @@ def pack(at: Int[Array, " slots"], block: int) -> Packed:
     return Packed(slot, jnp.maximum(at[slot], 0), filled_so_far[-1])
 
 
+def fold_filled(
+    add: Callable[[Carry, Array, Array, Array], Carry], start: Carry, packed: Packed, block: int
+) -> Carry:
+    """Folds `add(carry, slots, rows, is_filled)` over the blocks that have a filled slot."""
+    slots, rows = packed.slot.reshape(-1, block), packed.row.reshape(-1, block)
+    is_filled = (jnp.arange(len(packed.slot)) < packed.filled).reshape(-1, block)
+    blocks = (packed.filled + block - 1) // block
+    return lax.fori_loop(
+        0, blocks, lambda i, carry: add(carry, slots[i], rows[i], is_filled[i]), start
+    )
+
+
 def project_rows(
     rows: Rows, weights: Float[Array, "width out"], backend: Backend = PORTABLE
 ) -> Float[Array, "*slots out"]:
-    """`rows.take() @ weights`, in the type of `weights`. The table is data: it gets no gradient."""
+    """Returns `rows.take() @ weights`, in the type of `weights`.
+
+    With custom gradients the table counts as data, and gets no gradient.
+    """
+    if not backend.custom_gradients:
+        return rows.take().astype(weights.dtype) @ weights
     table, at = lax.stop_gradient(rows.table), rows.at.reshape(-1)
     products = _products(table, len(at), weights, backend)
     if products is None:
@@ -69,12 +88,10 @@ class _Blocks:
     block = CPU_BLOCK
 
     def _fold(self, add: Any, start: Array, table: Array, packed: Packed) -> Array:
-        def body(block: Array, total: Array) -> Array:
-            place = block * CPU_BLOCK + jnp.arange(CPU_BLOCK)
-            x = Rows(table, jnp.where(place < packed.filled, packed.row[place], -1)).take()
-            return add(total, x, packed.slot[place])
+        def body(total: Array, slots: Array, rows: Array, is_filled: Array) -> Array:
+            return add(total, Rows(table, jnp.where(is_filled, rows, -1)).take(), slots)
 
-        return lax.fori_loop(0, -(-packed.filled // CPU_BLOCK), body, start)
+        return fold_filled(body, start, packed, CPU_BLOCK)
 
     def forward(self, slots: int, table: Array, packed: Packed, weights: Array) -> Array:
         def add(out: Array, x: Array, slot: Array) -> Array:

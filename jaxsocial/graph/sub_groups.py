@@ -3,12 +3,15 @@
 Every function takes any leading axes, such as batch and frames.
 """
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Float32, Int32
+
+from jaxsocial.core.backend import PLAIN, Backend
 
 Mask = Bool[Array, "... people"]
 Between = Float32[Array, "... people people"]
@@ -103,16 +106,19 @@ def sub_group_gcn(
     normalize: bool = True,
     pool_first: bool = False,
     unroll: bool = False,
+    backend: Backend = PLAIN,
 ) -> Float32[Array, "... people width"]:
     """For each sub-group a, what its centre hears of Z_a = mean over b != a of ReLU(RAM_ab x_b).
 
     The centre hears through D^-1/2 A D^-1/2, for the star A with self-loops. `x` is already
     projected. `pool_first` takes the mean inside the ReLU, which is `people` times less work.
+    A `backend` with custom gradients trains faster on a CPU, but does not allow `jax.jvp`.
 
     >>> x, alone = jnp.array([[1.0], [2.0]]), jnp.array([[0], [1]])
     >>> sub_group_gcn(x, jnp.ones((2, 2)), alone, normalize=False).tolist()
     [[2.0], [1.0]]
     """
+    matmul = _matmul if backend.custom_gradients else jnp.matmul
     people, size = members.shape[-2:]
     present, filled = members[..., 0] >= 0, members >= 0
     x, relations = jnp.where(present[..., None], x, 0), jnp.where(_both(present), relations, 0)
@@ -124,7 +130,7 @@ def sub_group_gcn(
     rows = _exact("...aim,...mn->...ain", chosen * weights[..., None], relations)
     if pool_first:
         heard = rows * _pooled_scale(relations, chosen, normalize)
-        return _activated(heard, x)
+        return _activated(heard, x, matmul)
 
     blocks = _exact("...ain,...bjn->b...aij", rows, chosen)
     if normalize:
@@ -136,7 +142,7 @@ def sub_group_gcn(
     # A partner at a time, computed again for the gradient: all at once is people^2 size width.
     @partial(jax.checkpoint, prevent_cse=unroll)
     def from_partner(block: Array, partner: Array) -> Array:
-        return _activated(block, _mixed(partner, x))
+        return _activated(block, matmul(partner, x), matmul)
 
     def add(total: Array, one: tuple[Array, Array]) -> tuple[Array, None]:
         return total + from_partner(*one), None
@@ -159,25 +165,29 @@ def _pooled_scale(relations: Between, chosen: Array, normalize: bool) -> Array:
     return _exact("...aib,...bn->...ain", partners, inside) * by_column[..., None, :]
 
 
-def _activated(heard: Float[Array, "... people size senders"], x: Array) -> Array:
+def _activated(
+    heard: Float[Array, "... people size senders"],
+    x: Array,
+    matmul: Callable[[Array, Array], Array],
+) -> Array:
     *leading, people, size, senders = heard.shape
-    states = jax.nn.relu(_mixed(heard.astype(x.dtype).reshape(*leading, people * size, senders), x))
+    states = jax.nn.relu(matmul(heard.astype(x.dtype).reshape(*leading, people * size, senders), x))
     states = states.reshape(*leading, people, size, -1).astype(jnp.float32)
     return reduce(jnp.add, jnp.unstack(states, axis=-2))
 
 
 @jax.custom_vjp
-def _mixed(weights: Array, x: Array) -> Array:
+def _matmul(weights: Array, x: Array) -> Array:
     return weights @ x
 
 
-def _mixed_backward(saved: tuple[Array, Array], of_mixed: Array) -> tuple[Array, Array]:
+def _matmul_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     """Turns the small `weights` around. Autodiff would turn the wide gradient, slowly on a CPU."""
     weights, x = saved
-    return jnp.einsum("...id,...jd->...ij", of_mixed, x), weights.mT @ of_mixed
+    return jnp.einsum("...id,...jd->...ij", dy, x), weights.mT @ dy
 
 
-_mixed.defvjp(lambda weights, x: (weights @ x, (weights, x)), _mixed_backward)
+_matmul.defvjp(lambda weights, x: (weights @ x, (weights, x)), _matmul_backward)
 
 
 def _exact(formula: str, *operands: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A costly function over the filled slots alone, forwards and backwards."""
+"""Applies a costly function to the filled slots alone, in the forward and the backward pass."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,50 +7,83 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxsocial.core.rows import pack
+from jaxsocial.core.backend import PORTABLE, Backend
+from jaxsocial.core.rows import Packed, fold_filled, pack
 
-# From weights, other arrays, and the numbers of some slots.
+# Takes parameters, other inputs, and the indices of some slots.
 Embed = Callable[[Any, Any, Int[Array, " chunk"]], Float[Array, "chunk width"]]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def map_filled(
-    embed: Embed, chunk: int, params: Any, inputs: Any, filled: Bool[Array, " slots"]
+    embed: Embed,
+    chunk: int,
+    params: PyTree,
+    inputs: PyTree,
+    filled: Bool[Array, " slots"],
+    backend: Backend = PORTABLE,
 ) -> Float[Array, "slots width"]:
-    """`embed` of the filled slots, `chunk` at a time, and zeros elsewhere.
+    """Returns `embed` of the filled slots, computed `chunk` at a time, and zeros elsewhere.
 
-    Only `params` get a gradient. The backward pass computes each chunk again, so time follows the
-    number of filled slots, and memory the size of a chunk.
+    The backward pass computes each chunk again, so time follows the number of filled slots, and
+    memory the size of a chunk. With custom gradients, only `params` get a gradient.
     """
-    one = jax.eval_shape(embed, params, inputs, jnp.zeros(chunk, jnp.int32))
+    if backend.custom_gradients:
+        return _map_by_loop(embed, chunk, params, inputs, filled)
 
-    def add(slots: Array, used: Array, rows: Array) -> Array:
-        return rows.at[slots].add(jnp.where(used, embed(params, inputs, slots), 0))
+    # A loop of unknown length has no transpose, so this scans all chunks and skips the empty ones.
+    zeros = _zeros(embed, chunk, params, inputs, chunk)
 
-    return _over_chunks(add, jnp.zeros((len(filled), one.shape[1]), one.dtype), filled, chunk)
+    @jax.checkpoint
+    def embed_chunk(chunk_slots: tuple[Array, Array]) -> Array:
+        slots, is_filled = chunk_slots
+        rows = lax.cond(is_filled[0], lambda: embed(params, inputs, slots), lambda: zeros)
+        return jnp.where(is_filled[:, None], rows, 0)
 
-
-def _forward(embed: Embed, chunk: int, *arrays: Any) -> tuple[Array, Any]:
-    return map_filled(embed, chunk, *arrays), arrays
-
-
-def _backward(embed: Embed, chunk: int, arrays: Any, of_rows: Array) -> tuple[Any, None, None]:
-    params, inputs, filled = arrays
-
-    def add(slots: Array, used: Array, total: Any) -> Any:
-        _, pull = jax.vjp(lambda params: embed(params, inputs, slots), params)
-        return jax.tree.map(jnp.add, total, *pull(jnp.where(used, of_rows[slots], 0)))
-
-    return _over_chunks(add, jax.tree.map(jnp.zeros_like, params), filled, chunk), None, None
-
-
-map_filled.defvjp(_forward, _backward)
+    packed = _pack(filled, chunk)
+    is_filled = jnp.arange(len(packed.slot)) < packed.filled
+    # An empty slot may hold anything, so a filled one stands in for it.
+    slots = jnp.where(is_filled, packed.slot, packed.slot[0])
+    rows = lax.map(embed_chunk, (slots.reshape(-1, chunk), is_filled.reshape(-1, chunk)))
+    out = _zeros(embed, chunk, params, inputs, len(filled))
+    return out.at[packed.slot].set(rows.reshape(len(slots), -1), mode="drop")
 
 
-def _over_chunks(add: Callable[..., Any], total: Any, filled: Array, chunk: int) -> Any:
-    _, slots, count = pack(jnp.where(filled, jnp.arange(len(filled)), -1), chunk)
-    slots, used = slots.reshape(-1, chunk), (jnp.arange(len(slots)) < count).reshape(-1, chunk, 1)
-    chunks = (count + chunk - 1) // chunk
-    return lax.fori_loop(0, chunks, lambda i, total: add(slots[i], used[i], total), total)
+def _pack(filled: Array, chunk: int) -> Packed:
+    return pack(jnp.where(filled, jnp.arange(len(filled)), -1), chunk)
+
+
+def _zeros(embed: Embed, chunk: int, params: PyTree, inputs: PyTree, rows: int) -> Array:
+    result = jax.eval_shape(embed, params, inputs, jnp.zeros(chunk, jnp.int32))
+    return jnp.zeros((rows, result.shape[1]), result.dtype)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _map_by_loop(embed: Embed, chunk: int, params: PyTree, inputs: PyTree, filled: Array) -> Array:
+    def add(out: Array, slots: Array, _: Array, is_filled: Array) -> Array:
+        return out.at[slots].add(jnp.where(is_filled[:, None], embed(params, inputs, slots), 0))
+
+    zeros = _zeros(embed, chunk, params, inputs, len(filled))
+    return fold_filled(add, zeros, _pack(filled, chunk), chunk)
+
+
+def _forward(embed: Embed, chunk: int, *arguments: PyTree) -> tuple[Array, PyTree]:
+    return _map_by_loop(embed, chunk, *arguments), arguments
+
+
+def _backward(
+    embed: Embed, chunk: int, arguments: PyTree, d_out: Array
+) -> tuple[PyTree, None, None]:
+    params, inputs, filled = arguments
+
+    def add(total: PyTree, slots: Array, _: Array, is_filled: Array) -> PyTree:
+        _, vjp_fn = jax.vjp(lambda params: embed(params, inputs, slots), params)
+        (gradient,) = vjp_fn(jnp.where(is_filled[:, None], d_out[slots], 0))
+        return jax.tree.map(jnp.add, total, gradient)
+
+    zeros = jax.tree.map(jnp.zeros_like, params)
+    return fold_filled(add, zeros, _pack(filled, chunk), chunk), None, None
+
+
+_map_by_loop.defvjp(_forward, _backward)

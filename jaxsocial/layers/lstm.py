@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.graph.band import shift
+from jaxsocial.layers.dense import FeatureStats, StandardizedDense
 from jaxsocial.layers.lstm_cell import cell
-from jaxsocial.layers.standardized import FeatureStats, StandardizedDense
 
 Gates = Float[Array, "batch frames 4*width"]
 Sequence = Float[Array, "batch frames width"]
@@ -89,9 +89,15 @@ def _loops(clips: int, weights: Array, backend: Backend) -> Any:
     return _Scans(clips, weights, backend)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
 def recurrence(inputs: Gates, weights: Float[Array, "width 4*width"], backend: Backend) -> Sequence:
     """Outputs h_t of the cell on gates `inputs[t] + h_(t-1) @ weights`, from a state of zeros."""
+    if backend.custom_gradients:
+        return _recurrence(inputs, weights, backend)
+    return _Scans(len(inputs), weights, backend).forward(inputs)[0]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _recurrence(inputs: Gates, weights: Array, backend: Backend) -> Sequence:
     return _forward(inputs, weights, backend)[0]
 
 
@@ -107,4 +113,4 @@ def _backward(backend: Backend, saved: Any, d_outputs: Sequence) -> tuple[Gates,
     return d_gates, jnp.einsum("btw,btg->wg", shift(outputs, -1, axis=1), d_gates)
 
 
-recurrence.defvjp(_forward, _backward)
+_recurrence.defvjp(_forward, _backward)

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxsocial.core.backend import PORTABLE, Backend
+from jaxsocial.layers import dense as dense_layers
 from jaxsocial.layers.wide_dense import product
 
 Tokens = Float[Array, "batch tokens width"]
@@ -48,14 +50,15 @@ class Encoder(nn.Module):
     layers: int
     heads: int
     hidden: int
-    dtype: Any = jnp.float32
+    backend: Any = PORTABLE  # a `Backend`, or only its dtype
     activation: Callable[[Array], Array] = nn.relu
 
     @nn.compact
     def __call__(self, x: Tokens, visible: Visible) -> Tokens:
         batch, tokens, width = x.shape
-        dense = partial(Dense, dtype=self.dtype)
-        norm = partial(nn.LayerNorm, 1e-5, dtype=self.dtype)
+        backend = self.backend if isinstance(self.backend, Backend) else Backend(dtype=self.backend)
+        dense = partial(dense_layers.Dense, backend=backend, kernel_init=INITIAL)
+        norm = partial(nn.LayerNorm, 1e-5, dtype=backend.dtype)
         inner = width + -width % self.heads
         x = x.reshape(batch * tokens, width)
         for i in range(self.layers):
