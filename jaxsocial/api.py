@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from jaxsocial.runtime.paths import to_path
 
 if TYPE_CHECKING:
-    from jaxsocial.prediction.predictor import Predictor
+    from jaxsocial.prediction.model import BoundModel
 
 Result = dict[str, Any]
 Settings = str | Mapping[str, Any]
@@ -129,11 +129,12 @@ def evaluate(
         return evaluate_run(Run(run), data, split)
 
 
-def load(run: str | Path) -> "Predictor":
+def load(run: str | Path) -> "BoundModel":
     """A trained run, whose `predict(*inputs)` gives the list of predictions."""
-    from jaxsocial.prediction.predictor import Predictor
+    from jaxsocial.prediction.model import BoundModel
+    from jaxsocial.runs.run import Run
 
-    return Predictor(run)
+    return BoundModel.load(Run(run))
 
 
 def predict(run: str | Path, *inputs: str | Path, **options: Any) -> Result:

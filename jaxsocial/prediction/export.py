@@ -2,21 +2,20 @@
 
 import json
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from jaxsocial.core.backend import Backend
-from jaxsocial.core.rows import Rows
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.metrics.ranked import Ranked
+from jaxsocial.prediction.batching import Batcher, with_dense_features, with_rows
+from jaxsocial.prediction.model import BoundModel
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime.paths import write_whole
-from jaxsocial.training.trained import RecordList, Trained
 
 MODEL, DESCRIPTION = "model.jaxexport", "model.json"
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -25,7 +24,7 @@ _NOT_INPUTS = ("labels", "labelled", "seed", "example", "precomputed")
 
 
 def export_run(run: Run, out: Path, people: int | None, overwrite: bool) -> dict[str, Any]:
-    """The best checkpoint, in float32, for any batch size. Gives what `DESCRIPTION` holds."""
+    """Writes the best checkpoint, in float32 and for any batch size. Returns its description."""
     _check_destination(out, overwrite)
     if people is not None and not (run.spec.labels_people and 1 <= people <= MAX_PEOPLE):
         raise UserError(
@@ -33,13 +32,13 @@ def export_run(run: Run, out: Path, people: int | None, overwrite: bool) -> dict
             "keep the slots that they were trained with."
         )
     spec = run.spec.widened(people or 0, math.comb(people or 0, 2))
-    trained = Trained(run, RecordList(spec.schema, []), batch_size=1, spec=spec)
-    exported = _exported(trained)
+    model = BoundModel.load(run)
+    exported = _exported(model, spec)
     inputs = jax.tree.unflatten(exported.in_tree, exported.in_avals)[0][0]
     schema = spec.schema
     description = {
         "model": run.config.model.name,
-        "step": trained.step,
+        "step": model.step,
         "platforms": list(PLATFORMS),
         "inputs": _described(inputs),
         "outputs": _described(jax.tree.unflatten(exported.out_tree, exported.out_avals)),
@@ -76,54 +75,30 @@ def _is_description(file: Path) -> bool:
     return isinstance(stored, dict) and {"model", "step", "platforms", "inputs"} <= stored.keys()
 
 
-def _exported(trained: Trained) -> jax.export.Exported:
-    task = replace(trained.program.task, backend=Backend("any"))
-    one = trained.program.batch_shapes
+def _exported(model: BoundModel, spec: BatchSpec) -> jax.export.Exported:
+    module = model.module_for(spec, Backend("any"))
+    blank = jax.eval_shape(
+        lambda: with_dense_features(Batcher(spec, model.config.data, jnp.float32).zeros())
+    )
 
     def scores_of_one(inputs: dict[str, Any]) -> dict[str, Any]:
-        given = {
-            key: _as_rows(x[None]) if isinstance(getattr(one, key), Rows) else _with_batch(x)
-            for key, x in inputs.items()
-        }
-        batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), one)._replace(**given)
-        batch = _without_padding(batch)
-        batch = batch._replace(precomputed=task.network().precompute(batch))
-        params, constants = jax.tree.map(jnp.asarray, (trained.params, trained.constants))
-        scores = task.infer(params, constants, batch)[0]["scores"]
-        plain = {k: own._asdict() if isinstance(own, Ranked) else own for k, own in scores.items()}
+        batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), blank)
+        batch = batch._replace(**jax.tree.map(lambda x: x[None], inputs))
+        scores = module.forward(model.params, with_rows(batch), model.context)["scores"]
+        plain = {name: x._asdict() if isinstance(x, Ranked) else x for name, x in scores.items()}
         return jax.tree.map(lambda x: x[0], plain)
 
     [batch_size] = jax.export.symbolic_shape("batch")
-
-    def input_of(x: Any) -> jax.ShapeDtypeStruct:
-        shape, x = (
-            ((*x.at.shape, x.table.shape[1]), x.table) if isinstance(x, Rows) else (x.shape, x)
-        )
-        dtype = jnp.float32 if jnp.issubdtype(x.dtype, jnp.floating) else x.dtype
-        return jax.ShapeDtypeStruct((batch_size, *shape[1:]), dtype)
-
-    fields = {k: v for k, v in one._asdict().items() if k not in _NOT_INPUTS and jax.tree.leaves(v)}
-    inputs = jax.tree.map(input_of, fields, is_leaf=lambda x: isinstance(x, Rows))
+    fields = {
+        name: value
+        for name, value in blank._asdict().items()
+        if name not in _NOT_INPUTS and jax.tree.leaves(value)
+    }
+    inputs = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((batch_size, *x.shape[1:]), x.dtype), fields
+    )
     # The model sees a batch of one, so it need not cope with a symbolic size.
     return jax.export.export(jax.jit(jax.vmap(scores_of_one)), platforms=PLATFORMS)(inputs)
-
-
-def _with_batch(tree: Any) -> Any:
-    return jax.tree.map(lambda x: x[None], tree)
-
-
-def _as_rows(features: Array) -> Rows:
-    table = features.reshape(-1, features.shape[-1])
-    return Rows(table, jnp.arange(len(table)).reshape(features.shape[:-1]))
-
-
-def _without_padding(batch: Any) -> Any:
-    """As from a loader: the features of an empty slot read as zeros."""
-    for key in batch._fields:
-        if isinstance(rows := getattr(batch, key), Rows):
-            filled = batch.pairs[..., 0] >= 0 if key == "pair_features" else batch.mask
-            batch = batch._replace(**{key: Rows(rows.table, jnp.where(filled, rows.at, -1))})
-    return batch
 
 
 def _described(tree: Any) -> Any:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from jaxsocial.data.records import Record
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.prediction.segments import Cutting
-from jaxsocial.runs.run import Run
 from jaxsocial.sources import FORMATS, import_format
 from jaxsocial.sources.common.listing import children
 
@@ -68,6 +67,7 @@ if TYPE_CHECKING:
     from jaxsocial.extract.decode import Clip
     from jaxsocial.extract.given import Boxed
     from jaxsocial.extract.pipeline import Extractor
+    from jaxsocial.prediction.model import BoundModel
     from jaxsocial.sources.boxes.given import GivenBoxes
 
 ARRAYS = ".npz"
@@ -111,15 +111,15 @@ def _guarded(place: int, path: Path, pieces: Iterable[Piece]) -> Iterator[Piece]
 
 
 class SceneReader:
-    def __init__(self, run: Run) -> None:
-        self.run, self.schema = run, run.spec.schema
+    def __init__(self, model: "BoundModel") -> None:
+        self.model, self.schema = model, model.spec.schema
 
     def expand(self, path: Path) -> list[Path | Failure]:
         if self.schema.extraction is None:
             return expand(path, {ARRAYS}, set())
         from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
-        if self.run.spec.frames == 1:
+        if self.model.spec.frames == 1:
             return expand(path, {ARRAYS} | VIDEO_SUFFIXES | IMAGE_SUFFIXES, set())
         return expand(path, {ARRAYS} | VIDEO_SUFFIXES, IMAGE_SUFFIXES)
 
@@ -157,7 +157,7 @@ class SceneReader:
         try:
             self._check_reads_videos(path)
             source = clip if boxes is None else Boxed(clip, boxes.of(path, only).scene())
-            cut = cutting.of(clip, self.run.clip_seconds, self.run.clip_frames)
+            cut = cutting.of(clip, self.model.clip_seconds, self.model.clip_frames)
         except (UserError, OSError) as error:
             return iter([Piece((place, 0), str(path), Failure.of(path, error))])
         if cut is None:
@@ -170,9 +170,9 @@ class SceneReader:
     def _check_reads_videos(self, path: Path) -> None:
         if self.schema.extraction is None:
             raise UserError(
-                f"{self.run.path} was trained on features that jaxsocial did not extract, so it "
-                f"cannot read videos or photos such as {path}. Give it an .npz file of the same "
-                "features."
+                f"{self.model.path or 'The model'} was trained on features that jaxsocial did not "
+                f"extract, so it cannot read videos or photos such as {path}. Give it an .npz file "
+                "of the same features."
             )
 
     def _segments(
@@ -191,7 +191,7 @@ class SceneReader:
         for number, (name, scene) in enumerate(read_scenes(path)):
             features = (scene.box_features, scene.frame_features)
             widths = (0 if own is None else own.shape[-1] for own in features)
-            self.run.spec.check_features(name, *widths)
+            self.model.spec.check_features(name, *widths)
             if self.schema.groups("pair"):
                 from jaxsocial.extract.given import with_all_pairs
 
@@ -208,13 +208,15 @@ class SceneReader:
 class ViewsReader:
     """Through the format's `read_inputs`, `INPUT_SUFFIXES` and, if any, `describe_inputs`."""
 
-    def __init__(self, run: Run) -> None:
-        self.schema = run.spec.schema
+    def __init__(self, model: "BoundModel") -> None:
+        self.schema = model.spec.schema
         name = (self.schema.extraction or {}).get("format")
         if name is None:
-            raise UserError(f"{run.path} does not record the format of its input. Use evaluate.")
+            raise UserError(
+                f"{model.path or 'The model'} does not record the format of its input. Use evaluate."
+            )
         if name not in FORMATS:
-            raise unknown("format", name, FORMATS, str(run.path))
+            raise unknown("format", name, FORMATS, str(model.path or ""))
         self._format = import_format(name)
 
     def expand(self, path: Path) -> list[Path | Failure]:

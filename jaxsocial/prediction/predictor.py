@@ -3,38 +3,42 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxsocial.config.fields import apply, flatten, parse_pairs
 from jaxsocial.errors import InputsFailed, UserError
 from jaxsocial.extract.config import ExtractionConfig
+from jaxsocial.models.base import Params
 from jaxsocial.prediction.files import check_out, write_out
 from jaxsocial.prediction.inputs import Failure, Piece, Request, SceneReader, ViewsReader
 from jaxsocial.prediction.scorer import Answered, Scorer
 from jaxsocial.prediction.segments import Cutting, Timeline
-from jaxsocial.runs.run import Run
 from jaxsocial.runtime.paths import is_bucket, to_path
 from jaxsocial.runtime.progress import Advance, progress
 
+if TYPE_CHECKING:
+    from jaxsocial.prediction.model import BoundModel
+
 Json = dict[str, Any]
+Input = str | Path
 
 
 class Predictor:
-    """Loads and compiles once, and then predicts any number of times."""
+    """Reads inputs and scores them. It loads and compiles once, for any number of calls."""
 
-    def __init__(self, run: str | Path) -> None:
-        self.run = Run(run)
-        self._scorer = Scorer(self.run)
-        self._reader = (ViewsReader if self.run.spec.schema.is_views else SceneReader)(self.run)
+    def __init__(self, model: "BoundModel") -> None:
+        self.model, self._scorer = model, Scorer(model)
 
-    def predict(self, *inputs: str | Path, **options: Any) -> list[Json]:
-        """The `predictions` of `result`."""
-        return self.result(*inputs, **options)["predictions"]
+    @cached_property
+    def _reader(self) -> SceneReader | ViewsReader:
+        return (ViewsReader if self.model.spec.schema.is_views else SceneReader)(self.model)
 
     def result(
         self,
-        *inputs: str | Path,
+        params: Params,
+        *inputs: Input,
         boxes: str | Path | None = None,
         box_settings: Mapping[str, Any] | Sequence[str] = (),
         fps: float | None = None,
@@ -63,7 +67,7 @@ class Predictor:
             renderer = Renderer(_local(render), self._scorer, paths)
         predictions, failures, done = [], [], 0
         with progress("Predicting", len(paths)) as advance:
-            scored = self._scored(self._reader.pieces(paths, request), advance)
+            scored = self._scored(params, self._reader.pieces(paths, request), advance)
             for (place, _), pieces in itertools.groupby(scored, lambda own: own[0].input):
                 if place > done:
                     advance(place - done, " ")
@@ -94,13 +98,15 @@ class Predictor:
 
             stated = (rate for path in found if (rate := stated_rate(path)))
             fallback_rate(
-                fps or (self.run.spec.schema.extraction or {}).get("fps"), stated, folders
+                fps or (self.model.spec.schema.extraction or {}).get("fps"), stated, folders
             )
 
-    def _scored(self, pieces: Iterator[Piece], advance: Advance) -> Iterator[tuple[Piece, Any]]:
+    def _scored(
+        self, params: Params, pieces: Iterator[Piece], advance: Advance
+    ) -> Iterator[tuple[Piece, Any]]:
         while batch := list(itertools.islice(pieces, self._scorer.batch_size)):
             records = [own.record for own in batch if not isinstance(own.record, Failure)]
-            answers = iter(self._scorer.answers(records))
+            answers = iter(self._scorer.answers(params, records))
             for piece in batch:
                 if piece.span:
                     advance(0, f"at {piece.span[1]:.0f} s of {Path(piece.name).name}")

@@ -1,79 +1,117 @@
-"""Records in, answers out, with a program for each of a few sizes of crowd."""
+"""Scores records, with a compiled program for each of a few sizes of crowd."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Int32
 
-from jaxsocial.data.loading.sampler import choose_frames
-from jaxsocial.data.records import Record, Scene
+from jaxsocial.core.backend import CPU_OPTIONS, Backend
+from jaxsocial.data.loading.collate import Tables
+from jaxsocial.data.loading.sampler import BatchIndices, choose_frames
+from jaxsocial.data.records import Record, Scene, Schema
 from jaxsocial.data.spec import BatchSpec
-from jaxsocial.models import model_class
+from jaxsocial.models.base import Context, Params
 from jaxsocial.models.figures import Example, Figure
-from jaxsocial.prediction.answers import answer_of, rows_of, with_overall_scores
-from jaxsocial.runs.run import Run
-from jaxsocial.training.trained import RecordList, Trained
+from jaxsocial.prediction.answers import Json, answer_of, rows_of, with_overall_scores
+from jaxsocial.prediction.batching import Batcher
+from jaxsocial.runtime.caches import cache_compilations
+
+if TYPE_CHECKING:
+    from jaxsocial.prediction.model import BoundModel
 
 SMALLEST_CROWD = 4
 MAX_PAIRS = 120  # of a frame in one example, which are those of 16 people; more take turns
+_POSITIONS = ("frame_mask", "mask", "boxes", "track", "pairs")  # a batch's say where people are
 
 
 class Answered(NamedTuple):
     """A record's answer, and all that is needed to draw it."""
 
-    answer: dict[str, Any]
+    answer: Json
     record: Record
     spec: BatchSpec
-    row: dict[str, Any]  # of what was inferred
-    source_frames: np.ndarray | None  # of each of the layout's frames; -1: none
+    row: dict[str, Any]  # the example's scores, outputs and `_POSITIONS`
+    source_frames: np.ndarray | None  # of each of the batch's frames; -1: none
 
 
 class Scorer:
-    def __init__(self, run: Run) -> None:
-        self.run, schema = run, run.spec.schema
+    """Answers for records. It compiles once for each size of batch, whatever the weights."""
+
+    def __init__(self, model: "BoundModel") -> None:
+        self.model, schema = model, model.spec.schema
         # Padding a batch costs little, unless a backbone runs on it.
         self.batch_size = 32 if schema.is_views else 1 if schema.image_size else 4
-        self._held = RecordList(schema, [])
-        self._programs: dict[tuple[int, int], Trained] = {}
-        self._trained(run.spec)
+        self._programs: dict[tuple[int, int, bool], Callable[..., Any]] = {}
 
-    def answers(self, records: Sequence[Record]) -> list[Answered]:
-        parts = [(n, part) for n, record in enumerate(records) for part in self._parts(record)]
-        layouts, answered = list(map(self._layout, records)), {}
-        for spec, alike in itertools.groupby(parts, lambda part: layouts[part[0]]):
+    def answers(
+        self, params: Params, records: Sequence[Record], source: Schema | None = None
+    ) -> list[Answered]:
+        """Returns an answer for each record. `source` is their dataset's schema, if any."""
+        parts = [(n, part) for n, record in enumerate(records) for part in _split_pairs(record)]
+        specs = [self._spec_for(record) for record in records]
+        answered: dict[int, Answered] = {}
+        for spec, alike in itertools.groupby(parts, lambda part: specs[part[0]]):
             while batch := list(itertools.islice(alike, self.batch_size)):
-                self._held.records = [part for _, part in batch]
-                inferred = self._trained(spec).infer(np.arange(len(batch)), explain=True)
-                for (n, _), row in zip(batch, rows_of(inferred), strict=True):
-                    frames, record = None, records[n]
-                    if isinstance(record, Scene):
-                        chosen = self._chosen_frames(record)
-                        frames = np.where(chosen >= 0, record.source_frames[chosen], -1)
-                        if not spec.shows_tracks:  # they still say who is who
-                            row["track"] = _tracks_in_slots(record, spec)[chosen]
-                    answer = answer_of(row, spec, frames)
-                    if n not in answered:
-                        answered[n] = Answered(answer, record, spec, row, frames)
+                rows = self._infer(params, spec, [part for _, part in batch], source)
+                for (n, _), row in zip(batch, rows, strict=True):
+                    part = self._answered(records[n], spec, row)
+                    if n in answered:
+                        _add_pairs(answered[n], part.answer["pairs"])
                     else:
-                        _add_pairs(answered[n], answer["pairs"])
+                        answered[n] = part
         return list(answered.values())
 
     def explain(self, answered: Answered) -> Sequence[Figure]:
-        row, config = answered.row, self.run.config.model
-        buffers: Any = self._trained(answered.spec).constants.buffers
-        example = Example(row["outputs"], answered.record, buffers, row["mask"], row["pairs"])
-        return model_class(config).explain(config, answered.spec, example)
+        """Returns the figures with which the model explains an answer."""
+        row, model = answered.row, self.model
+        example = Example(row["outputs"], answered.record, model.buffers, row["mask"], row["pairs"])
+        return model.module.explain(model.config.model, answered.spec, example)
 
-    def _trained(self, spec: BatchSpec) -> Trained:
-        if (size := (spec.people, spec.pairs)) not in self._programs:
-            self._programs[size] = Trained(self.run, self._held, self.batch_size, spec)
-        return self._programs[size]
+    @cache_compilations()
+    def _infer(
+        self, params: Params, spec: BatchSpec, records: Sequence[Record], source: Schema | None
+    ) -> list[dict[str, Any]]:
+        backend, example = self.model.backend, np.arange(self.batch_size, dtype=np.int32)
+        example[len(records) :] = -1
+        indices = BatchIndices(example, np.zeros(self.batch_size, np.uint32))
+        arrays = Batcher(spec, self.model.config.data, backend.dtype, source).pad(records, indices)
+        arguments = params, self._context, arrays, indices
+        rows = rows_of(jax.device_get(self._program(spec, backend)(*arguments)))[: len(records)]
+        scores = jax.tree.leaves([row["scores"] for row in rows])
+        if backend.kernels and any(np.isnan(x).any() for x in scores):
+            # The LSTM's kernel gives NaN if it times out.
+            plain = self._program(spec, replace(backend, kernels=False))
+            return rows_of(jax.device_get(plain(*arguments)))[: len(records)]
+        return rows
 
-    def _layout(self, record: Record) -> BatchSpec:
-        spec = self.run.spec
+    @cached_property
+    def _context(self) -> Context:
+        return self.model.context
+
+    def _program(self, spec: BatchSpec, backend: Backend) -> Callable[..., Any]:
+        if (key := (spec.people, spec.pairs, backend.kernels)) in self._programs:
+            return self._programs[key]
+        module = self.model.module_for(spec, backend)
+        batcher = Batcher(spec, self.model.config.data, backend.dtype)
+
+        def infer(params: Params, context: Context, arrays: Tables, indices: BatchIndices) -> Json:
+            batch = batcher.assemble(arrays, indices)
+            outputs = module.forward(params, batch, context)
+            positions = {name: getattr(batch, name, None) for name in _POSITIONS}
+            return {"scores": outputs["scores"], "outputs": outputs, **positions}
+
+        options = CPU_OPTIONS if backend.platform == "cpu" else None
+        self._programs[key] = jax.jit(infer, compiler_options=options)
+        return self._programs[key]
+
+    def _spec_for(self, record: Record) -> BatchSpec:
+        """Returns the model's spec, widened to a power of two if the record has a larger crowd."""
+        spec = self.model.spec
         if not isinstance(record, Scene):
             return spec
         people = int(np.bincount(record.frame[record.is_person], minlength=1).max())
@@ -83,23 +121,30 @@ class Scorer:
         crowd = max(1 << (people - 1).bit_length(), SMALLEST_CROWD)
         return spec.widened(crowd, min(crowd * (crowd - 1) // 2, MAX_PAIRS))
 
-    def _parts(self, record: Record) -> Iterator[Record]:
-        """The record, as often as its pairs need. All frames of a pair stay in one part."""
-        if not isinstance(record, Scene) or len(record.pairs) <= MAX_PAIRS:
-            yield record
-            return
-        track = record.track
-        who = np.where(track >= 0, track, track.max() + 1 + np.arange(len(track)))
-        number = np.unique(np.sort(who[record.pairs]), axis=0, return_inverse=True)[1].ravel()
-        turn = number // MAX_PAIRS
-        for own in turn == np.arange(turn.max() + 1)[:, None]:
-            features = None if record.pair_features is None else record.pair_features[own]
-            yield replace(record, pairs=record.pairs[own], pair_features=features)
+    def _answered(self, record: Record, spec: BatchSpec, row: dict[str, Any]) -> Answered:
+        source_frames = None
+        if isinstance(record, Scene):
+            resample = self.model.config.data.short_clips == "resample"
+            stored, seed = np.array(record.num_frames), np.zeros((), np.uint32)
+            frames = choose_frames(stored, seed, spec.frames, resample=resample)
+            source_frames = np.where(frames >= 0, record.source_frames[frames], -1)
+            if not spec.shows_tracks:  # they still say who is who
+                row["track"] = _tracks_in_slots(record, spec)[frames]
+        return Answered(answer_of(row, spec, source_frames), record, spec, row, source_frames)
 
-    def _chosen_frames(self, scene: Scene) -> Int32[np.ndarray, " frames"]:
-        """Returns the scene's frame for each of the layout's, or -1."""
-        stored, resample = np.array(scene.num_frames), self.run.config.data.short_clips != "mask"
-        return choose_frames(stored, np.zeros((), "u4"), self.run.spec.frames, resample=resample)
+
+def _split_pairs(record: Record) -> Iterator[Record]:
+    """Yields copies of the record that share out its pairs. A pair's frames stay together."""
+    if not isinstance(record, Scene) or len(record.pairs) <= MAX_PAIRS:
+        yield record
+        return
+    track = record.track
+    person = np.where(track >= 0, track, track.max() + 1 + np.arange(len(track)))
+    pair = np.unique(np.sort(person[record.pairs]), axis=0, return_inverse=True)[1].ravel()
+    for part in range(pair.max() // MAX_PAIRS + 1):
+        chosen = pair // MAX_PAIRS == part
+        features = None if record.pair_features is None else record.pair_features[chosen]
+        yield replace(record, pairs=record.pairs[chosen], pair_features=features)
 
 
 def _tracks_in_slots(scene: Scene, spec: BatchSpec) -> Int32[np.ndarray, "frames slots"]:
@@ -107,7 +152,7 @@ def _tracks_in_slots(scene: Scene, spec: BatchSpec) -> Int32[np.ndarray, "frames
     return np.append(scene.track, -1)[slots]
 
 
-def _add_pairs(answered: Answered, pairs: list[dict[str, Any]]) -> None:
+def _add_pairs(answered: Answered, pairs: list[Json]) -> None:
     answer = answered.answer
     answer["pairs"] = sorted([*answer["pairs"], *pairs], key=lambda pair: pair["people"])
     answer |= with_overall_scores(answer, answered.spec.schema)

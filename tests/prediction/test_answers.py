@@ -49,7 +49,7 @@ def test_every_pair_of_any_crowd_is_scored_by_a_few_programs(for_photos, photo, 
         assert [p["box"] for p in own["people"]] == [box(2 * k) for k in range(count)]
         mean = sum(want.values()) / len(want) if want else None
         assert own["scores"].get(FAR) == pytest.approx(mean)
-    assert set(for_photos._scorer._programs) == {(2, 1), (4, 6), (32, 120)}
+    assert {key[:2] for key in for_photos._predictor._scorer._programs} == {(2, 1), (4, 6), (32, 120)}
 
 
 def test_a_frame_without_people_gets_an_answer(for_videos, walk, tmp_path):
@@ -89,7 +89,7 @@ def test_segments_and_scores_follow_seconds(for_videos, photo, tmp_path, rate):
 
 
 def test_a_run_without_seconds_still_cuts_by_frames(for_videos, tmp_path, monkeypatch):
-    monkeypatch.setattr(for_videos.run, "clip_seconds", None)
+    monkeypatch.setattr(for_videos, "clip_seconds", None)
     video = write_video(tmp_path / "clip.mp4", [GREY] * 30, rate=20)
     boxes = write_boxes(tmp_path / "boxes.csv", [("clip.mp4", frame, 1, 8) for frame in range(30)])
     [got] = for_videos.predict(video, boxes=boxes)
@@ -98,8 +98,8 @@ def test_a_run_without_seconds_still_cuts_by_frames(for_videos, tmp_path, monkey
 
 def test_a_run_that_learned_without_sizes_sees_the_extent_of_the_boxes(for_photos, photo, tmp_path):
     predictor = jaxsocial.load(for_photos.run.path)
-    spec = predictor.run.spec
-    predictor.run.spec = replace(spec, schema=replace(spec.schema, sized=False))
+    spec = predictor.spec
+    predictor.spec = replace(spec, schema=replace(spec.schema, sized=False))
     boxes = write_boxes(tmp_path / "boxes.csv", [("a.png", 0, -1, x) for x in (2, 7, 12)])
     [got] = predictor.predict(photo("a.png"), boxes=boxes)
     assert [pair["scores"][FAR] for pair in got["pairs"]] == pytest.approx([0.25, 0.5, 0.25])
@@ -107,7 +107,7 @@ def test_a_run_that_learned_without_sizes_sees_the_extent_of_the_boxes(for_photo
 
 def test_a_run_that_learned_without_tracks_still_gives_the_ids(for_videos, walk):
     predictor = jaxsocial.load(for_videos.run.path)
-    predictor.run.spec.schema.extraction["tracked"] = False
+    predictor.spec.schema.extraction["tracked"] = False
     video, boxes = walk(10)
     [got] = predictor.predict(video, boxes=boxes)
     assert [(p["id"], p["box"]) for p in got["people"]] == [(3, box(8)), (9, box(7))]

@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxsocial.data.records import Level
 from jaxsocial.prediction.answers import prefixes
+from jaxsocial.prediction.model import BoundModel
 from jaxsocial.prediction.outputs import free_name, replacing
 from jaxsocial.prediction.render.cards import Card
 from jaxsocial.prediction.render.marks import color_of
 from jaxsocial.prediction.text import clock, ranked
-from jaxsocial.runs.run import Run
 from jaxsocial.text.templates import page_templates
 
 Json = dict[str, Any]
@@ -23,8 +23,8 @@ _ANSWERS = {"input", "scores", "people", "pairs", "groups", "timeline", "key_seg
 
 
 class Page:
-    def __init__(self, folder: Path, run: Run) -> None:
-        self._folder, self._run = folder, run
+    def __init__(self, folder: Path, model: BoundModel) -> None:
+        self._folder, self._model = folder, model
         self._rows: list[Json] = []
         self._sections: list[str] = []
         self._templates = page_templates("jaxsocial.prediction.render")
@@ -39,7 +39,7 @@ class Page:
 
     def add(self, prediction: Json, files: list[Path], cards: Callable[[], list[Card]]) -> None:
         """Only the first inputs get a section. All get a row, which links to their files."""
-        schema, media = self._run.spec.schema, {file.suffix: file.name for file in files}
+        schema, media = self._model.spec.schema, {file.suffix: file.name for file in files}
         level = next(level for level in _LEVELS if schema.groups(level))
         scores = self._by_group(prediction["scores"], level)
         is_detailed = len(self._sections) < MAX_DETAILED
@@ -68,8 +68,8 @@ class Page:
         """Writes index.html, or index-2.html if the user has made or edited that file."""
         file = free_name(self._folder / "index.html")
         text = self._templates.get_template("index.html").render(
-            run=self._run.path.name,
-            model=self._run.config.model.name,
+            run=self._model.path.name if self._model.path else "no run",
+            model=self._model.config.model.name,
             rows=self._rows,
             sections=self._sections,
             failures=failures,
@@ -82,7 +82,7 @@ class Page:
         """Each label group's labels and scores, the best first."""
         return {
             name: [(k.removeprefix(prefix), v) for k, v in ranked(scores) if k.startswith(prefix)]
-            for name, prefix in prefixes(self._run.spec.schema, level).items()
+            for name, prefix in prefixes(self._model.spec.schema, level).items()
         }
 
 

@@ -44,11 +44,11 @@ class Renderer:
         if folder.resolve() in {own.resolve() for own in inputs if isinstance(own, Path)}:
             raise UserError(f"--render {folder} would add pictures to a clip. Name another folder.")
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.scorer, self.page = folder, scorer, Page(folder, scorer.run)
+        self.folder, self.scorer, self.page = folder, scorer, Page(folder, scorer.model)
 
     def drawing(self, piece: Piece) -> "closing[Drawing]":
         """Names the files after the input and the run, so that they replace no other's."""
-        whose = (self.scorer.run.path, Path(piece.name).absolute(), piece.input[1])
+        whose = (self.scorer.model.path, Path(piece.name).absolute(), piece.input[1])
         digest = hashlib.sha256(ascii(whose).encode()).hexdigest()[:8]
         stem = re.sub(r"[^\w-]+", "_", Path(piece.name).stem)[:40].lstrip("-")
         return closing(Drawing(self, f"{stem}-{digest}{RENDERED}", piece))

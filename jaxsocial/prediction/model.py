@@ -1,0 +1,159 @@
+"""A model together with its weights: what `jaxsocial.build` and `jaxsocial.load` return."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsocial.config import fields
+from jaxsocial.config.schema import Config, traced_values
+from jaxsocial.core.backend import Backend
+from jaxsocial.data.batch import Batch
+from jaxsocial.data.spec import BatchSpec
+from jaxsocial.errors import UserError
+from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.models import model_class
+from jaxsocial.models.base import Context, Model, Outputs, Params
+from jaxsocial.plugins.source import Sources
+from jaxsocial.prediction.batching import Batcher, with_rows
+from jaxsocial.prediction.predictor import Input, Json, Predictor
+from jaxsocial.runs.checkpoints import Checkpoints
+from jaxsocial.runs.run import CHECKPOINTS, Run
+from jaxsocial.runtime.devices import local_backend
+
+
+@dataclass(eq=False, repr=False)
+class BoundModel:
+    """A Flax module, with the weights and statistics that it needs to answer.
+
+    Attributes:
+        config: the whole config, with `model`, `data` and `train` sections.
+        spec: the batches' frames and slots, and the label groups in `spec.schema.labels`.
+        sources: the code of the plug-ins that the config names.
+        params: the weights, as a tree of float32 arrays.
+        stats: the mean and deviation of the inputs, over training data.
+        buffers: other arrays that the model fitted on training data.
+        run: the run that it was loaded from, if any.
+        step: the training step of that run's checkpoint.
+        clip_seconds: the lengths of a usual and a long training clip, to cut long videos by.
+        clip_frames: the same in frames, for a dataset that records no seconds.
+    """
+
+    config: Config
+    spec: BatchSpec
+    sources: Sources
+    params: Params = field(default_factory=dict)
+    stats: dict[str, FeatureStats] = field(default_factory=dict)
+    buffers: dict[str, np.ndarray] = field(default_factory=dict)
+    run: Run | None = None
+    step: int = 0
+    clip_seconds: tuple[float, ...] | list[float] | None = None
+    clip_frames: tuple[int, ...] | list[int] | None = None
+
+    def __post_init__(self) -> None:
+        # Copies from `replace` share it, and with it the compiled programs and the detector.
+        self._predictor = Predictor(self)
+
+    @classmethod
+    def load(cls, run: Run) -> Self:
+        """Returns the model of a run's best checkpoint."""
+        sources, checkpoints = run.sources(), Checkpoints(run)
+        step = checkpoints.best
+        params, stats, buffers = checkpoints.load_weights(step)
+        lengths = run.clip_seconds, run.clip_frames
+        model = cls(run.config, run.spec, sources, {}, stats, buffers, run, step, *lengths)
+        if _shapes(params) != _shapes(jax.eval_shape(model.init, jax.random.key(0))):
+            raise UserError(
+                f"The weights in {run.path / CHECKPOINTS} do not fit this jaxsocial's model. "
+                "Train again."
+            )
+        model.params = jax.device_put(params)
+        return model
+
+    @cached_property
+    def backend(self) -> Backend:
+        """The fastest backend of this host's device, which `predict` uses."""
+        return local_backend(self.config.train.precision, self.config.train.kernels)
+
+    @cached_property
+    def module(self) -> Model:
+        """The Flax module. It uses plain formulas only, so that every JAX transformation works."""
+        return self.module_for(
+            self.spec, replace(self.backend, kernels=False, custom_gradients=False)
+        )
+
+    @property
+    def context(self) -> Context:
+        """The second argument of the module: the statistics and buffers."""
+        return Context(*jax.tree.map(jnp.asarray, (self.stats, self.buffers)))
+
+    def module_for(self, spec: BatchSpec, backend: Backend) -> Model:
+        """Returns the module for another number of slots or backend. It takes the same weights."""
+        # As float32, they round and promote as they do in the trainer's step.
+        traced = {key: np.float32(value) for key, value in traced_values(self.config).items()}
+        config = fields.replace(self.config, traced).model
+        return model_class(config).create(config, spec, backend, self.sources)
+
+    def init(self, key: Array) -> Params:
+        """Returns new random weights. Unlike `jaxsocial.build`, it loads no pretrained ones."""
+        batch = Batcher(self.spec, self.config.data, self.backend.dtype).zeros()
+        batch = batch._replace(precomputed=self.module.precompute(batch))
+        return dict(self.module.init(key, batch, self.context)["params"])
+
+    def apply(self, params: Params, batch: Batch) -> Outputs:
+        """Returns the model's outputs for a batch from `jaxsocial.batches`. It is a pure function.
+
+        `scores` and `logits` hold an array `[batch, ..., classes]` for each label group, and
+        `embedding` is `[batch, width]`. Dropout follows `batch.seed`, and is off where that is 0.
+        """
+        return self.module.forward(params, with_rows(batch), self.context)
+
+    def loss(self, params: Params, batch: Batch) -> Float[Array, ""]:
+        """Returns the loss of a batch, in which padding has no weight. It is a pure function."""
+        batch, context = with_rows(batch), self.context
+        outputs = self.module.forward(params, batch, context)
+        loss = jnp.float32(0)
+        for values, weights in self.module.loss(outputs, batch, context).values():
+            total = weights.sum()
+            loss += (values * weights).sum(where=weights > 0) / jnp.where(total > 0, total, 1)
+        return loss
+
+    def replace(self, *, params: Params) -> Self:
+        """Returns a copy that predicts with other weights, and needs no new compilation."""
+        if _shapes(params) != _shapes(self.params):
+            raise UserError("The new params must have the same names and shapes as model.params.")
+        model = copy.copy(self)
+        model.params = params
+        return model
+
+    def predict(self, *inputs: Input, **options: Any) -> list[Json]:
+        """Returns a prediction for each input: the `predictions` of `result`."""
+        return self.result(*inputs, **options)["predictions"]
+
+    def result(self, *inputs: Input, **options: Any) -> Json:
+        """Returns what `jaxsocial predict --json` prints. The options are that command's.
+
+        An input is a file, a folder, a record, or a prepared dataset or its path. If some inputs
+        fail, the others are still scored, and `InputsFailed` is raised with the result.
+        """
+        return self._predictor.result(self.params, *inputs, **options)
+
+    @property
+    def path(self) -> Path | None:
+        """The folder of the run that it was loaded from, if any."""
+        return self.run.path if self.run else None
+
+    def __repr__(self) -> str:
+        count = sum(np.size(x) for x in jax.tree.leaves(self.params))
+        origin = f", step {self.step} of {self.path}" if self.run else ""
+        return f"<BoundModel {self.config.model.name}, {count:,} parameters{origin}>"
+
+
+def _shapes(params: Params) -> Any:
+    return jax.tree.map(np.shape, params)
