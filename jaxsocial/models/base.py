@@ -55,6 +55,9 @@ class Context(NamedTuple):
     axis: str | None = None  # the mesh axis along which devices divide the batch
     label_smoothing: float | Float[Array, ""] = 0.0
     class_weights: Mapping[str, Float[Array, " classes"]] = {}  # by label group
+    # A promise that every `batch.seed` is 0, as in evaluation and prediction. It changes no result,
+    # and lets a model leave dropout and the terms that only train out of the compiled program.
+    deterministic: bool = False
 
     @property
     def training(self) -> bool:
@@ -143,6 +146,15 @@ class Model(nn.Module):
         return LossTerm(values, weights)
 
     @nn.nowrap
+    def split_logits(
+        self, logits: Float[Array, "*rows classes"]
+    ) -> dict[str, Float[Array, "*rows _"]]:
+        """Divides the logits of all label groups, side by side in the schema's order, by group."""
+        groups = self.spec.schema.labels
+        ends = np.cumsum([len(group.names) for group in groups.values()])
+        return dict(zip(groups, jnp.split(logits, ends[:-1], axis=-1), strict=True))
+
+    @nn.nowrap
     def inputs_to_normalize(self, batch: Any) -> dict[str, tuple[Array, Array]]:
         """Returns named `(values [..., features], mask [...])`, whose statistics are wanted.
 
@@ -198,6 +210,14 @@ class Model(nn.Module):
     def group_of(cls, name: str) -> str:
         """Returns the one of `param_groups` that a top-level parameter belongs to."""
         return name
+
+    @classmethod
+    def is_head(cls, path: tuple[str, ...]) -> bool:
+        """Returns whether the parameter at `path` depends on the names of the labels.
+
+        `train.init_from` initialises such parameters anew where the labels differ.
+        """
+        return any(part.startswith("head") for part in path)
 
     @classmethod
     def stages(cls, config: Any) -> tuple[Stage, ...]:

@@ -83,6 +83,9 @@ class Backbone(nn.Module):
         chunk = min(4 if self.backend.platform == "cpu" else 32, mask.size)
         embed = partial(_embed_crops, self.config, self.backend.dtype)
         inputs = _images(batch), _fractions(batch, boxes)
+        if not self.backend.custom_gradients:
+            features = embed(self.weights, inputs, jnp.arange(mask.size))
+            return jnp.where(mask[..., None], features.reshape(*mask.shape, -1), 0)
         return map_filled(embed, chunk, self.weights, inputs, mask.ravel()).reshape(*mask.shape, -1)
 
     def _folded(self) -> Params:

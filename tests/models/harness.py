@@ -3,34 +3,52 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.models.base import Context
 from tests.graph.reference import assert_gradients, largest_array, random_like
 from tests.models import reference
 
 SMALL = {"width": 4, "layers": 1, "scales": (2,), "tau": 0.9}
 
 
-def weights_and_moments(model, batch):
-    rng, stats = np.random.default_rng(1), {}
-    for name, (values, _) in jax.eval_shape(model.inputs_to_normalize, batch).items():
-        stats[name] = FeatureStats(*rng.uniform(0.5, 1.5, (2, values.shape[-1])))
+def random_stats(model, batch):
+    rng, inputs = np.random.default_rng(1), jax.eval_shape(model.inputs_to_normalize, batch)
+    return {
+        name: FeatureStats(*jnp.asarray(rng.uniform(0.5, 1.5, (2, values.shape[-1]))))
+        for name, (values, _) in inputs.items()
+    }
 
-    def init(batch, stats):
+
+def random_weights(model, batch, context):
+    def init(batch):
         batch = batch._replace(precomputed=model.precompute(batch))
-        return model.init(jax.random.key(0), batch, stats)["params"]
+        return model.init(jax.random.key(0), batch, context)["params"]
 
-    return random_like(jax.eval_shape(init, batch, stats)), stats
+    return random_like(jax.eval_shape(init, batch))
+
+
+def weights_and_moments(model, batch):
+    stats = random_stats(model, batch)
+    as_float64 = jax.tree.map(lambda x: np.asarray(x, np.float64), stats)
+    return random_weights(model, batch, Context(stats)), as_float64
+
+
+def total_loss(terms):
+    return sum(
+        (values * weights).sum(where=weights > 0) / jnp.maximum(weights.sum(), 1e-9)
+        for values, weights in terms.values()
+    )
 
 
 def gradients_scores_loss(model, params, stats, batch):
-    batch = batch._replace(precomputed=model.precompute(batch))
+    context = Context(stats, deterministic=True)
 
     def total(params):
-        outputs = model.apply({"params": params}, batch, stats)
-        terms = model.loss(outputs, batch).values()
-        loss = sum((values * weights).sum() / weights.sum() for values, weights in terms)
+        outputs = model.forward(params, batch, context)
+        loss = total_loss(model.loss(outputs, batch, context))
         return loss, (outputs["scores"], loss)
 
     gradients, (scores, loss) = jax.grad(total, has_aux=True)(params)

@@ -11,11 +11,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Float32, Int32, UInt32
 
 from jaxsocial.core.backend import Backend
+from jaxsocial.core.rng import hash32
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.records import LabelGroup, Record
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.layers.filled import map_filled
-from jaxsocial.layers.losses import cross_entropy
+from jaxsocial.layers.pooling import masked_pool
 from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.metrics import Metrics
 from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
@@ -89,15 +90,23 @@ class DualGlance(Model):
             seed = jnp.repeat(batch.seed, batch.mask.shape[1]) if first_moves else None
             seen = self.glances(images, pairs, seed)
         else:
-            seen = self.every_pair(images, pairs)
+            seed = None if context.deterministic else jnp.repeat(batch.seed, batch.mask.shape[1])
+            seen = self.every_pair(images, pairs, seed, ("first", "second", "attention"))
+            if config.first_glance:  # a pass of its own, which the compiler drops if it is unused
+                seen |= self.every_pair(images._replace(regions=None), pairs, None, ("top",))
 
         seen = {key: x.reshape(*batch.mask.shape[:2], *x.shape[1:]) for key, x in seen.items()}
-        outputs["logits"] = self.by_group(jnp.add(seen.get("first", 0), seen.get("second", 0)))
+        outputs["logits"] = self.split_logits(jnp.add(seen.get("first", 0), seen.get("second", 0)))
         if context.training:
             return outputs
         outputs["scores"] = jax.tree.map(nn.softmax, outputs["logits"])
         if "first" in seen:
-            outputs["first_glance"] = jax.tree.map(nn.softmax, self.by_group(seen["first"]))
+            outputs["first_glance"] = jax.tree.map(nn.softmax, self.split_logits(seen["first"]))
+            outputs["pair_embeddings"] = seen["top"]
+            outputs["embedding"] = masked_pool(seen["top"], batch.pairs[..., 0] >= 0, (1, 2))
+        elif images.regions is not None:
+            regions = images.regions.reshape(*batch.mask.shape, -1)
+            outputs["embedding"] = masked_pool(regions, batch.mask, (1, 2))
         if "attention" in seen:
             outputs["attention"] = seen["attention"]
         return outputs
@@ -149,6 +158,7 @@ class DualGlance(Model):
                 if config.relative:
                     numbers = jnp.concatenate([numbers, 2 * geometry.relation(one, other)], axis=-1)
             top, seen["first"] = self.first(appearance, numbers, seed)
+            seen["top"] = top
         if images.regions is not None:
             context = geometry.context_of(slots, both, images.boxes, images.mask, config.tau)
             if config.relative:
@@ -159,34 +169,47 @@ class DualGlance(Model):
             seen["second"], seen["attention"] = self.second(images.regions, context, top, relations)
         return seen
 
-    def every_pair(self, images: Images, pairs: Pairs) -> dict[str, Array]:
-        """The mean of each pair's two orders. Most places are padding, which costs nothing."""
-        count, most = pairs.slots.shape[:2]
+    def every_pair(
+        self,
+        images: Images,
+        pairs: Pairs,
+        seed: UInt32[Array, " images"] | None,
+        keys: Sequence[str],
+    ) -> dict[str, Array]:
+        """Returns these `keys` of `glances`, averaged over the two orders of each pair."""
+        count, max_pairs = pairs.slots.shape[:2]
         # This call makes the weights and gives the shapes. The compiler drops its work.
-        widths = {key: x.shape[-1] for key, x in self.glances(images, pairs).items()}
+        widths = {k: x.shape[-1] for k, x in self.glances(images, pairs).items() if k in keys}
 
-        def score(params: Any, given: Any, places: Array) -> Array:
-            (images, pairs, tau), (image, place) = given, jnp.divmod(places, most)
-            own = jax.tree.map(lambda x: x[image, place][:, None].repeat(2, axis=1), pairs)
-            low, high = own.slots[:, 0].min(-1), own.slots[:, 0].max(-1)
-            own = own._replace(slots=jnp.stack([low, high, high, low], axis=-1).reshape(-1, 2, 2))
-            network = self.clone(parent=None, config=replace(self.config, tau=tau))
-            shared = jax.tree.map(lambda x: x[image], images)
-            seen: Any = network.apply({"params": params}, shared, own, method="glances")
+        def score(differentiable: Any, fixed: Any, indices: Array) -> Array:
+            (params, images, union), (mask, slots, seed, settings) = differentiable, fixed
+            image, pair = jnp.divmod(indices, max_pairs)
+            low, high = slots[image, pair].min(-1), slots[image, pair].max(-1)
+            both_orders = Pairs(
+                jnp.stack([low, high, high, low], axis=-1).reshape(-1, 2, 2),
+                None if union is None else union[image, pair][:, None].repeat(2, axis=1),
+            )
+            if seed is not None:  # each pair gets a dropout mask of its own
+                seed = jnp.where(seed[image] == 0, 0, hash32(seed[image], pair.astype("u4")) | 1)
+            network = self.clone(parent=None, config=replace(self.config, **settings))
+            shared = jax.tree.map(lambda x: x[image], images._replace(mask=mask))
+            seen: Any = network.apply(
+                {"params": params}, shared, both_orders, seed, method="glances"
+            )
             return jnp.concatenate([seen[key].mean(1) for key in widths], axis=-1)
 
-        given, filled = (images, pairs, self.config.tau), pairs.slots[..., 0].ravel() >= 0
-        seen = map_filled(score, max(count, LEAST_BLOCK), self.variables["params"], given, filled)
-        parts = jnp.split(
-            seen.reshape(count, most, -1), np.cumsum([*widths.values()])[:-1], axis=-1
-        )
+        settings = {"tau": self.config.tau, "dropout": self.config.dropout}  # these may be traced
+        differentiable = self.variables["params"], images._replace(mask=None), pairs.union
+        fixed = jax.tree.map(jnp.asarray, (images.mask, pairs.slots, seed, settings))
+        filled = pairs.slots[..., 0].ravel() >= 0
+        if self.backend.custom_gradients:  # most slots are padding, which then costs nothing
+            seen = map_filled(score, max(count, LEAST_BLOCK), differentiable, fixed, filled)
+        else:
+            seen = score(differentiable, fixed, jnp.arange(len(filled)))
+            seen = jnp.where(filled[:, None], seen, 0)
+        ends = np.cumsum([*widths.values()])
+        parts = jnp.split(seen.reshape(count, max_pairs, -1), ends[:-1], axis=-1)
         return dict(zip(widths, parts, strict=True))
-
-    @nn.nowrap
-    def by_group(self, logits: Array) -> dict[str, Array]:
-        groups = self.spec.schema.labels
-        ends = np.cumsum([len(group.names) for group in groups.values()])
-        return dict(zip(groups, jnp.split(logits, ends[:-1], axis=-1), strict=True))
 
     @nn.nowrap
     def loss(
@@ -199,7 +222,7 @@ class DualGlance(Model):
             if (drawn := outputs.get("drawn")) is not None:
                 labels = jnp.take_along_axis(labels, drawn[..., None], axis=2)
                 weights = jnp.take_along_axis(weights, drawn, axis=2) * outputs["share"][..., None]
-            terms[name] = LossTerm(cross_entropy(logits, labels, multi=False), weights)
+            terms[name] = self.label_loss(name, logits, labels, weights, context)
         return terms
 
     @nn.nowrap

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
+from jaxsocial.layers.pooling import masked_pool
 from jaxsocial.layers.transformer import INITIAL, Encoder, Visible
 from jaxsocial.models.base import LossTerm
 from jaxsocial.models.film_tagger.catalogue import Actors, Catalogue, Titles, take
@@ -51,11 +52,12 @@ class Corrector(nn.Module):
             self.of_titles = nn.Dense(width)
             self.of_actors = nn.Dense(width)
 
-    def __call__(self, graph: Subgraph) -> Float[Array, "batch titles"]:
-        """What each candidate's score gains."""
+    def __call__(self, graph: Subgraph) -> tuple[Float[Array, "batch titles"], Array]:
+        """Returns what each candidate's logit gains, and the mean state of the tokens."""
         tokens = self.learned(graph) if self.config.tokens == "learned" else self.described(graph)
         states = self.encoder(tokens.astype(self.dtype), self.visible(graph.neighbours, graph.real))
-        return (states[:, : graph.titles.shape[1]] * self.head[None, None]).sum(-1)
+        gain = (states[:, : graph.titles.shape[1]] * self.head[None, None]).sum(-1)
+        return gain, masked_pool(states, graph.real, (1,))
 
     def visible(self, neighbours: Array, real: Bool[Array, "batch tokens"]) -> Visible:
         """A local head sees a node's neighbours in the graph, and a global head every node."""

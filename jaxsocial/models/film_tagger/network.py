@@ -14,7 +14,7 @@ from jaxsocial.data.batch import ViewsBatch
 from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.layers.losses import cross_entropy, probabilities
+from jaxsocial.layers.losses import probabilities
 from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.metrics import Metrics
 from jaxsocial.metrics.ranked import Ranked
@@ -39,6 +39,14 @@ def sampled_titles(schema: Schema) -> np.ndarray:
     return schema.tables.get("sampled", np.arange(len(schema.labels[TITLE].names)))
 
 
+def _only(terms: dict[str, LossTerm], examples: Array) -> dict[str, LossTerm]:
+    """Returns the terms with no weight for all but the masked `examples`."""
+    return {
+        name: LossTerm(values, (weights.T * examples).T)
+        for name, (values, weights) in terms.items()
+    }
+
+
 class FilmTagger(Model):
     config: FilmTaggerConfig
 
@@ -50,24 +58,38 @@ class FilmTagger(Model):
     def __call__(self, batch: ViewsBatch, context: Context) -> dict[str, Any]:
         stats = dict(context.stats)
         config, groups = self.config, self.spec.schema.labels
-        if context.training and (context.stage or not config.tagger):
-            return {"losses": self.correction_terms(batch, context)}
+        corrector = self.corrector(context) if config.corrector else None
+        if context.training and corrector and (context.stage or not config.tagger):
+            return {"losses": self.correction_terms(corrector, batch)}
         tagged = self.tag(batch, stats) if config.tagger else None
         if context.training and tagged:
-            return {"losses": tagging_terms(config, groups, tagged, batch, context)}
+            return {"losses": tagging_terms(self, tagged, batch, context)}
 
-        outputs: dict[str, Any] = {"scores": {}, "losses": {}, "measured": {"features": {}}}
+        outputs: dict[str, Any] = {"logits": {}, "scores": {}, "losses": {}}
+        outputs["measured"] = {"features": {}}
         for name, level in tagged.levels.items() if tagged else ():
             multi = groups[name].multi
             if name != TITLE:
                 outputs["scores"][name] = probabilities(level.logits, multi=multi)
-                errors = cross_entropy(level.logits, batch.labels[name], multi=multi)
-                outputs["losses"][name] = LossTerm(errors, batch.labelled[name] * 1.0)
+                outputs["logits"][name] = level.logits
+                outputs["losses"][name] = self.label_loss(
+                    name, level.logits, batch.labels[name], batch.labelled[name], context
+                )
             if not multi:
                 features = jnp.concatenate([level.features, level.similar], axis=1)
                 outputs["measured"]["features"][name] = features
         if TITLE in groups:
-            self.name_titles(outputs, *self.prior(tagged, batch, context), batch, context)
+            self.name_titles(outputs, *self.prior(tagged, batch, context), batch, corrector)
+        if tagged:
+            outputs["embedding"] = tagged.embedding
+        if not context.deterministic:
+            # A user's own loop trains both stages at once, on the examples that have a seed.
+            terms = tagging_terms(self, tagged, batch, context) if tagged else {}
+            if corrector:
+                corrections = self.correction_terms(corrector, batch)
+                terms |= {f"corrector/{name}": term for name, term in corrections.items()}
+            trains = batch.seed != 0
+            outputs["losses"] = _only(outputs["losses"], ~trains) | _only(terms, trains)
         return outputs
 
     def tag(self, batch: ViewsBatch, stats: dict[str, FeatureStats]) -> Tagged:
@@ -97,42 +119,52 @@ class FilmTagger(Model):
         once = jnp.minimum((counts == 1).sum() / jnp.maximum(counts.sum(), 1), 0.9)
         unshown = jnp.maximum(config.unshown, once) * (config.corrector and config.evidence)
         shown = (1 - unshown) * (tagged.has_view & counts.any())[:, None]
-        more = shown * title_probabilities(tagged, counts > 0)
+        more = shown * title_probabilities(
+            tagged.levels[TITLE].logits, tagged.calibration, counts > 0
+        )
         chance, slots = jax.lax.top_k(more, min(count, len(counts)))
         best = jnp.where(chance > 0, take(buffers["sampled"], slots), -1)
         offered = distinct(jnp.concatenate([best, first], axis=1))
         return Prior((1 - shown) / titles, more, buffers["slots"]), offered
 
     def name_titles(
-        self, outputs: Any, prior: Prior, offered: Array, batch: ViewsBatch, context: Context
+        self,
+        outputs: Any,
+        prior: Prior,
+        offered: Array,
+        batch: ViewsBatch,
+        corrector: Corrector | None,
     ) -> None:
         config, titles = self.config, len(self.spec.schema.labels[TITLE].names)
         ranking = uncorrected(prior, offered)
-        if config.corrector:
-            corrector, actors = self.corrector(context), batch.ids["actors"]
-            ranking, by_evidence, hits, _ = correct(corrector, prior, offered, actors, config.reach)
+        if corrector:
+            actors = batch.ids["actors"]
+            correction = correct(corrector, prior, offered, actors, config.reach)
+            ranking, by_evidence, hits, _, outputs["embedding"] = correction
             plain = uncorrected(prior, ranking.titles)
             most = jnp.where(hits == hits.max(-1, keepdims=True), plain.logits, -jnp.inf)
             simpler: dict[str, Ranking] = {"tagger": plain} if config.tagger else {}
             simpler |= {"rule": plain._replace(logits=most), "evidence": by_evidence}
             outputs["measured"]["answers"] = {k: r.best(1)[0][:, 0] for k, r in simpler.items()}
 
-        candidates, after = ranking.best(min(max(TOP), titles))
+        candidates, logits = ranking.best(min(max(TOP), titles))
+        after = jnp.exp(logits)
         outputs |= {"candidates": candidates, "before": prior.of(candidates), "after": after}
-        if config.corrector:
+        if corrector:
             support = corrector.catalogue.billing(candidates, actors) >= 0
             outputs |= {"actors": actors, "support": support}
         dense = titles <= MAX_DENSE
-        outputs["scores"][TITLE] = ranking.dense(titles) if dense else Ranked(candidates, after)
+        outputs["logits"][TITLE] = logits = ranking.dense(titles) if dense else logits
+        outputs["scores"][TITLE] = nn.softmax(logits) if dense else Ranked(candidates, after)
         errors = ranking.loss(class_of(batch.labels[TITLE]))
         outputs["losses"][TITLE] = LossTerm(errors, batch.labelled[TITLE] * 1.0)
 
-    def correction_terms(self, batch: ViewsBatch, context: Context) -> dict[str, LossTerm]:
+    def correction_terms(self, corrector: Corrector, batch: ViewsBatch) -> dict[str, LossTerm]:
         """The corrector trains with all titles equally likely, and never sees stage 1's scores.
 
         On training samples those are always right, and would teach it to ignore the actors.
         """
-        config, corrector, seed = self.config, self.corrector(context), batch.seed
+        config, seed = self.config, batch.seed
         catalogue, real = corrector.catalogue, batch.example >= 0
         own = jnp.where(batch.labelled[TITLE], class_of(batch.labels[TITLE]), -1)
         own = jnp.where(catalogue.cast_of(own)[1] > 0, own, -1)
@@ -169,8 +201,8 @@ class FilmTagger(Model):
             )
         if config.tagger and not schema.views:
             raise UserError(
-                "The dataset has no images or texts to tag. Train the preset film_tagger/corrector, "
-                "or set model.tagger=false."
+                "The dataset has no images or texts to tag. Train the preset "
+                "film_tagger/corrector, or set model.tagger=false."
             )
         if config.corrector and not ("cast" in schema.tables and TITLE in schema.labels):
             raise UserError(
@@ -182,6 +214,12 @@ class FilmTagger(Model):
         if TITLE in schema.labels and schema.labels[TITLE].multi:
             raise UserError("A sample has one 'title'. Rename that label group, which has several.")
         return cls(config, spec, backend)
+
+    @classmethod
+    def is_head(cls, path: tuple[str, ...]) -> bool:
+        if path[0] == "corrector":  # its head scores any title, and only its table names them
+            return path[1] == "table"
+        return path[1].startswith(("head", "centres", "calibration"))
 
     @classmethod
     def stages(cls, config: FilmTaggerConfig) -> tuple[Stage, ...]:

@@ -1,12 +1,11 @@
 """The loss of stage 1."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32
 
 from jaxsocial.data.batch import ViewsBatch
-from jaxsocial.data.records import LabelGroup
-from jaxsocial.layers.losses import cross_entropy
-from jaxsocial.models.base import Context, LossTerm
+from jaxsocial.models.base import Context, LossTerm, Model
 from jaxsocial.models.film_tagger.catalogue import take
 from jaxsocial.models.film_tagger.chance import Stream, happens
 from jaxsocial.models.film_tagger.config import TITLE, FilmTaggerConfig
@@ -21,8 +20,7 @@ def class_of(labels: Bool[Array, "batch classes"]) -> Int32[Array, " batch"]:
 
 
 def tagging_terms(
-    config: FilmTaggerConfig,
-    groups: dict[str, LabelGroup],
+    model: Model,
     tagged: Tagged,
     batch: ViewsBatch,
     context: Context,
@@ -32,6 +30,7 @@ def tagging_terms(
     The network learns its training samples by heart, so its confidence in them says nothing. It
     therefore never learns from a fixed few, which alone set the calibration.
     """
+    config, groups = model.config, model.spec.schema.labels
     labels, terms = dict(batch.labels), {}
     held_out = jnp.zeros(len(batch.example), bool)
     if TITLE in tagged.levels:
@@ -41,14 +40,19 @@ def tagging_terms(
         held_out = happens(batch.example.astype(jnp.uint32), Stream.HELD_OUT, 1, config.held_out)
         held_out = held_out[:, 0] & batch.labelled[TITLE] & tagged.has_view
         held_out &= take(counts, slot) >= FEWEST_TO_HOLD_OUT
-        chance = title_probabilities(tagged, counts > 0).sum(-1, where=labels[TITLE])
+        logits = jax.lax.stop_gradient(tagged.levels[TITLE].logits)
+        chance = title_probabilities(logits, tagged.calibration, counts > 0)
+        chance = chance.sum(-1, where=labels[TITLE])
+        if TITLE in context.class_weights:  # stage 1 has classes for the sampled titles alone
+            sampled = take(context.class_weights[TITLE], context.buffers["sampled"])
+            context = context._replace(class_weights={**context.class_weights, TITLE: sampled})
         terms["calibration"] = LossTerm(-jnp.log(chance + 1e-30), held_out * 1.0)
 
     share = config.similarity_weight
     for name, level in tagged.levels.items():
         learned, multi = batch.labelled[name] & ~held_out, groups[name].multi
-        errors = cross_entropy(level.logits, labels[name], multi=multi)
-        terms[f"{name}/classes"] = LossTerm((1 - share) * errors, learned * 1.0)
+        errors, weights = model.label_loss(name, level.logits, labels[name], learned, context)
+        terms[f"{name}/classes"] = LossTerm((1 - share) * errors, weights)
         learned &= tagged.has_view
         if config.similarity == "triplet":
             errors, learned = _triplets(config, level, labels[name], multi, learned, batch, context)

@@ -50,19 +50,21 @@ class Ranking(NamedTuple):
         return self.log_total[:, 0] - jnp.where(is_truth.any(-1), listed, unlisted)
 
     def best(self, count: int) -> tuple[Titles, Float[Array, "batch count"]]:
-        """With their probabilities."""
+        """Returns the best titles and their log probabilities."""
         logits, places = jax.lax.top_k(self.logits, count)
-        return jnp.take_along_axis(self.titles, places, axis=1), jnp.exp(logits - self.log_total)
+        return jnp.take_along_axis(self.titles, places, axis=1), logits - self.log_total
 
     def dense(self, titles: int) -> Float[Array, "batch titles"]:
         rows = jnp.arange(len(self.titles))[:, None]
         logits = jnp.log(self.prior.of(jnp.arange(titles)[None] + 0 * rows))
         places = jnp.where(self.titles >= 0, self.titles, titles)
-        return jax.nn.softmax(logits.at[rows, places].set(self.logits, mode="drop"))
+        return logits.at[rows, places].set(self.logits, mode="drop")
 
 
 def uncorrected(prior: Prior, titles: Titles) -> Ranking:
-    return Ranking(prior, titles, jnp.log(prior.of(titles)))
+    # The logarithm of an empty slot's 0 would have no finite derivative.
+    logits = jnp.log(jnp.where(titles >= 0, prior.of(titles), 1))
+    return Ranking(prior, titles, jnp.where(titles >= 0, logits, -jnp.inf))
 
 
 class Correction(NamedTuple):
@@ -70,6 +72,7 @@ class Correction(NamedTuple):
     by_evidence: Ranking  # without the transformer
     hits: Int32[Array, "batch titles"]  # how many of the actors seen are in each cast
     graph: Subgraph
+    embedding: Float[Array, "batch width"]
 
 
 def correct(
@@ -95,7 +98,7 @@ def correct(
         actors[:, : config.actors],
         jnp.take_along_axis(billing[..., : config.actors], places[..., None], axis=1),
     )
-    gain = corrector(graph)
+    gain, embedding = corrector(graph)
     if config.evidence:
         # Under half of the least that one name is worth: of two titles that stage 1 cannot tell
         # apart, the one with more of the actors always wins, whatever the transformer has learned.
@@ -106,7 +109,7 @@ def correct(
     logits = by_evidence if config.evidence else plain.logits
     logits = logits.at[jnp.arange(len(titles))[:, None], places].add(gain, unique_indices=True)
     return Correction(
-        plain._replace(logits=logits), plain._replace(logits=by_evidence), hits, graph
+        plain._replace(logits=logits), plain._replace(logits=by_evidence), hits, graph, embedding
     )
 
 

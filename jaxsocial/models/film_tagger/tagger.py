@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -13,7 +12,7 @@ from jaxsocial.layers.pooling import dropout, masked_pool
 from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.layers.transformer import INITIAL, Dense, Encoder
 from jaxsocial.models.film_tagger.chance import Stream, happens, integers
-from jaxsocial.models.film_tagger.config import TITLE, FilmTaggerConfig
+from jaxsocial.models.film_tagger.config import FilmTaggerConfig
 from jaxsocial.models.film_tagger.similarity import unit
 
 # Adam moves a weight by about the learning rate, and two numbers must follow a whole network.
@@ -29,6 +28,7 @@ class Level(NamedTuple):
 
 class Tagged(NamedTuple):
     levels: dict[str, Level]
+    embedding: Float[Array, "batch width"]  # the fusion of the views
     has_view: Bool[Array, " batch"]
     # Of the titles' scores: the logarithm of their sharpness, and the logit of a uniform share.
     calibration: Float[Array, " 2"]
@@ -71,7 +71,7 @@ class Tagger(nn.Module):
         # The views attend to each other.
         encoder = Encoder(config.layers, config.heads, 2 * config.width, self.dtype, name="fusion")
         x = jnp.stack(tokens, axis=1) + kinds[None].astype(self.dtype)
-        shared = features = masked_pool(encoder(x, present[:, None, None]), present, (1,))
+        shared = features = fused = masked_pool(encoder(x, present[:, None, None]), present, (1,))
         if config.hidden:
             shared = nn.gelu(dense(config.hidden, name="shared")(shared))
 
@@ -87,7 +87,7 @@ class Tagger(nn.Module):
             outputs = (x.astype(jnp.float32) for x in (logits, features, similar))
             levels[name] = Level._make([*outputs, centres])
         calibration = CALIBRATION_PACE * self.param("calibration", nn.initializers.zeros, (2,))
-        return Tagged(levels, present.any(1), calibration + jnp.array([0.0, -6.0]))
+        return Tagged(levels, fused, present.any(1), calibration + jnp.array([0.0, -6.0]))
 
     def with_a_view_dropped(self, present: Bool[Array, "batch views"], seed: Array) -> Array:
         """So that the model also learns to answer from less. No sample loses its last view."""
@@ -99,10 +99,11 @@ class Tagger(nn.Module):
 
 
 def title_probabilities(
-    tagged: Tagged, trained: Bool[Array, " classes"]
+    logits: Float[Array, "batch classes"],
+    calibration: Float[Array, " 2"],
+    trained: Bool[Array, " classes"],
 ) -> Float[Array, "batch classes"]:
-    """Calibrated, among the titles that training shows. Only the calibration has a gradient."""
-    logits, uniform = tagged.levels[TITLE].logits, nn.sigmoid(tagged.calibration[1])
-    logits = jax.lax.stop_gradient(logits) * jnp.exp(tagged.calibration[0])
+    """Returns calibrated probabilities among the titles that training shows."""
+    logits, uniform = logits * jnp.exp(calibration[0]), nn.sigmoid(calibration[1])
     sharp = nn.softmax(jnp.where(trained[None], logits, -1e30))
     return ((1 - uniform) * sharp + uniform / jnp.maximum(trained.sum(), 1)) * trained[None]

@@ -16,7 +16,6 @@ from jaxsocial.graph import person_object
 from jaxsocial.graph.band import Band, reach_of
 from jaxsocial.layers.attention import GatedAttention
 from jaxsocial.layers.geometry import box_geometry
-from jaxsocial.layers.losses import probabilities
 from jaxsocial.layers.lstm import LSTM
 from jaxsocial.layers.multi_scale import MultiScaleGCN, Nodes
 from jaxsocial.layers.plugged import BuiltGraph, MultiScaleOperator
@@ -85,19 +84,15 @@ class MSGRM(Model):
             parts.append(masked_pool(sequence, batch.frame_mask, (1,)))
 
         # Equations 7 and 8: a class sees the objects through its own gate.
-        shared = dropout(jnp.concatenate(parts, axis=-1), config.dropout, batch.seed, stream=0)
+        pooled = jnp.concatenate(parts, axis=-1)
+        shared = dropout(pooled, config.dropout, batch.seed, stream=0)
         logits = nn.Dense(sum(classes), precision="highest", name="head")(shared)
         if objects is not None:
             shape = (config.width, sum(classes))
             kernel = self.param("object_head", nn.initializers.lecun_normal(), shape)
             logits += (dropout(objects, config.dropout, batch.seed, stream=1) * kernel.T).sum(-1)
-
-        outputs["logits"], outputs["scores"] = {}, {}
-        for name, group in self.spec.schema.labels.items():
-            own, logits = logits[:, : len(group.names)], logits[:, len(group.names) :]
-            outputs["logits"][name] = own
-            outputs["scores"][name] = probabilities(own, multi=group.multi)
-        return outputs
+            pooled = jnp.concatenate([pooled, objects.mean(1)], axis=-1)
+        return outputs | {"logits": self.split_logits(logits), "embedding": pooled}
 
     def embed(self, batch: SceneBatch, stats: dict[str, FeatureStats]) -> Nodes:
         width, total = self.config.width, jnp.zeros((), self.backend.dtype)
@@ -213,6 +208,11 @@ class MSGRM(Model):
     @classmethod
     def group_of(cls, name: str) -> str:
         return _GROUP_OF.get(name, name)
+
+    @classmethod
+    def is_head(cls, path: tuple[str, ...]) -> bool:
+        is_gate = path[0] == "attention" and path[-1] != "query_weight"
+        return is_gate or cls.group_of(path[0]) == "head"
 
     @classmethod
     def stages(cls, config: MSGRMConfig) -> tuple[Stage, ...]:

@@ -16,7 +16,6 @@ from jaxsocial.data.augment import mirrored_boxes, mirrored_classes
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.layers.losses import cross_entropy, probabilities
 from jaxsocial.layers.pooling import masked_pool
 from jaxsocial.layers.standardized import FeatureStats, StandardizedDense
 from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
@@ -41,17 +40,17 @@ class MSIR(Model):
     @nn.compact
     def __call__(self, batch: SceneBatch, context: Context) -> dict[str, Any]:
         stats = dict(context.stats)
-        config, training = self.config, context.training
+        config, training, random = self.config, context.training, not context.deterministic
         batch, frames = _people_alone(batch, self.spec.people), None
         if training and config.train_frames and config.train_frames < self.spec.frames:
             frames = chance.some_frames(batch.mask, config.train_frames, batch.seed)
         x = self.look(batch, frames, stats) if self.reads_appearance else 0
-        if training:
+        if random:
             batch = batch._replace(boxes=chance.disturbed(batch, config))
         if twice := config.mirror_average and not training:
             batch = _beside_mirror_images(batch)
         if self.reads_geometry:
-            x += self.measure(batch, frames, stats["geometry"], training)
+            x += self.measure(batch, frames, stats["geometry"], random)
 
         mask, centres = _at(batch.mask, frames), _at(_centres(batch), frames)
         x = jnp.where(mask[..., None], nn.relu(x), 0)
@@ -61,20 +60,19 @@ class MSIR(Model):
         states, individual = Individuals(config, self.backend, name="individuals")(x, centres, mask)
         outputs: dict[str, Any] = {}
         if config.scales:
-            kept = chance.nodes_kept(mask, config.node_dropout, batch.seed) if training else mask
+            kept = chance.nodes_kept(mask, config.node_dropout, batch.seed) if random else mask
             branch = SubGroups(config, self.backend, name="sub_groups")
             between, outputs = branch(x, centres, stats["centre"], mask, kept)
             states += between
         states += x if config.residual else 0
 
-        logits, seen = self.classify(states, batch, frames, training)
+        logits, seen = self.classify(states, batch, frames, random)
         outputs |= {"individual": individual, "logits": logits, "seen": seen}
-        outputs = self.averaged(outputs) if twice else outputs
-        outputs["scores"] = {
-            name: probabilities(outputs["logits"][name], multi=group.multi)
-            for name, group in self.spec.schema.labels.items()
-        }
-        return outputs
+        outputs["tracks"] = batch.precomputed
+        by_max = config.pooling == "max"
+        pooled = masked_max(states, mask) if by_max else masked_pool(states, mask, (2,))
+        outputs["embedding"] = masked_pool(pooled, mask.any(2), (1,))
+        return self.averaged(outputs) if twice else outputs
 
     def look(self, batch: SceneBatch, frames: Frames, stats: dict[str, FeatureStats]) -> Nodes:
         """People's appearance, from the backbone or from stored features."""
@@ -144,12 +142,15 @@ class MSIR(Model):
         """Equation 9. A person counts once, however many of their boxes have a label."""
         terms, people = {}, self.spec.people
         for name, group in self.spec.schema.labels.items():
-            values = cross_entropy(outputs["logits"][name], batch.labels[name], multi=group.multi)
+            logits, labels = outputs["logits"][name], batch.labels[name]
             weights = batch.labelled[name].astype(jnp.float32)
             if group.level == "person":
-                values = self.config.action_weight * values[..., :people]
+                logits, labels = logits[:, :, :people], labels[:, :, :people]
                 weights = (weights * outputs["seen"])[..., :people]
-                weights /= jnp.maximum(_track_sums(weights, batch.precomputed), 1)
+                weights /= jnp.maximum(_track_sums(weights, outputs["tracks"]), 1)
+            values, weights = self.label_loss(name, logits, labels, weights, context)
+            if group.level == "person":
+                values = self.config.action_weight * values
             terms[name] = LossTerm(values, weights)
         return terms
 
@@ -193,7 +194,8 @@ class MSIR(Model):
             raise UserError("model.inputs=geometry reads no pixels. Set model.backbone.name=null.")
         if config.mirror_average and made.reads_appearance:
             raise UserError(
-                "model.mirror_average mirrors boxes alone. Set it to false, or model.inputs=geometry."
+                "model.mirror_average mirrors boxes alone. Set it to false, or "
+                "model.inputs=geometry."
             )
         return made
 

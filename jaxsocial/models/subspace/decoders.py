@@ -90,7 +90,12 @@ def fit_vectors(residual: Decode, start: Vectors, steps: int) -> Vectors:
     def descend(_: Array, h: Vectors) -> Vectors:
         error, linear = jax.linearize(residual, h)
         (gradient,) = jax.linear_transpose(linear, h)(error)
-        length = squared_length([gradient]) / (squared_length(linear(gradient)) + 1e-20)
+        slope, curvature = squared_length([gradient]), squared_length(linear(gradient)) + 1e-20
+        # The quotient's derivative overflows where h has arrived, or the example has no views.
+        moves = curvature > 1e-18
+        length = jnp.where(
+            moves, slope / jnp.where(moves, curvature, 1), lax.stop_gradient(slope / curvature)
+        )
         return h - length[:, None] * gradient
 
     return lax.fori_loop(0, steps, descend, start)

@@ -14,7 +14,6 @@ from jaxtyping import Array, Float, UInt32
 from jaxsocial.data.batch import ViewsBatch
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.data.spec import BatchSpec
-from jaxsocial.layers.losses import cross_entropy, probabilities
 from jaxsocial.layers.pooling import dropout
 from jaxsocial.metrics import Metrics, classification_metrics, label_ranking_metrics
 from jaxsocial.models.base import EXAMPLES, Context, LabelCounts, LossTerm, Model, Stage
@@ -53,9 +52,10 @@ class Subspace(Model):
         h: Any = context.state
         if context.stage != FREE:
             zeros = jnp.zeros((len(batch.seed), config.width))
-            h = lax.stop_gradient(fit_vectors(residual, zeros, config.fit_steps))
+            h = fit_vectors(residual, zeros, config.fit_steps)
+            h = lax.stop_gradient(h) if context.training else h
 
-        outputs: dict[str, Any] = {"vector": h}
+        outputs: dict[str, Any] = {"embedding": h}
         if context.stage != REFIT:
             errors = residual(h)
             outputs["reconstruction"] = squared_length(errors) / 2
@@ -69,15 +69,11 @@ class Subspace(Model):
         if context.stage == FREE and config.training == "label_free":
             return outputs
 
-        # Equation 8's weight, put where it matters: the GCN has a learning rate of its own.
-        fixed = lax.stop_gradient(h)
-        logits = self.classify(fixed + config.label_weight * (h - fixed), batch.seed, context)
-        outputs |= {"logits": {}, "scores": {}}
-        for name, group in self.spec.schema.labels.items():
-            own, logits = logits[:, : len(group.names)], logits[:, len(group.names) :]
-            outputs["logits"][name] = own
-            outputs["scores"][name] = probabilities(own, multi=group.multi)
-        return outputs
+        if context.training:
+            # Equation 8's weight, put where it matters: the GCN has a learning rate of its own.
+            fixed = lax.stop_gradient(h)
+            h = fixed + config.label_weight * (h - fixed)
+        return outputs | {"logits": self.split_logits(self.classify(h, batch.seed, context))}
 
     def classify(
         self, h: Vectors, seed: UInt32[Array, " batch"], context: Context
@@ -86,15 +82,16 @@ class Subspace(Model):
         config, dtype = self.config, self.backend.dtype
         if config.unit:
             h *= lax.rsqrt(squared_length([h]) + 1e-4)[:, None]
-        if context.training:
+        if not context.deterministic:
+            noise = jnp.where(seed == 0, 0, config.noise)[:, None]
             draw = partial(jax.random.normal, shape=h.shape[1:])
-            h += config.noise * jax.vmap(lambda own: draw(jax.random.key(own)))(seed)
+            h += noise * jax.vmap(lambda own: draw(jax.random.key(own)))(seed)
         features = h * config.width**0.5
         if config.prototypes:
             begin = nn.initializers.normal(0.5 / config.width**0.5)
             match = nn.Dense(config.prototypes, dtype=dtype, kernel_init=begin, name="prototypes")
             near = nn.softmax(match(features).astype(jnp.float32)) * config.prototypes**0.5
-            near = dropout(near, config.dropout, seed, stream=1) if context.training else near
+            near = near if context.deterministic else dropout(near, config.dropout, seed, stream=1)
             # A single word can decide a label, which takes a linear classifier. On dense
             # measurements, one only overfits.
             gain = config.sparse_gain * context.buffers["sparsity"] ** 2
@@ -122,10 +119,13 @@ class Subspace(Model):
             if key in outputs
         }
         for name, logits in outputs.get("logits", {}).items():
-            multi = self.spec.schema.labels[name].multi
-            values = cross_entropy(logits, batch.labels[name], multi=multi)
-            terms[f"labels/{name}"] = LossTerm(values, batch.labelled[name].astype(jnp.float32))
+            labels, labelled = batch.labels[name], batch.labelled[name]
+            terms[f"labels/{name}"] = self.label_loss(name, logits, labels, labelled, context)
         return terms
+
+    @classmethod
+    def is_head(cls, path: tuple[str, ...]) -> bool:
+        return path in (("bias",), ("graph", "vectors"))
 
     @classmethod
     def stages(cls, config: SubspaceConfig) -> tuple[Stage, ...]:
