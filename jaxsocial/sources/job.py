@@ -1,7 +1,10 @@
 """One process's work: the unfinished clips of its share, and the join if it is the last."""
 
 import json
+import os
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +13,56 @@ from jaxsocial.data.store.parts import Place
 from jaxsocial.data.store.reader import MANIFEST
 from jaxsocial.data.store.writer import DatasetWriter, Entry, check_destination
 from jaxsocial.errors import UserError
+from jaxsocial.runtime.cluster import LOCAL_DEVICES, PROCESS, PROCESSES
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.cache_keys import Stamps, footage_digests
 from jaxsocial.sources.common.assign_splits import with_copies_together
 from jaxsocial.sources.common.listing import Contents
-from jaxsocial.sources.shards import KEY, Share
+
+KEY = "shard"
 
 _SOURCES = "sources"  # the manifest's key for the stamp of all that the dataset was made of
+
+
+class Share(NamedTuple):
+    number: int
+    total: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.number}-of-{self.total}"
+
+    def places(self, clips: int) -> range:
+        """One stretch, so that the join can keep the files that the share wrote."""
+        return range(clips * self.number // self.total, clips * (self.number + 1) // self.total)
+
+
+def read_share(shard: object) -> Share:
+    """The key's share, divided further among the processes that the environment names."""
+    outer = inner = Share(0, 1)
+    if shard is not None:
+        outer = _parse(str(shard), f"'{KEY}' must be I/N")
+    if processes := os.environ.get(PROCESSES, "").strip():
+        inner = _parse(
+            f"{os.environ.get(PROCESS, '')}/{processes}", f"{PROCESS}/{PROCESSES} must be I/N"
+        )
+    return Share(outer.number * inner.total + inner.number, outer.total * inner.total)
+
+
+def _parse(text: str, rule: str) -> Share:
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise UserError(f"{rule}, with I from 0 to N - 1, such as 0/4; got '{text}'.")
+    return Share(int(match[1]), int(match[2]))
+
+
+def use_own_devices() -> None:
+    """Shares need no distributed runtime, which would otherwise do this."""
+    if devices := os.environ.get(LOCAL_DEVICES, "").strip():
+        import jax
+
+        jax.config.update("jax_cuda_visible_devices", devices)
+        jax.config.update("jax_rocm_visible_devices", devices)
 
 
 class Job:

@@ -16,8 +16,7 @@ from jaxsocial.runtime.progress import log
 from jaxsocial.sources import FORMATS, import_format
 from jaxsocial.sources.cache_keys import stamp
 from jaxsocial.sources.common.listing import Contents
-from jaxsocial.sources.job import Job
-from jaxsocial.sources.shards import KEY, Share, read_share, use_own_devices
+from jaxsocial.sources.job import KEY, Job, Share, read_share, use_own_devices
 
 MAX_NAMED = 20  # of the classes that a split lacks
 _WITHOUT_SOURCE = ("synthetic",)

@@ -91,7 +91,7 @@ def test_boxes_alone_need_neither_files_nor_jax(clip):
     wanted = {"frames": 2, "offsets": [0, 5], "people": 100, "objects": 0, "pairs": True}
     assert wanted.items() <= made.schema.extraction.items()
     assert "context" not in made.schema.extraction and made.schema.box_width == 0
-    code = "import sys, jaxsocial.sources.annotated; sys.exit('jax' in sys.modules)"
+    code = "import sys, jaxsocial.sources.common.annotated; sys.exit('jax' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

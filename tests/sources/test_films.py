@@ -7,7 +7,7 @@ import pytest
 
 from jaxsocial.errors import UserError
 from jaxsocial.sources import films
-from jaxsocial.sources.films import records
+from jaxsocial.sources.films import samples as film_samples
 
 CATALOGUE = [
     {"title": "Harbour", "year": 1999, "cast": ["Ann Lee", "王明", "Cy Young, Jr."]},
@@ -77,7 +77,7 @@ def clip(monkeypatch):
             video = np.array([[3.0, 0], [0, 1], [0, 5]])[:frames]
             return [video if c.path.suffix == ".mp4" else np.ones((1, 2)) for c in clips]
 
-    monkeypatch.setattr(records, "_clip", lambda source: Clip())
+    monkeypatch.setattr(film_samples, "_clip", lambda source: Clip())
     monkeypatch.setattr("jaxsocial.sources.films.dataset.pinned", lambda name: f"{name}@commit")
 
 
@@ -244,10 +244,10 @@ def test_columns_and_keys_that_would_be_lost_are_refused(prepared, table, option
 
 
 def test_parts_of_a_video_are_cut_and_share_a_split(prepared, tmp_path, clip, monkeypatch):
-    spans, towers = [], records._clip("")
+    spans, towers = [], film_samples._clip("")
     pictures = towers.pictures
     towers.pictures = lambda clips, frames: spans.extend(clips) or pictures(clips, frames)
-    monkeypatch.setattr(records, "_clip", lambda source: towers)
+    monkeypatch.setattr(film_samples, "_clip", lambda source: towers)
     (tmp_path / "a.mp4").touch()
     _, entries = prepared("video,Start (s),Stop (s),title\na.mp4,1,2,Silent\na.mp4,5,,Silent\n")
     assert [(part.start, part.end) for part in spans] == [(1, 2), (5, None)]

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.found import Boxes, checked_boxes, corners_of, rows_by
-from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.box_set import Boxes, checked_boxes, corners_of, rows_by
+from jaxsocial.sources.boxes.options import Reading
 from jaxsocial.sources.tables.table import read_json
 
 _TRACK_KEYS = ("track_id", "instance_id", "tracking_id", "idx")

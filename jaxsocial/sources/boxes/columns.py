@@ -7,8 +7,7 @@ from jaxtyping import Float
 
 from jaxsocial.data.records import Level
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.options import BoxColumns
-from jaxsocial.sources.boxes.reading import PERSON_NAMES
+from jaxsocial.sources.boxes.options import PERSON_NAMES, BoxColumns
 from jaxsocial.sources.tables.cells import plain_name
 from jaxsocial.sources.tables.columns import ColumnFinder, Field
 from jaxsocial.sources.tables.time_columns import counts_frames, find_time, looks_like_time

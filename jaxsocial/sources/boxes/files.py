@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes import yolo
+from jaxsocial.sources.boxes.box_set import Boxes, joined
 from jaxsocial.sources.boxes.coco import read_coco
 from jaxsocial.sources.boxes.columns import LABEL_NAMES, ask_about_leftovers, find_box_columns
-from jaxsocial.sources.boxes.found import Boxes, joined
 from jaxsocial.sources.boxes.layouts import read_layout
 from jaxsocial.sources.boxes.mot import read_mot
-from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.options import Reading
 from jaxsocial.sources.boxes.rows import gather
 from jaxsocial.sources.common.listing import children
 from jaxsocial.sources.common.media_paths import is_image, is_video, read_paths

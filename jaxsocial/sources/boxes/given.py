@@ -9,11 +9,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from jaxsocial.errors import UserError
+from jaxsocial.sources.boxes.box_set import Boxes, frames_at, in_pixels, joined
 from jaxsocial.sources.boxes.files import Source, read_sources
-from jaxsocial.sources.boxes.found import Boxes, joined
-from jaxsocial.sources.boxes.options import BoxOptions
-from jaxsocial.sources.boxes.pictures import frames_at, in_pixels
-from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.options import BoxOptions, Reading
 from jaxsocial.sources.common.listing import children, folded
 from jaxsocial.sources.common.media_paths import is_image, is_video
 

@@ -1,21 +1,21 @@
 """The format `boxes`: a table with a row a box, and labels for clips, people or pairs."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int32
 
 from jaxsocial.data.records import LabelGroup, Level, Scene
 from jaxsocial.errors import UserError
+from jaxsocial.sources.boxes.box_set import frames_at, in_pixels
 from jaxsocial.sources.boxes.columns import LABEL_NAMES, ask_about_leftovers, find_box_columns
 from jaxsocial.sources.boxes.layouts import read_layout
-from jaxsocial.sources.boxes.options import BoxColumns, BoxOptions
-from jaxsocial.sources.boxes.pictures import frames_at, in_pixels
-from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.options import BoxColumns, BoxOptions, Reading
 from jaxsocial.sources.boxes.rows import Gathered, gather
-from jaxsocial.sources.boxes.subject_labels import encodings, mirrored
 from jaxsocial.sources.common.annotated import Annotated, contents_of, divide_options
 from jaxsocial.sources.common.assign_splits import with_splits
 from jaxsocial.sources.common.labels import clip_labels, label_groups
@@ -34,6 +34,9 @@ from jaxsocial.sources.tables.label_cells import (
 from jaxsocial.sources.tables.table import Table, locate
 
 _LABEL_KEYS: dict[Level, str] = {"clip": "label", "person": "person_label", "pair": "pair_label"}
+
+_SIDE = re.compile(r"(?<![a-z])(?:left|right|l|r)(?![a-z])")
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 @dataclass(frozen=True)
@@ -260,3 +263,52 @@ class _Listing:
 
     def _where(self, row: int) -> str:
         return locate(self.finder.table.path, self.lines[row])
+
+
+class Encoding(NamedTuple):
+    """A label group, and which of its classes stands for a subject's `folded` names."""
+
+    group: LabelGroup
+    class_of: Callable[[set[str]], int]
+
+    def encode(self, subjects: Sequence[Names]) -> Int32[np.ndarray, " subjects"]:
+        classes = {
+            names: self.class_of(set(map(folded, names))) for names in set(subjects) if names
+        }
+        return np.array([classes[names] if names else -1 for names in subjects], np.int32)
+
+
+def encodings(key: str, names: tuple[str, ...], level: Level, several: bool) -> dict[str, Encoding]:
+    """Returns the label groups of one column.
+
+    A scene holds one class for each person or pair in a group. So where one may have `several`,
+    each class becomes a group of `no` and `yes`.
+    """
+    if not several:
+        numbers = {folded(name): number for number, name in enumerate(names)}
+        group = LabelGroup(names, False, level, mirrored(names))
+        return {key: Encoding(group, lambda given: numbers[next(iter(given))])}
+    groups: dict[str, Encoding] = {}
+    for name, mirror in zip(names, mirrored(names) or names, strict=True):
+        if name == mirror:
+            group = LabelGroup(("no", "yes"), False, level)
+            groups[f"{key}_{name}"] = Encoding(group, _bits(name))
+        elif f"{key}_{mirror}_or_{name}" not in groups:
+            # A mirror swaps classes only within a group, so left and right share one.
+            classes, swapped = ("no", name, mirror, "both"), ("no", mirror, name, "both")
+            group = LabelGroup(classes, False, level, swapped)
+            groups[f"{key}_{name}_or_{mirror}"] = Encoding(group, _bits(name, mirror))
+    return groups
+
+
+def mirrored(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Swaps the classes that differ only in left and right. Returns () if there are none."""
+    by_key = {name.casefold(): name for name in names}
+    turned = (_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], key) for key in by_key)
+    swapped = tuple(by_key.get(key, name) for key, name in zip(turned, names, strict=True))
+    return () if swapped == names else swapped
+
+
+def _bits(*names: str) -> Callable[[set[str]], int]:
+    keys = list(map(folded, names))
+    return lambda given: sum(1 << bit for bit, key in enumerate(keys) if key in given)

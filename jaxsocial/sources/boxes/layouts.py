@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.columns import landmarks
-from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.options import Reading
 from jaxsocial.sources.tables.table import (
     Table,
     below_title,

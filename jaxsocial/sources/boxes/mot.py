@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.found import Boxes, checked_boxes, corners_of
-from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.box_set import Boxes, checked_boxes, corners_of
+from jaxsocial.sources.boxes.options import Reading
 from jaxsocial.sources.tables.table import Table, read_text
 
 COLUMNS = ["frame", "id", "left", "top", "width", "height", "confidence", "class"]

@@ -1,8 +1,27 @@
 """What users can say about their files of boxes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool
 
 from jaxsocial.config.fields import setting
+from jaxsocial.errors import UserError
+from jaxsocial.sources.boxes.box_set import Boxes, is_id
+from jaxsocial.sources.common.listing import changed_keys
+
+PERSON_NAMES = ("person", "persons", "people", "pedestrian", "human")
+MIN_SCORE = 0.5
+
+_WHY_UNUSED = {
+    "first_frame": "numbers no frames",
+    "min_score": "gives no scores",
+    "person": "gives no categories",
+    "coco_images": "holds no COCO JSON",
+    "columns": "holds no table with a header",
+}
 
 
 @dataclass(frozen=True)
@@ -41,3 +60,83 @@ class BoxFilters:
 @dataclass(frozen=True)
 class BoxOptions(BoxFilters):
     columns: BoxColumns = field(default_factory=BoxColumns)
+
+
+@dataclass
+class Reading:
+    """One reading of a file or folder of boxes. It notes which options have found a use."""
+
+    options: BoxOptions
+    section: str = "columns"  # the key under which the command takes `options.columns`
+    used: set[str] = field(default_factory=set)
+    num_boxes: int = 0
+    num_confident: int = 0
+
+    def first_frame(self, default: int) -> int:
+        self.used.add("first_frame")
+        return default if self.options.first_frame is None else self.options.first_frame
+
+    def are_people(
+        self,
+        file: Path,
+        categories: Sequence[str],
+        usual: Sequence[str] = (),
+        ids: Sequence[str] = (),
+    ) -> Bool[np.ndarray, " boxes"]:
+        """Tells people from objects. A box without a category is a person.
+
+        `usual` are the format's own numbers for people. `ids` number the named `categories`.
+        """
+        chosen = self.options.person
+        if ids:
+            categories = [
+                n if n in chosen else name for n, name in zip(ids, categories, strict=True)
+            ]
+        seen = {text.casefold() for text in set(categories)} - {"", "-1"}
+        people = {name.casefold() for name in chosen or PERSON_NAMES}
+        if seen:
+            self.used.add("person")
+        if not chosen and seen and all(map(is_id, seen)):
+            # People are 0 to some detectors, and 1 to others.
+            if seen != {"0"} and ("0" in seen or not (usual or seen == {"1"})):
+                raise UserError(
+                    f"{file} gives categories as numbers ({', '.join(sorted(seen, key=int)[:10])})."
+                    " Say which are people, as in person=0 or person=1."
+                )
+            people = {"0", "1", *usual}
+        people |= {"", "-1"}
+        return np.array([text.casefold() in people for text in categories], bool)
+
+    def confident(self, boxes: Boxes, has_scores: bool) -> Bool[np.ndarray, " boxes"]:
+        """Drops a detector's least likely guesses. A tracker has already made its choice."""
+        kept = ~np.isnan(boxes.boxes[:, 0])
+        self.num_boxes += int(kept.sum())
+        if has_scores:
+            self.used.add("min_score")
+            if self.options.min_score is None:
+                kept &= (boxes.score >= MIN_SCORE) | (boxes.track >= 0)
+            else:
+                kept &= boxes.score >= self.options.min_score
+        self.num_confident += int(kept.sum())
+        return kept
+
+    def finish(self, path: Path, inputs: Sequence[Boxes]) -> None:
+        """Refuses options that had no effect, and a result without people."""
+        if not self.num_boxes:
+            return  # nobody was in view, so there was nothing for the options to act on
+        for key in changed_keys(self.options):
+            option = key.partition(".")[0]
+            if option in _WHY_UNUSED.keys() - self.used:
+                typed = key.replace("columns", self.section, 1)
+                raise UserError(
+                    f"'{typed}' has no effect: {path} {_WHY_UNUSED[option]}. Leave it out."
+                )
+        if not self.num_confident:
+            threshold = MIN_SCORE if self.options.min_score is None else self.options.min_score
+            raise UserError(f"No box of {path} scores {threshold:g} or more. Lower min_score=.")
+        if any(len(b.frame) for b in inputs) and not any(b.is_person.any() for b in inputs):
+            ignore = f" If all are, add {self.section}.category=none."
+            raise UserError(
+                f"No box of {path} is a person. Say which categories are people: "
+                f"person=NAME,NAME.{ignore if 'columns' in self.used else ''}"
+            )

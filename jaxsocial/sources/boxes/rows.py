@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.columns import read_geometry
-from jaxsocial.sources.boxes.found import (
+from jaxsocial.sources.boxes.box_set import (
     MAX_NUMBER,
     MAX_PIXELS,
     Boxes,
@@ -16,7 +15,8 @@ from jaxsocial.sources.boxes.found import (
     checked_boxes,
     rows_by,
 )
-from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.columns import read_geometry
+from jaxsocial.sources.boxes.options import Reading
 from jaxsocial.sources.common.listing import folded
 from jaxsocial.sources.tables.cells import is_missing, is_unknown, plain_name
 from jaxsocial.sources.tables.columns import ColumnFinder

@@ -10,8 +10,8 @@ import numpy as np
 import yaml
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.found import Boxes, checked_boxes
-from jaxsocial.sources.boxes.reading import Reading
+from jaxsocial.sources.boxes.box_set import Boxes, checked_boxes
+from jaxsocial.sources.boxes.options import Reading
 from jaxsocial.sources.common.listing import children
 from jaxsocial.sources.tables.table import locate, parse_number, read_rows, read_text
 

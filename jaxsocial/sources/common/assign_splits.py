@@ -11,7 +11,7 @@ from jaxsocial.data.records import SPLITS
 from jaxsocial.data.store.parts import Row
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.progress import log
-from jaxsocial.sources.common.listing import Item, ListingOptions, folded, refuse_keys, spellings
+from jaxsocial.sources.common.listing import Item, SplitOptions, folded, refuse_keys, spellings
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -20,7 +20,7 @@ SPLIT_NAMES = {
 }
 
 
-def with_splits(items: Sequence[Item], options: ListingOptions) -> list[Item]:
+def with_splits(items: Sequence[Item], options: SplitOptions) -> list[Item]:
     """The items with one of SPLITS each: their own, checked, or else chosen by group."""
     groups = spellings(item.group for item in items)
     items = [replace(item, group=groups[folded(item.group)]) for item in items]

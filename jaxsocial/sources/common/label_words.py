@@ -11,16 +11,25 @@ from jaxtyping import Float32
 from jaxsocial.data.records import LABEL_VECTORS, Schema
 from jaxsocial.errors import UserError
 from jaxsocial.runtime.progress import log
+from jaxsocial.sources.extras import require_tokenizer
 from jaxsocial.sources.tables.table import read_rows
 
 CLIP = "timm/resnet50_clip.openai"
 _WORD_FILES = (".txt", ".vec")
+_PACKED_FILES = (".zip", ".gz", ".bin")
 
 
 @dataclass(frozen=True)
 class WordOptions:
     label_names: str | None = None  # a file of `label,name` lines
     label_vectors: str | None = None  # a GloVe text file, `clip`, or other CLIP weights
+
+
+def require_word_model(options: WordOptions) -> None:
+    """Checks, before the source is read, that what embeds the labels is installed."""
+    source = options.label_vectors
+    if source and not source.lower().endswith(_WORD_FILES + _PACKED_FILES):
+        require_tokenizer()
 
 
 def with_words(schema: Schema, options: WordOptions) -> Schema:
@@ -59,7 +68,7 @@ def _vectors(names: Sequence[str], source: str) -> Float32[np.ndarray, "labels w
         )
     if source.lower().endswith(_WORD_FILES):
         return _glove(Path(source).expanduser(), names, words)
-    if source.lower().endswith((".zip", ".gz", ".bin")):
+    if source.lower().endswith(_PACKED_FILES):
         raise UserError(f"label_vectors={source}: Give the unpacked text file, ending in .txt.")
     from jaxsocial.sources.films.embedder import embedder
 

@@ -13,6 +13,7 @@ from jaxsocial.data.holdout import Holdout
 from jaxsocial.data.records import Schema
 from jaxsocial.data.store.writer import SUFFIX, Entry
 from jaxsocial.errors import UserError
+from jaxsocial.runtime import paths
 
 HELD_OUT_SHARE = 0.15
 
@@ -69,15 +70,21 @@ class Item:
 
 
 @dataclass(frozen=True)
-class ListingOptions:
+class SplitOptions:
+    """The keys that say which clips to hold out, where the source has no splits."""
+
+    validation: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
+    test: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
+    split_seed: int = setting(0, low=0)
+
+
+@dataclass(frozen=True)
+class ListingOptions(SplitOptions):
     """The keys of the formats whose labels and splits come from the user."""
 
     # For each label group.
     classes: dict[str, tuple[str, ...]] = field(default_factory=dict, metadata={"example": "label"})
     multi_label: bool = False  # even where no clip has several labels
-    validation: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
-    test: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
-    split_seed: int = setting(0, low=0)
 
 
 def changed_keys(options: object) -> list[str]:
@@ -102,9 +109,13 @@ def natural(text: str) -> list[str | int]:
 def children(folder: Path) -> list[Path]:
     """A folder's entries in natural order, without those that operating systems hide there."""
     hidden = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
-    paths = sorted(path for path in folder.iterdir() if not path.name.startswith(hidden))
-    paths = [path for path in paths if not path.name.endswith(SUFFIX)]  # the dataset in the making
-    return sorted(paths, key=lambda path: natural(path.name))
+    visible = (
+        path
+        for path in paths.children(folder)
+        # The suffix marks a dataset that is being written.
+        if not path.name.startswith(hidden) and not path.name.endswith(SUFFIX)
+    )
+    return sorted(visible, key=lambda path: natural(path.name))
 
 
 def folded(text: str) -> str:

@@ -10,17 +10,16 @@ import numpy as np
 
 from jaxsocial.backbones.weights import pinned
 from jaxsocial.config.fields import apply
-from jaxsocial.data.records import LabelGroup, Schema, View
+from jaxsocial.data.records import LabelGroup, Schema, View, Views
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.assign_splits import with_splits
 from jaxsocial.sources.common.labels import label_groups
 from jaxsocial.sources.common.listing import Contents, Item, Origin, folded, refuse_keys
+from jaxsocial.sources.extras import require_tokenizer
 from jaxsocial.sources.films.catalogue import Catalogue, read_catalogue
 from jaxsocial.sources.films.options import FilmOptions
-from jaxsocial.sources.films.queries import queries
-from jaxsocial.sources.films.records import records_of, views_of
 from jaxsocial.sources.films.rows import listed, read_records
 from jaxsocial.sources.films.samples import (
     CONTENT,
@@ -29,8 +28,10 @@ from jaxsocial.sources.films.samples import (
     Sample,
     find_sample_columns,
     recognised,
+    records_of,
     report_unknown,
     samples_of,
+    views_of,
 )
 from jaxsocial.sources.tables.cells import is_unknown
 from jaxsocial.sources.tables.columns import ColumnFinder
@@ -80,6 +81,8 @@ def _of_samples(table: Table, options: FilmOptions) -> Contents:
     if not options.catalogue:
         refuse_keys(options, _CATALOGUE_KEYS, "catalogue=FILE is not given")
     samples = samples_of(find_sample_columns(table, options.columns), options)
+    if any(sample.text for sample in samples):
+        require_tokenizer()
     catalogue = Catalogue()
     if options.catalogue:
         catalogue = read_catalogue(Path(options.catalogue).expanduser(), options)
@@ -193,3 +196,26 @@ def _schema(
     ids = {"actors": max(actors, ROOM_FOR_ACTORS)} if catalogue.actors else {}
     tables = catalogue.tables() if catalogue.actors else {}
     return Schema(levels | titles, 0, 0, "float32", extraction, views=views, ids=ids, tables=tables)
+
+
+def queries(catalogue: Catalogue, schema: Schema, options: FilmOptions) -> Contents:
+    if not options.seen:
+        raise UserError("'seen' is empty. Give numbers of actors, as in seen=1,2,3.")
+    labels = schema.labels["title"].names
+    asked = [number for number, title in enumerate(catalogue.titles) if title.cast]
+    items = with_splits([Item(labels[number], labels[number], {}) for number in asked], options)
+
+    def entries(places: Sequence[int]) -> Iterator[Entry]:
+        for place in places:
+            title, item = asked[place], items[place]
+            random = np.random.default_rng([options.split_seed, title])
+            count = options.seen[random.integers(len(options.seen))]
+            seen = random.permutation(list(catalogue.titles[title].cast))[:count]
+            if options.wrong:
+                strangers = random.integers(len(catalogue.actors), size=len(seen))
+                seen = np.where(random.random(len(seen)) < options.wrong, strangers, seen)
+            actors = np.array(list(dict.fromkeys(seen.tolist())), np.int32)
+            record = Views({}, {"actors": actors}, {"title": np.array([title], np.int32)})
+            yield Entry(item.name, item.split, "", record)
+
+    return Contents.of(schema, items, entries)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import flax.linen as nn
@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from jaxtyping import Float32, UInt8
 from PIL import Image
-from tokenizers import Tokenizer
 
 from jaxsocial.backbones.clip import read_clip
 from jaxsocial.backbones.weights import Params, find_file, load_weights
@@ -20,6 +19,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, read_frames
 from jaxsocial.runtime.caches import cache_compilations
 from jaxsocial.runtime.resources import available_cores
+from jaxsocial.sources.extras import require_tokenizer
 
 LENGTH_STEP = 32  # a text is padded to a multiple of this, and each length compiles once
 
@@ -40,7 +40,7 @@ class Embedder:
         self._image_tower, self._text_tower = compiled(*image), compiled(*text)
         self._batch = 4 if on_cpu else 64
         self._side, self._positions, self.width = image[0].side, text[0].positions, text[0].width
-        self._tokenize = load_tokenizer(find_file(source, "tokenizer.json"), self._positions)
+        self._source = source
 
     def pictures(
         self, clips: Sequence[Clip], frames: int
@@ -68,6 +68,10 @@ class Embedder:
             vectors |= zip(rows, self._embed(self._text_tower, [*rows.values()]), strict=True)
         return [vectors[text][None] for text in texts]
 
+    @cached_property
+    def _tokenize(self) -> Callable[[str], list[int]]:
+        return load_tokenizer(find_file(self._source, "tokenizer.json"), self._positions)
+
     @cache_compilations()
     def _embed(self, tower: Tower, inputs: list[np.ndarray]) -> list[np.ndarray]:
         size = self._batch
@@ -84,6 +88,9 @@ def embedder(source: str) -> Embedder:
 
 def load_tokenizer(file: Path, max_tokens: int) -> Callable[[str], list[int]]:
     """Returns a function from a text to its token ids. A long text is cut before its end mark."""
+    require_tokenizer()
+    from tokenizers import Tokenizer
+
     try:
         tokenizer = Tokenizer.from_file(str(file))
         if hasattr(tokenizer, "compile"):

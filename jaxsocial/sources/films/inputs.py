@@ -12,7 +12,6 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.films.options import Columns, FilmOptions
-from jaxsocial.sources.films.records import records_of
 from jaxsocial.sources.films.rows import TABLE_SUFFIXES, name_key, read_records
 from jaxsocial.sources.films.samples import (
     CONTENT,
@@ -21,6 +20,7 @@ from jaxsocial.sources.films.samples import (
     Sample,
     find_sample_columns,
     recognised,
+    records_of,
     report_unknown,
     samples_of,
 )

@@ -13,15 +13,15 @@ from jaxsocial.data.store.codec import check_classes
 from jaxsocial.errors import UserError
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.assign_splits import with_splits
-from jaxsocial.sources.common.label_words import with_words
+from jaxsocial.sources.common.label_words import require_word_model, with_words
 from jaxsocial.sources.common.labels import DEFAULT_GROUP
-from jaxsocial.sources.common.listing import Contents, Item, ListingOptions, natural
+from jaxsocial.sources.common.listing import Contents, Item, SplitOptions, natural
 from jaxsocial.sources.multiview.arff_file import read_arff
 from jaxsocial.sources.multiview.array_files import read_arrays
 from jaxsocial.sources.multiview.files import FEATURES, SUFFIXES, Samples, is_arff, read_samples
 from jaxsocial.sources.multiview.matrices import by_split, input_arrays
 from jaxsocial.sources.multiview.options import MultiviewOptions
-from jaxsocial.sources.multiview.part import Part
+from jaxsocial.sources.multiview.subset import Part
 from jaxsocial.sources.multiview.views import cut_tables, cuts_of, stored_cuts, vectors
 
 INPUT_SUFFIXES = SUFFIXES
@@ -29,13 +29,14 @@ INPUT_SUFFIXES = SUFFIXES
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
     options = apply(MultiviewOptions(), values)
+    require_word_model(options)
     samples = read_samples(source, options)
     parts, first = samples.parts, samples.parts[0]
     has_splits = bool(first.split or first.splits)
     _check_split_keys(source, values, options, has_splits)
     rows = [(part, row) for part in parts for row in range(len(part.labels))]
-    listing = ListingOptions({}, False, options.validation, options.test, options.split_seed)
-    items = with_splits([_item(*own) for own in rows], ListingOptions() if has_splits else listing)
+    items = [_item(part, row) for part, row in rows]
+    items = with_splits(items, SplitOptions() if has_splits else options)
     groups = _groups(source, items, options)
     group = _label_group(source, parts, options.multi_label)
 

@@ -2,23 +2,35 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
-import arff
 import numpy as np
 
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.listing import children
-from jaxsocial.sources.multiview.arff_syntax import Rewriter
-from jaxsocial.sources.multiview.part import Labels, check_size, flagged
+from jaxsocial.sources.extras import require
+from jaxsocial.sources.multiview.subset import Labels, check_size, flagged
 from jaxsocial.sources.tables.table import read_text
 
 Column = tuple[str, str]  # an attribute, and the nominal value that it flags or else ""
 _TRUTH = dict.fromkeys(["1", "1.0", "+1", "true", "t", "yes", "y"], 1)
 _TRUTH |= dict.fromkeys(["0", "0.0", "-1", "-1.0", "false", "f", "no", "n"], 0)
+
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_TOKEN = re.compile(rf"{_QUOTED}|\S+")
+_QUOTED_OR_COMMENT = re.compile(rf"({_QUOTED})|\s%.*")
+_ATTRIBUTE = re.compile(
+    r"""@attribute\s*
+    (?P<name> (?P<quote>['"]) (?:\\.|[^\\])*? (?P=quote) | [^\s{'"][^\s{]* )
+    (?: \s*\{(?P<values>.*)\}$ | \s+(?P<type>numeric|real|integer|string|date|relational)\b )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+# Weka reads an integer as any number, whereas liac-arff would cut off its fraction.
+_TYPES = {"real": "numeric", "integer": "numeric", "date": "string"}
 
 
 @dataclass(frozen=True)
@@ -116,6 +128,9 @@ class Arff:
 
 
 def read_arff(path: Path) -> Arff:
+    require("arff", purpose="Reading ARFF files")
+    import arff
+
     rewriter, line = Rewriter(), 0
     text = [rewriter.rewrite(content) for content in read_text(path).split("\n")]
 
@@ -144,7 +159,8 @@ def read_arff(path: Path) -> Arff:
     except UserError:
         raise
     except (arff.ArffException, ValueError) as error:  # the latter for an unknown escape
-        raise UserError(f"{path}, line {line}: {_FAULTS.get(type(error), _LAYOUT)}") from None
+        fault = _FAULTS.get(type(error).__name__, _LAYOUT)
+        raise UserError(f"{path}, line {line}: {fault}") from None
     if not count:
         raise UserError(f"{path} has no rows below @data.")
     columns = dict(zip(kinds, values[:count].T, strict=True))
@@ -152,16 +168,17 @@ def read_arff(path: Path) -> Arff:
 
 
 _LAYOUT = "Not ARFF: it takes @relation NAME, @attribute lines, @data, and rows without weights."
+# By the name of liac-arff's exception.
 _FAULTS = {
-    arff.BadAttributeFormat: (
+    "BadAttributeFormat": (
         "Write @attribute NAME TYPE, where TYPE is numeric, string, date or {nominal,values}, and "
         "quote a name that has spaces."
     ),
-    arff.BadAttributeType: "An attribute must be numeric, string, date or {nominal,values}.",
-    arff.BadAttributeName: "An earlier attribute has this name. Rename one.",
-    arff.BadDataFormat: "The row needs one value for each attribute, parted by commas.",
-    arff.BadNominalValue: "A value is not among those that its attribute lists.",
-    arff.BadNumericalValue: "A numeric attribute holds no number. Write ? for a missing value.",
+    "BadAttributeType": "An attribute must be numeric, string, date or {nominal,values}.",
+    "BadAttributeName": "An earlier attribute has this name. Rename one.",
+    "BadDataFormat": "The row needs one value for each attribute, parted by commas.",
+    "BadNominalValue": "A value is not among those that its attribute lists.",
+    "BadNumericalValue": "A numeric attribute holds no number. Write ? for a missing value.",
 }
 
 
@@ -183,3 +200,49 @@ def _xml_labels(path: Path) -> list[str]:
     if not labels:
         raise UserError(f'{path} names no labels. Each needs a <label name="...">.')
     return labels
+
+
+@dataclass
+class Rewriter:
+    """Takes a file's lines in order, and keeps the names that it finds in the header."""
+
+    relation: str = ""
+    names: list[str] = field(default_factory=list)
+    # The names with their backslashes, as some XML files and stored runs have them.
+    aliases: dict[str, str] = field(default_factory=dict)
+
+    def rewrite(self, line: str) -> str:
+        line = line.strip()
+        if line.startswith("%"):
+            return ""
+        if "%" in line:
+            line = _QUOTED_OR_COMMENT.sub(r"\1", line).rstrip()
+        if not line.startswith("@"):
+            return line if line.startswith("{") else _with_commas(line)
+        if line.lower().startswith("@relation"):
+            self.relation = line[len("@relation") :]
+            return "@relation table"
+        if line.lower().startswith("@attribute"):
+            return f"@attribute {self._attribute(line)}"
+        return line
+
+    def _attribute(self, line: str) -> str:
+        """Returns the declaration under a plain name, which a repeated attribute shares."""
+        match = _ATTRIBUTE.match(line)
+        if not match:
+            return "@"  # liac-arff reports it
+        name = match["name"]
+        if match["quote"]:
+            name = re.sub(r"\\(.)", lambda char: _ESCAPES.get(char[1], char[1]), name[1:-1])
+            self.aliases[match["name"].strip("'\"")] = self.aliases[match["name"][1:-1]] = name
+        self.names.append(name)
+        if match["type"]:
+            kind = _TYPES.get(match["type"].lower(), match["type"])
+        else:
+            kind = f"{{{_with_commas(match['values'].strip())}}}"
+        return f"_{name.encode().hex()} {kind}"
+
+
+def _with_commas(values: str) -> str:
+    """Weka also separates values by tabs or spaces."""
+    return values if "," in values else ",".join(_TOKEN.findall(values))

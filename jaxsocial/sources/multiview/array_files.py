@@ -12,7 +12,8 @@ from scipy import io, sparse
 from jaxsocial.errors import UserError
 from jaxsocial.sources.common.assign_splits import SPLIT_NAMES
 from jaxsocial.sources.common.npz import Npz
-from jaxsocial.sources.multiview.part import check_size
+from jaxsocial.sources.extras import require
+from jaxsocial.sources.multiview.subset import check_size
 
 Stored = dict[str, Any]  # an array of numbers or text, or for a cell array a list of those
 Variable = tuple[tuple[str, ...], Any]  # an array's name, after those of the structs around it
@@ -86,6 +87,7 @@ def _cells(cells: list[Any]) -> Any:
 
 def _hdf5(path: Path) -> Stored:
     """Version 7.3, which stores each array transposed, and cells as references."""
+    require("h5py", purpose="Reading MATLAB 7.3 files")
     import h5py
 
     def value(node: Any) -> Any:

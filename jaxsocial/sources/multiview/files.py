@@ -17,7 +17,7 @@ from jaxsocial.sources.multiview.matrices import (
     with_short_names,
 )
 from jaxsocial.sources.multiview.options import MultiviewOptions
-from jaxsocial.sources.multiview.part import Part
+from jaxsocial.sources.multiview.subset import Part
 
 SUFFIXES = frozenset({".arff", ".mat", ".npz"})
 FEATURES = "features"  # the one array of an ARFF file

@@ -15,7 +15,6 @@ from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.listing import natural
 from jaxsocial.sources.multiview.array_files import Stored
 from jaxsocial.sources.multiview.options import MultiviewOptions
-from jaxsocial.sources.multiview.part import Labels, Part, flagged
 from jaxsocial.sources.multiview.split_arrays import (
     INDEX_KEYS,
     LABEL_KEYS,
@@ -24,6 +23,7 @@ from jaxsocial.sources.multiview.split_arrays import (
     split_arrays,
     without_split,
 )
+from jaxsocial.sources.multiview.subset import Labels, Part, flagged
 from jaxsocial.sources.tables.table import column_key
 
 # Never a view unless it is asked for: a second copy of the labels would give the answer away.

@@ -5,10 +5,11 @@ from typing import Literal
 
 from jaxsocial.config.fields import setting
 from jaxsocial.sources.common.label_words import WordOptions
+from jaxsocial.sources.common.listing import SplitOptions
 
 
 @dataclass(frozen=True)
-class MultiviewOptions(WordOptions):
+class MultiviewOptions(SplitOptions, WordOptions):
     # For each view: columns (`0-63,70`), an array (`x1`), or columns of an array (`x1:0-63`).
     views: dict[str, str] = field(default_factory=dict, metadata={"example": "NAME"})
     # ARFF: an XML file, attributes' names, or how many of the last. Otherwise an array's name.
@@ -17,8 +18,7 @@ class MultiviewOptions(WordOptions):
     samples: Literal["auto", "rows", "columns"] = "auto"  # how they lie in the views' arrays
 
     test_file: str | None = None
-    # Shares to hold out, where the source has no splits.
+    # The defaults of these two differ from those of other formats.
     test: float = setting(0.2, low=0, high=0.5)
     validation: float = setting(0.0, low=0, high=0.5)
-    split_seed: int = setting(0, low=0)
     folds: int = setting(0, low=0, high=1000)  # random groups, for `data.fold`

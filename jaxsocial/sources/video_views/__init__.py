@@ -12,9 +12,10 @@ from jaxsocial.data.records import Schema, Views
 from jaxsocial.data.store import Entry
 from jaxsocial.extract.decode import VIDEO_SUFFIXES, Clip
 from jaxsocial.extract.rates import frame_rates
-from jaxsocial.sources.common.label_words import with_words
+from jaxsocial.sources.common.label_words import require_word_model, with_words
 from jaxsocial.sources.common.labels import entries as labelled
 from jaxsocial.sources.common.listing import Contents, Origin
+from jaxsocial.sources.extras import require
 from jaxsocial.sources.video_views.annotations import list_videos
 from jaxsocial.sources.video_views.options import VideoViewOptions, ViewConfig
 
@@ -26,6 +27,8 @@ INPUT_SUFFIXES = VIDEO_SUFFIXES
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
     options = apply(VideoViewOptions(), values)
+    _require_libraries()
+    require_word_model(options)
     items, clips, groups = list_videos(source, options)
     schema = with_words(Schema(groups, 0, 0, "bfloat16"), options)
     frame_rates((clip.path for clip in clips), options.fps)  # finds bad videos early
@@ -53,8 +56,13 @@ def read_inputs(
     path: Path, schema: Schema, start: float | None = None, end: float | None = None
 ) -> Iterator[tuple[str, Views]]:
     """A video, or its part from `start` to `end` in seconds."""
+    _require_libraries()
     (vectors,) = _extractor(_config(schema.extraction or {})).each([Clip(path, start, end)])
     yield str(path), Views(vectors)
+
+
+def _require_libraries() -> None:
+    require("cv2", "kaldi_native_fbank", purpose="Computing a video's motion and audio views")
 
 
 def _config(values: Mapping[str, Any]) -> ViewConfig:
