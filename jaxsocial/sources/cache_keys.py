@@ -1,4 +1,4 @@
-"""A stamp for each entry of a source. It changes with anything that decides the entry's record."""
+"""A cache key for each entry of a source, which changes with all that decides its record."""
 
 import dataclasses
 import functools
@@ -21,35 +21,42 @@ from jaxsocial.sources.common.listing import Contents, children
 SAMPLE_BYTES = 1 << 16
 
 
-class Stamps(NamedTuple):
-    each: list[str]
+class CacheKeys(NamedTuple):
+    """The keys under which `prepare` recognises finished entries, and a finished dataset."""
+
+    entries: list[str]
     # A record does not hold its split, so a finished clip may move to another. None: as written.
     splits: list[str] | None
-    whole: str
+    dataset: str
 
 
-def stamp(
+def cache_keys(
     format: str, source: Path | None, options: Mapping[str, Any], contents: Contents, out: Path
-) -> Stamps:
-    """A file counts as changed when its size or its time of modification is."""
+) -> CacheKeys:
+    """Returns the keys of a source's entries, and of the dataset `out` as a whole.
+
+    A file counts as changed when its size or its time of modification has changed.
+    """
     schema, names, origins = contents.schema, contents.names, contents.origins
-    state = functools.cache(lambda path: _digest([Path(path), *_states(path, str(out))]))
+    file_state = functools.cache(lambda path: _digest([Path(path), *_states(path, str(out))]))
     # Extraction names local weights by their absolute paths.
     weights = [value for value in flatten(schema.extraction or {}).values() if _is_path(value)]
     # The command line gives text where Python gives numbers.
-    typed = {key: str(value) for key, value in options.items()}
-    shared: list[object] = [FORMAT_VERSION, format, typed, str(Fingerprint(schema))]
-    shared.append([state(path) for path in weights if os.path.isabs(path)])
+    option_texts = {key: str(value) for key, value in options.items()}
+    shared_inputs: list[object] = [FORMAT_VERSION, format, option_texts, str(Fingerprint(schema))]
+    shared_inputs.append([file_state(path) for path in weights if os.path.isabs(path)])
     if origins is None:
         paths = [value for value in (source, *options.values()) if _is_path(value)]
-        whole = _digest([shared, list(names), [state(path) for path in paths]])
-        return Stamps([f"{whole}:{place}" for place in range(len(names))], None, whole)
-    common, each, splits = _digest(shared), [], []
-    for place, name in enumerate(names):
-        split, files, facts, _ = origins(place)
-        each.append(_digest([common, name, facts, [state(file) for file in files]]))
+        dataset_key = _digest([shared_inputs, list(names), [file_state(path) for path in paths]])
+        return CacheKeys(
+            [f"{dataset_key}:{index}" for index in range(len(names))], None, dataset_key
+        )
+    shared_key, entry_keys, splits = _digest(shared_inputs), [], []
+    for index, name in enumerate(names):
+        split, files, facts, _ = origins(index)
+        entry_keys.append(_digest([shared_key, name, facts, [file_state(file) for file in files]]))
         splits.append(split)
-    return Stamps(each, splits, _digest([each, splits]))
+    return CacheKeys(entry_keys, splits, _digest([entry_keys, splits]))
 
 
 def footage_digests(contents: Contents) -> list[int | None]:
@@ -91,7 +98,10 @@ def _is_path(value: object) -> bool:
 
 
 def _states(path: str | Path, out: str, within: tuple[int, ...] = ()) -> Iterator[object]:
-    """Of a file, or of all that is under a folder, but for hidden files and the dataset's own."""
+    """Yields the size and time of a file, or of each file under a folder.
+
+    Hidden files and the dataset `out` are left out.
+    """
     path = os.path.expanduser(path)
     try:
         status = os.stat(path)
@@ -108,11 +118,11 @@ def _states(path: str | Path, out: str, within: tuple[int, ...] = ()) -> Iterato
 
 
 def _digest(value: object) -> str:
-    text = json.dumps(value, sort_keys=True, default=_plain)
+    text = json.dumps(value, sort_keys=True, default=_to_json)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def _plain(value: Any) -> object:
+def _to_json(value: Any) -> object:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, np.ndarray | np.generic):

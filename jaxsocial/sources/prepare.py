@@ -14,9 +14,9 @@ from jaxsocial.runtime import signals
 from jaxsocial.runtime.paths import children, is_bucket, resolved, to_path
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources import FORMATS, import_format
-from jaxsocial.sources.cache_keys import stamp
+from jaxsocial.sources.cache_keys import cache_keys
 from jaxsocial.sources.common.listing import Contents
-from jaxsocial.sources.job import KEY, Job, Share, read_share, use_own_devices
+from jaxsocial.sources.job import KEY, PrepareJob, Shard, read_shard, select_local_devices
 
 MAX_NAMED = 20  # of the classes that a split lacks
 _WITHOUT_SOURCE = ("synthetic",)
@@ -29,41 +29,49 @@ def prepare(
     options: Mapping[str, Any],
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Writes the dataset `out` and describes it. Cheap checks come before any network loads.
+    """Writes the dataset `out` and returns its description.
 
-    While other shares are unfinished, it gives the numbers of `clips` and of those `finished`.
+    Cheap checks come before any network loads. While other shards are unfinished, the result has
+    only `path`, and the numbers of `clips` and of those `finished`.
+
+    Args:
+        format: One of `FORMATS`.
+        source: The file or folder to read, or None for `synthetic`.
+        out: The dataset's folder.
+        options: The format's keys, and `shard`.
+        overwrite: Whether to replace an existing dataset once the new one is complete.
     """
     path = _source(format, source)
     options = dict(options)
-    share, draft = read_share(options.pop(KEY, None)), DatasetWriter(resolved(out))
-    # A share may find the dataset that the others have made; a killed join, the one that it has.
-    if not draft.is_publishing() and not (share.total > 1 and is_dataset(draft.path)):
-        check_destination(draft.path, overwrite)
-    use_own_devices()
-    with signals.handled(_stop), explained(draft.path), _own(draft, share):
+    shard, writer = read_shard(options.pop(KEY, None)), DatasetWriter(resolved(out))
+    # The dataset may exist already if the other shards made it, or a join was killed late.
+    if not writer.is_publishing() and not (shard.total > 1 and is_dataset(writer.path)):
+        check_destination(writer.path, overwrite)
+    select_local_devices()
+    with signals.handled(_stop), explained(writer.path), _holding_shard(writer, shard):
         contents = _read(format, path, options)
-        stamps = stamp(format, path, options, contents, draft.path)
-        finished = Job(draft, share, contents, stamps, overwrite).run()
+        keys = cache_keys(format, path, options, contents, writer.path)
+        finished = PrepareJob(writer, shard, contents, keys, overwrite).run()
     if finished is not None:
-        return {"path": str(draft.path), "clips": len(stamps.each), "finished": finished}
-    if not children(draft.parts.folder):
-        draft.remove()
-    dataset = Dataset(draft.path)
-    _warn_of_parted_copies(dataset)
+        return {"path": str(writer.path), "clips": len(keys.entries), "finished": finished}
+    if not children(writer.parts.folder):
+        writer.remove()
+    dataset = Dataset(writer.path)
+    _warn_of_leaked_copies(dataset)
     return dataset.describe() | {"missing_classes": _missing_classes(dataset)}
 
 
-def _warn_of_parted_copies(dataset: Dataset) -> None:
+def _warn_of_leaked_copies(dataset: Dataset) -> None:
     kept = without_copies(dataset, stored_splits(dataset.index))
-    if parted := len(dataset) - sum(map(len, kept.values())):
+    if leaked := len(dataset) - sum(map(len, kept.values())):
         log.warning(
-            f"{parted:,} of the source's held-out clips are copies of clips in another of its "
+            f"{leaked:,} of the source's held-out clips are copies of clips in another of its "
             "splits. They will not be scored."
         )
 
 
 def _missing_classes(dataset: Dataset) -> dict[str, dict[str, list[str]]]:
-    """Says which classes each split lacks, and returns the first of them by split and group."""
+    """Logs which classes each split lacks, and returns the first of them by split and group."""
     missing = dataset.missing_classes()
     for split, groups in missing.items():
         for group, names in groups.items():
@@ -106,12 +114,12 @@ def _stop(number: int) -> None:
 
 
 @contextmanager
-def _own(draft: DatasetWriter, share: Share) -> Iterator[None]:
-    """Holds a share. If the work ends early, it says what is kept."""
-    with draft.held(share.name, wait=False):
+def _holding_shard(writer: DatasetWriter, shard: Shard) -> Iterator[None]:
+    """Locks a shard. If the work ends early, logs where the finished clips are."""
+    with writer.held(shard.name, wait=False):
         try:
             yield
         except BaseException:
-            if children(draft.parts.folder):
-                log.info(f"The finished clips are in {draft.folder}. The same command continues.")
+            if children(writer.parts.folder):
+                log.info(f"The finished clips are in {writer.folder}. The same command continues.")
             raise

@@ -145,7 +145,9 @@ def test_features_are_those_of_the_boxes_and_of_the_pairs_unions(dataset, option
         (scene.box_features, scene.frame, scene.boxes),
         (scene.pair_features, [0, 1], np.float32([[2, 0, 60, 60], [0, 0, 64, 64]])),
     ):
-        pooled = np.stack([roi_align(own, boxes / 32, (7, 7)).mean((1, 2)) for own in maps])
+        pooled = np.stack(
+            [roi_align(feature_map, boxes / 32, (7, 7)).mean((1, 2)) for feature_map in maps]
+        )
         expected = pooled[frame, np.arange(len(boxes))]
         np.testing.assert_allclose(got.astype("f4"), expected, rtol=2**-7, atol=1e-4)
     np.testing.assert_allclose(scene.frame_features.astype("f4"), frames, rtol=2**-7, atol=1e-4)

@@ -106,21 +106,21 @@ def test_the_labels_of_a_frame_are_not_those_of_a_video_of_its_name(tmp_path):
 @pytest.mark.parametrize(("ids", "tracks"), [((3, [4.0]), [3, 4]), ((0, 0), [-1, -1])])
 def test_alphapose(tmp_path, ids, tracks):
     pose = {"image_id": "0.jpg", "keypoints": [1, 1, 0.5], "score": 2.9, "box": [8, 4, 16, 32]}
-    given = read(tmp_path / "results.json", [pose | {"idx": idx} for idx in ids])
-    assert rows(given.of("any.mp4", only=True)) == [(0, *PERSON, True, track) for track in tracks]
+    lookup = read(tmp_path / "results.json", [pose | {"idx": idx} for idx in ids])
+    assert rows(lookup.of("any.mp4", only=True)) == [(0, *PERSON, True, track) for track in tracks]
 
 
 def test_each_video_gets_the_frames_of_its_own_export(tmp_path):
     images = [{"id": n + 1, "file_name": f"frame_{n:06}.PNG"} for n in range(3)]
     write(tmp_path / "a.json", {"images": images, "annotations": [result(2)]})
     write(tmp_path / "b/annotations/all.json", {"images": images, "annotations": [result(3)]})
-    given = read(tmp_path)
-    assert [given.of(name).frame.tolist() for name in ("a.mp4", "b.mp4")] == [[1], [2]]
+    lookup = read(tmp_path)
+    assert [lookup.of(name).frame.tolist() for name in ("a.mp4", "b.mp4")] == [[1], [2]]
 
 
 def test_numbered_images_of_a_table_are_a_videos_frames_on_request(tmp_path):
-    given = read(tmp_path / "b.csv", f"image_id,{BOX}\n1,1,1,5,5\n3,1,1,5,5\n", first_frame=1)
-    assert given.of("1.mp4", only=True).frame.tolist() == [0, 2]
+    lookup = read(tmp_path / "b.csv", f"image_id,{BOX}\n1,1,1,5,5\n3,1,1,5,5\n", first_frame=1)
+    assert lookup.of("1.mp4", only=True).frame.tolist() == [0, 2]
 
 
 def test_a_sequence_need_not_state_its_size(tmp_path):

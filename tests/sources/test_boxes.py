@@ -37,7 +37,7 @@ def test_clips_people_and_pairs_get_their_labels(tmp_path):
     assert a.scene.boxes[:, 0].tolist() == [41, 10, 40, 70, 0]
     assert a.scene.is_person.tolist() == [True] * 4 + [False]
     assert a.scene.pairs.tolist() == [[1, 2], [1, 3]] and b.scene.pairs.tolist() == [[0, 1]]
-    assert {key: own.tolist() for key, own in a.scene.labels.items()} == {
+    assert {key: classes.tolist() for key, classes in a.scene.labels.items()} == {
         "activity": [True, True],
         "action": [0, 1, 2, -1, -1],
         "relation": [0, 1],

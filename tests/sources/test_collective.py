@@ -110,6 +110,8 @@ def test_the_published_files(real_data, tmp_path):
         write(tmp_path / "annotations.txt", rows)
         true, linked = read_sequence(path), read_sequence(tmp_path / "annotations.txt")
         for n in (n for n in true if n + 10 in true):
-            truth, ours = (own[n].track[:, None] == own[n + 10].track for own in (true, linked))
+            truth, ours = (
+                sequence[n].track[:, None] == sequence[n + 10].track for sequence in (true, linked)
+            )
             agreeing += list(ours[truth])
     assert np.mean(agreeing) > 0.97

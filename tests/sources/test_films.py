@@ -8,6 +8,7 @@ import pytest
 from jaxsocial.errors import UserError
 from jaxsocial.sources import films
 from jaxsocial.sources.films import samples as film_samples
+from jaxsocial.sources.prepare import prepare
 
 CATALOGUE = [
     {"title": "Harbour", "year": 1999, "cast": ["Ann Lee", "王明", "Cy Young, Jr."]},
@@ -43,8 +44,8 @@ def read(source, **options):
 
 def casts(schema):
     tables = schema.tables
-    own = np.split(tables["actors"][tables["cast"]], tables["cast_starts"][1:-1])
-    return dict(zip(schema.labels["title"].names, map(list, own), strict=True))
+    actors = np.split(tables["actors"][tables["cast"]], tables["cast_starts"][1:-1])
+    return dict(zip(schema.labels["title"].names, map(list, actors), strict=True))
 
 
 @pytest.fixture
@@ -81,6 +82,12 @@ def clip(monkeypatch):
     monkeypatch.setattr("jaxsocial.sources.films.dataset.pinned", lambda name: f"{name}@commit")
 
 
+def test_a_catalogue_with_equal_queries_still_holds_titles_out(tmp_path):
+    rows = [{"title": f"Title {n}", "cast": [f"Actor {n // 2}"]} for n in range(80)]
+    splits = prepare("films", written(tmp_path / "titles.json", rows), tmp_path / "d", {})["splits"]
+    assert splits == {"train": 56, "validation": 12, "test": 12}
+
+
 @pytest.mark.parametrize("suffix", [".csv", ".json", ".jsonl"])
 def test_a_catalogue_alone_asks_for_each_title_by_a_part_of_its_cast(tmp_path, suffix):
     schema, entries = read(written(tmp_path / f"catalogue{suffix}", CATALOGUE), seen=2)
@@ -100,8 +107,8 @@ def test_wrong_names_replace_their_share_of_the_same_questions(tmp_path):
     rows = [{"title": f"T{n}", "cast": [f"A{n}", f"B{n}"]} for n in range(400)]
     path = written(tmp_path / "catalogue.json", rows)
     clean, wrong = (
-        np.array([e.scene.ids["actors"] for e in read(path, seen=1, wrong=share)[1]])
-        for share in (0, 0.3)
+        np.array([e.scene.ids["actors"] for e in read(path, seen=1, wrong=fraction)[1]])
+        for fraction in (0, 0.3)
     )
     assert (clean != wrong).mean() == pytest.approx(0.3, abs=0.06)
     [part] = films.read(path, {"seen": 1}).entries([7])
@@ -127,15 +134,15 @@ def test_namesakes_stay_apart_under_the_users_own_columns(tmp_path, text, expect
 
 def test_samples_are_matched_to_the_catalogue(prepared, warnings):
     schema, entries = prepared()
-    found = [
+    records = [
         {
-            key: [schema.labels[key].names[n].lower() for n in own]
-            for key, own in e.scene.labels.items()
+            key: [schema.labels[key].names[n].lower() for n in ids]
+            for key, ids in e.scene.labels.items()
         }
-        | {key: schema.tables[key][own].tolist() for key, own in e.scene.ids.items()}
+        | {key: schema.tables[key][ids].tolist() for key, ids in e.scene.ids.items()}
         for e in entries
     ]
-    assert found == [
+    assert records == [
         {
             "type": ["film"],
             "genre": ["drama", "war"],
@@ -215,7 +222,7 @@ def test_raw_inputs_become_records_of_the_run(prepared, tmp_path, clip, warnings
     [(name, record)] = films.read_inputs(table, schema)
     assert (name, list(record.vectors)) == (f"{table}#1", ["text"])
     assert schema.tables["actors"][record.ids["actors"]].tolist() == ["Dev"]
-    assert [own["unknown_actors"] for own in films.describe_inputs(table, schema)] == [["Nobody"]]
+    assert [ids["unknown_actors"] for ids in films.describe_inputs(table, schema)] == [["Nobody"]]
     assert warnings.text.count("Nobody") == 1
 
 

@@ -76,8 +76,8 @@ def rows(boxes):
     ],
 )
 def test_every_format_gives_the_same_boxes_from_a_file_or_its_folder(tmp_path, name, content):
-    for given in (read(tmp_path / name, content), read(tmp_path)):
-        assert rows(given.of("videos/Walk.MP4")) == WANTED
+    for lookup in (read(tmp_path / name, content), read(tmp_path)):
+        assert rows(lookup.of("videos/Walk.MP4")) == WANTED
 
 
 def test_a_scene_keeps_the_boxes_and_pairs_of_its_frames(tmp_path):
@@ -97,43 +97,43 @@ def test_mot_detections_have_scores_and_no_classes(tmp_path):
 
 def test_results_find_photos_by_their_number_or_through_the_annotations(tmp_path):
     results = [result(42), result(42, 18), result(42, score=0.1)]
-    given = read(tmp_path / "r.json", results)
-    assert given.of("COCO_val2014_000000000042.jpg").is_person.tolist() == [True, False]
+    lookup = read(tmp_path / "r.json", results)
+    assert lookup.of("COCO_val2014_000000000042.jpg").is_person.tolist() == [True, False]
     index = {
         "images": [{"id": 42, "file_name": "a.png"}, {"id": 43, "file_name": "b.png"}],
         "categories": [{"id": 1, "name": "ball"}, {"id": 18, "name": "player"}],
     }
-    given = read(
+    lookup = read(
         tmp_path / "r.json", coco_images=write(tmp_path / "i.json", index), person="player"
     )
-    assert given.of("a.png").is_person.tolist() == [False, True] and not rows(given.of("b.png"))
+    assert lookup.of("a.png").is_person.tolist() == [False, True] and not rows(lookup.of("b.png"))
 
 
 def test_results_are_the_frames_of_a_folder_or_on_request_of_a_video(tmp_path):
     for number in (1, 2, 10):
         write(tmp_path / f"frames/{number}.jpg", "")
-    given = read(tmp_path / "r.json", [result(10), result(1)])
-    assert given.of(tmp_path / "frames").frame.tolist() == [0, 2]
+    lookup = read(tmp_path / "r.json", [result(10), result(1)])
+    assert lookup.of(tmp_path / "frames").frame.tolist() == [0, 2]
     with pytest.raises(UserError, match="first_frame=0 or first_frame=1"):
-        given.of("a.mp4", only=True)
+        lookup.of("a.mp4", only=True)
     assert read(tmp_path / "r.json", first_frame=1).of("a.mp4", only=True).frame.tolist() == [0, 9]
 
 
 def test_an_input_never_gets_the_boxes_of_a_namesake(tmp_path):
     text = "image,x1,y1,x2,y2\ntrain\\1.jpg,1,1,5,5\ntest/1.jpg,2,2,5,5\n2.jpg,3,3,5,5\n"
-    given = read(tmp_path / "b.csv", text)
-    assert [given.of(f"x/{n}.jpg").boxes[0, 0] for n in ("train/1", "test/1", "a/2")] == [1, 2, 3]
+    lookup = read(tmp_path / "b.csv", text)
+    assert [lookup.of(f"x/{n}.jpg").boxes[0, 0] for n in ("train/1", "test/1", "a/2")] == [1, 2, 3]
     with pytest.raises(UserError, match="has no boxes for"):
-        given.of("other/1.jpg")
+        lookup.of("other/1.jpg")
     with pytest.raises(UserError, match="does not tell"):
-        given.of("x/b/2.jpg")
+        lookup.of("x/b/2.jpg")
 
 
 def test_width_and_height_beside_corners_are_the_images_unless_they_are_the_boxes(tmp_path):
     for sides, size in (("640,480", (640, 480)), ("4,6", None)):
-        given = read(tmp_path / "a.csv", f"width,height,xmin,ymin,xmax,ymax\n{sides},1,1,5,7\n")
-        assert given.of("a.jpg").size == size
-        np.testing.assert_array_equal(given.of("a.jpg").boxes, [[1, 1, 5, 7]])
+        lookup = read(tmp_path / "a.csv", f"width,height,xmin,ymin,xmax,ymax\n{sides},1,1,5,7\n")
+        assert lookup.of("a.jpg").size == size
+        np.testing.assert_array_equal(lookup.of("a.jpg").boxes, [[1, 1, 5, 7]])
 
 
 @pytest.mark.parametrize(

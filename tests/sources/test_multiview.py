@@ -50,8 +50,8 @@ def write(path, text):
 
 def cell(*arrays):
     cells = np.empty((1, len(arrays)), object)
-    for place, array in enumerate(arrays):
-        cells[0, place] = array
+    for index, array in enumerate(arrays):
+        cells[0, index] = array
     return cells
 
 
@@ -93,7 +93,7 @@ def test_arff_in_all_of_wekas_syntax(tmp_path, name):
     assert labels(schema, entries) == [['Ross\'s "Gull"'], ["tern"]]
     assert view(entries, "features").tolist() == [[1.5, 1], [2, 0]]
     assert schema.tables["attributes"][:, 0].tolist() == ["pitch % \\ max", "band's"]
-    # Stored runs may hold the names with their backslashes.
+    # Arrays runs may hold the names with their backslashes.
     schema.tables["attributes"] = np.array([(r"pitch \% \\ max", ""), (r"band\'s", "'(2-inf)'")])
     [(_, first), _] = multiview.read_inputs(tmp_path / "a.arff", schema)
     assert first.vectors["features"].tolist() == [[1.5, 1]]
@@ -126,9 +126,9 @@ def test_views_by_columns_and_inputs_without_labels(tmp_path):
     assert "size" not in entries[2].scene.vectors
     np.testing.assert_array_equal(view(entries, "rest"), np.array(FEATURES)[:, 1:])
     bare = HEADER.replace("@attribute cat {0,1}\n@attribute 狗 {1,0}\n", "") + "7,yes,flat,e,?\n"
-    [(name, found)] = multiview.read_inputs(write(tmp_path / "new.arff", bare), schema)
-    assert name.endswith("new.arff#0") and found.vectors["size"].tolist() == [[7]]
-    np.testing.assert_allclose(found.vectors["rest"], [[1, 0, 1, 0, 6.5 / 3]])
+    [(name, record)] = multiview.read_inputs(write(tmp_path / "new.arff", bare), schema)
+    assert name.endswith("new.arff#0") and record.vectors["size"].tolist() == [[7]]
+    np.testing.assert_allclose(record.vectors["rest"], [[1, 0, 1, 0, 6.5 / 3]])
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_matrices_lie_either_way(tmp_path, save, name, arrays):
     np.testing.assert_array_equal(np.c_[view(entries, "X1"), view(entries, "X2")], np.c_[A, B])
     assert labels(schema, entries) == [list(map(str, np.flatnonzero(row))) for row in Y]
     inputs = [record for _, record in multiview.read_inputs(tmp_path / name, schema)]
-    np.testing.assert_array_equal(np.concatenate([own.vectors["X2"] for own in inputs]), B)
+    np.testing.assert_array_equal(np.concatenate([item.vectors["X2"] for item in inputs]), B)
 
 
 def test_splits_within_a_file_and_numbered_classes(tmp_path):
@@ -289,8 +289,8 @@ def test_missing_views_names_and_folds(tmp_path):
     assert sorted(entry.group for entry in entries) == list("0001122")
     assert [entry.split for entry in entries].count("test") == 2
     np.savez(tmp_path / "one.npz", b=B[0])
-    [(_, found)] = multiview.read_inputs(tmp_path / "one.npz", schema)
-    assert list(found.vectors) == ["b"] and (found.vectors["b"] == B[:1]).all()
+    [(_, record)] = multiview.read_inputs(tmp_path / "one.npz", schema)
+    assert list(record.vectors) == ["b"] and (record.vectors["b"] == B[:1]).all()
 
 
 @pytest.mark.parametrize(
@@ -346,7 +346,10 @@ def test_the_two_files_of_emotions_agree(real_data):
     folder = real_data / "multilabel"
     _, ours = read(folder / "emotions", views={"Timbre": "0-63", "Rhythmic": "64-71"})
     schema, theirs = read(folder / "emotions.mat")
-    assert {name: own.width for name, own in schema.views.items()} == {"Rhythmic": 8, "Timbre": 64}
+    assert {name: item.width for name, item in schema.views.items()} == {
+        "Rhythmic": 8,
+        "Timbre": 64,
+    }
     assert [entry.split for entry in ours].count("test") == 202
-    sets = (sorted(e.scene.labels["label"].tolist() for e in own) for own in (ours, theirs))
+    sets = (sorted(e.scene.labels["label"].tolist() for e in item) for item in (ours, theirs))
     assert next(sets) == next(sets)

@@ -99,13 +99,13 @@ def test_shares_that_run_at_once_join_once(tmp_path, unbroken):
     assert content(tmp_path / "d") == unbroken
 
 
-@pytest.mark.parametrize(("most", "shards"), [(128, [18]), (4, [2, 3])])
-def test_plain_tfds_reads_many_shards_in_order(tmp_path, monkeypatch, most, shards):
+@pytest.mark.parametrize(("max_shards", "shards"), [(128, [18]), (4, [2, 3])])
+def test_plain_tfds_reads_many_shards_in_order(tmp_path, monkeypatch, max_shards, shards):
     import tensorflow_datasets as tfds
 
     monkeypatch.setattr(writer, "SAVE_SECONDS", (0, 0))
     monkeypatch.setattr(finalize, "SMALLEST_SHARD", 0)
-    monkeypatch.setattr(finalize, "_MAX_SHARDS", most)
+    monkeypatch.setattr(finalize, "_MAX_SHARDS", max_shards)
     index = Dataset(make(tmp_path / "d")["path"]).index
     assert len(list(tmp_path.glob("d/scenes-train*"))) in shards
     for split, source in tfds.builder_from_directory(tmp_path / "d").as_data_source().items():
@@ -131,14 +131,10 @@ def test_a_signal_keeps_every_finished_clip(tmp_path, unbroken, made, number):
 def test_sigkill_keeps_the_saved_clips(tmp_path, unbroken, made):
     code = f"""
 import os, sys
-from jaxsocial import lock
-from jaxsocial.data import draft
+from jaxsocial.data.store import writer
 from jaxsocial.sources.prepare import prepare
-from tests.buckets import Objects, bucket  # noqa: F401
-from tests.extract.tiny_weights import tiny_options
-from tests.extract.videos import moving_pattern, write_video
-draft.SAVE_SECONDS, encode = (0, 0), draft._encode
-draft._encode = lambda s, e, *r: os.kill(os.getpid(), 9) if e.name == "clip9" else encode(s, e, *r)
+writer.SAVE_SECONDS, encode = (0, 0), writer._encode
+writer._encode = lambda s, e, *r: os.kill(os.getpid(), 9) if e.name == "clip9" else encode(s, e, *r)
 prepare("synthetic", None, sys.argv[1], {OPTIONS})"""
     assert subprocess.run([sys.executable, "-c", code, tmp_path / "d"]).returncode == -9
     assert content(make(tmp_path / "d")["path"]) == unbroken and len(made) == 15
@@ -223,10 +219,10 @@ def test_a_join_may_stop_at_any_point(tmp_path, made, monkeypatch, request, wher
         made.clear()
 
     for _ in stop_at_each_change(monkeypatch, type(root), begin, lambda: small(work / "d")):
-        seen = content(work / "d") if is_dataset(work / "d") else None
-        assert seen in [None, new, *old]
-        assert seen or where == "bucket" or not (work / "d").exists()
-        if seen != new:
+        visible = content(work / "d") if is_dataset(work / "d") else None
+        assert visible in [None, new, *old]
+        assert visible or where == "bucket" or not (work / "d").exists()
+        if visible != new:
             assert content(small(work / "d")["path"]) == new and not made
             assert [path.name for path in work.iterdir()] == ["d"]
 
@@ -276,7 +272,9 @@ def test_a_changed_video_behind_an_unchanged_table_is_noticed(tmp_path, made):
 
 def test_without_origins_any_changed_file_redoes_all(tmp_path, made, monkeypatch):
     read = features.read
-    monkeypatch.setattr(features, "read", lambda *given: read(*given)._replace(origins=None))
+    monkeypatch.setattr(
+        features, "read", lambda *arguments: read(*arguments)._replace(origins=None)
+    )
     for number in range(6):
         save_clip(tmp_path, number, number)
     for _ in range(2):

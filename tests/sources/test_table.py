@@ -39,9 +39,9 @@ def test_a_faulty_first_row_is_not_taken_for_a_title(saved):
 
 @pytest.mark.parametrize("above", ["sep=;", "Video, second camera", "Video;May;;"])
 def test_a_title_that_names_a_column_is_not_the_header(saved, above):
-    found = read_table(saved(f"{above}\nVideo;Label;Split\na.mp4;video;train\n"), ["video"])
-    assert found.header == ["Video", "Label", "Split"]
-    assert found.rows == {3: ["a.mp4", "video", "train"]}
+    parsed = read_table(saved(f"{above}\nVideo;Label;Split\na.mp4;video;train\n"), ["video"])
+    assert parsed.header == ["Video", "Label", "Split"]
+    assert parsed.rows == {3: ["a.mp4", "video", "train"]}
 
 
 def test_a_point_beside_decimal_commas_is_ambiguous(saved):

@@ -62,7 +62,11 @@ def test_trajectories_last_as_long_at_any_rate(tmp_path, rate):
 def test_pooling_reads_the_cells_beneath_the_points():
     rng = np.random.default_rng(0)
     maps, points = rng.random((2, 3, 5, 4)), [rng.random((6, 2)), rng.random((9, 2))]
-    read = [maps[t, int(3 * y), int(5 * x)] for t, own in enumerate(points) for x, y in own]
+    read = [
+        maps[t, int(3 * y), int(5 * x)]
+        for t, frame_points in enumerate(points)
+        for x, y in frame_points
+    ]
     expected = np.mean(read, 0) / maps.max((0, 1, 2))
     np.testing.assert_allclose(motion.pool_along(maps, points), expected, rtol=1e-5)
 

@@ -8,6 +8,7 @@ from jaxsocial.sources.common.listing import Contents
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the clips of a table of boxes and labels."""
     # The formats that it builds on import this package for `given`.
     from jaxsocial.sources.boxes.labelled import read_labelled
 

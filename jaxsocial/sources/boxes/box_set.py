@@ -25,7 +25,9 @@ Frames = Int32[np.ndarray, " frames"]
 
 
 @dataclass(frozen=True)
-class Boxes:
+class BoxSet:
+    """A set of boxes with a row for each, as a file gives them."""
+
     frame: Int32[np.ndarray, " boxes"]  # in the source, from 0
     boxes: Float32[np.ndarray, "boxes 4"]  # corners in pixels
     is_person: Bool[np.ndarray, " boxes"]
@@ -34,11 +36,11 @@ class Boxes:
     score: Float32[np.ndarray, " boxes"]
     size: tuple[int, int] | None = None
     pairs: Int32[np.ndarray, "pairs 2"] = field(default_factory=lambda: np.zeros((0, 2), np.int32))
-    # The file may leave these two open, and then `pictures.py` settles them for an input.
+    # The file may leave these two open, until `in_pixels` and `frames_at` see the input.
     in_fractions: bool = False  # of the picture's width and height
     in_milliseconds: bool = False  # `frame` holds times
 
-    def take(self, rows: np.ndarray, size: tuple[int, int] | None = None) -> "Boxes":
+    def take(self, rows: np.ndarray, size: tuple[int, int] | None = None) -> "BoxSet":
         """Returns these rows, frame by frame, without pairs."""
         rows = rows[np.argsort(self.frame[rows], kind="stable")]
         arrays = {key: getattr(self, key)[rows] for key in _ARRAYS}
@@ -49,7 +51,10 @@ class Boxes:
         size: tuple[int, int] | None = None,
         source_frames: Sequence[int] | np.ndarray | None = None,
     ) -> Scene:
-        """Returns the scene of these frames, or of all that have boxes. No size is (0, 0)."""
+        """Returns the scene of these frames, or of all that have boxes.
+
+        Its size is (0, 0) if neither `size` nor the file gives one.
+        """
         if source_frames is None:
             source_frames = np.unique(self.frame) if len(self.frame) else [0]
         frames = np.asarray(source_frames, np.int32)
@@ -77,7 +82,7 @@ def _spans(begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return span, np.arange(len(span)) + (end - (end - begin).cumsum())[span]
 
 
-def checked_boxes(
+def make_box_set(
     where: Where,
     frame: np.ndarray,
     corners: Float[np.ndarray, "rows 4"],
@@ -85,9 +90,12 @@ def checked_boxes(
     categories: Sequence[str],
     track: np.ndarray,
     score: np.ndarray,
-) -> Boxes:
-    """Checks all rows of a file. A row without a box has NaN for corners."""
-    for wrong, fault in (
+) -> BoxSet:
+    """Checks all rows of a file and returns them as a `BoxSet`.
+
+    Each array has an element for each row. A row without a box has NaN for its corners.
+    """
+    for invalid, fault in (
         (np.abs(score) > np.finfo(np.float32).max, "The score is too large."),
         (frame < 0, "The frame lies before the first. Say which that is: first_frame=NUMBER."),
         (np.maximum(frame, track) >= MAX_NUMBER, f"Frames and tracks end at {MAX_NUMBER:,}."),
@@ -97,12 +105,12 @@ def checked_boxes(
             "The box ends before it starts. Are widths and heights mixed up with corners?",
         ),
     ):
-        if wrong.any():
-            raise UserError(f"{where(int(wrong.argmax()))}: {fault}")
+        if invalid.any():
+            raise UserError(f"{where(int(invalid.argmax()))}: {fault}")
     numbers = {text: int(text) if is_id(text) else -1 for text in set(categories)}
     category = np.array([numbers[text] for text in categories], np.int32)
     frame, track = frame.astype(np.int32), np.maximum(track, -1).astype(np.int32)
-    boxes = Boxes(frame, corners.astype("f4"), is_person, category, track, score.astype("f4"))
+    boxes = BoxSet(frame, corners.astype("f4"), is_person, category, track, score.astype("f4"))
     return replace(boxes, in_fractions=are_fractions(corners))
 
 
@@ -111,23 +119,24 @@ def are_fractions(corners: Float[np.ndarray, "rows 4"]) -> bool:
     return bool(0 < corners.max(initial=0, where=~np.isnan(corners)) < 2)
 
 
-def joined(frames: dict[int, Boxes]) -> Boxes:
+def join_frames(frames: dict[int, BoxSet]) -> BoxSet:
     """Joins the boxes of single images as these frames of one clip."""
     parts = [replace(b, frame=np.full_like(b.frame, n)) for n, b in sorted(frames.items())]
     first = next((part for part in parts if len(part.frame)), parts[0])
     arrays = (np.concatenate([getattr(part, key) for part in parts]) for key in _ARRAYS)
     frame, boxes, is_person, category, track, score = arrays
-    return Boxes(
+    return BoxSet(
         frame, boxes, is_person, category, track, score, first.size, in_fractions=first.in_fractions
     )
 
 
-def corners_of(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:
+def xywh_to_corners(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:
     """Converts left, top, width and height to corners."""
     return np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], axis=1)
 
 
-def rows_by(keys: Iterable[Key]) -> dict[Key, np.ndarray]:
+def group_rows(keys: Iterable[Key]) -> dict[Key, np.ndarray]:
+    """Returns the indices at which each key occurs."""
     rows = defaultdict(list)
     for row, key in enumerate(keys):
         rows[key].append(row)
@@ -135,10 +144,11 @@ def rows_by(keys: Iterable[Key]) -> dict[Key, np.ndarray]:
 
 
 def is_id(text: str) -> bool:
+    """Tells whether a text is a whole number that fits an int32."""
     return text.isdecimal() and len(text) < 10
 
 
-def in_pixels(boxes: Boxes, picture: Path, file: Path) -> Boxes:
+def in_pixels(boxes: BoxSet, picture: Path, file: Path) -> BoxSet:
     """Scales fractions by the size that `file` gives, or else by that of the video or image."""
     if not boxes.in_fractions:
         return boxes

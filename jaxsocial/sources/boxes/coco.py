@@ -8,37 +8,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.box_set import Boxes, checked_boxes, corners_of, rows_by
-from jaxsocial.sources.boxes.options import Reading
+from jaxsocial.sources.boxes.box_set import BoxSet, group_rows, make_box_set, xywh_to_corners
+from jaxsocial.sources.boxes.options import ReadContext
 from jaxsocial.sources.tables.table import read_json
 
 _TRACK_KEYS = ("track_id", "instance_id", "tracking_id", "idx")
 _FRAME_KEYS = ("frame_index", "frame_id")
 
 
-class Image(NamedTuple):
+class CocoImage(NamedTuple):
+    """An image of a COCO file: a photo, or a frame of a video."""
+
     input: str  # its own name, or its video's
     frame: int = 0
     size: tuple[int, int] | None = None
 
 
-def read_coco(path: Path, reading: Reading) -> dict[str, Boxes]:
+def read_coco(path: Path, context: ReadContext) -> dict[str, BoxSet]:
     """Returns the boxes of each image or video. Crowds and boxes marked `ignore` are left out."""
-    reading.used.add("coco_images")
+    context.used.add("coco_images")
     content = read_json(path)
     entries = content.get("annotations") if isinstance(content, dict) else content
     if not isinstance(entries, list):
         raise UserError(f"{path} is not COCO JSON: it has no list of annotations or results.")
-    index_name = reading.options.coco_images
+    index_name = context.options.coco_images
     index_path = Path(index_name).expanduser() if index_name else path
     index = read_json(index_path) if index_name else content
-    images, names = _index(index_path, index, reading) if isinstance(index, dict) else ({}, {})
+    images, names = _index(index_path, index, context) if isinstance(index, dict) else ({}, {})
 
     def where(row: int) -> str:
         return f"{path}, box {row + 1}"
 
-    rows: list[tuple[Image, str, list[float]]] = []
-    with _entries(lambda: where(len(rows))):
+    rows: list[tuple[CocoImage, str, list[float]]] = []
+    with _explaining_errors(lambda: where(len(rows))):
         for box in entries:
             image_id = _id(box["image_id"])
             if images and image_id not in images:
@@ -46,7 +48,7 @@ def read_coco(path: Path, reading: Reading) -> dict[str, Boxes]:
             left, top, width, height = box["box"] if _is_alphapose(box) else box["bbox"]
             ignored = bool(int(box.get("iscrowd") or box.get("ignore") or 0))
             numbers = [left, top, width, height, _track(box), box.get("score", 1), ignored]
-            image = images.get(image_id) or Image(str(box.get("file_name", image_id)))
+            image = images.get(image_id) or CocoImage(str(box.get("file_name", image_id)))
             rows.append((image, _id(box.get("category_id", "")), [float(n) for n in numbers]))
     values = np.array([numbers for _, _, numbers in rows]).reshape(-1, 7)
     if not (finite := np.isfinite(values).all(1)).all():
@@ -58,14 +60,17 @@ def read_coco(path: Path, reading: Reading) -> dict[str, Boxes]:
         slots = set(zip((image for image, _, _ in rows), track.tolist(), strict=True))
         track = np.full_like(track, -1) if len(slots) < len(rows) and np.ptp(track) == 0 else track
     ids = [category for _, category, _ in rows]
-    is_person = reading.are_people(path, [names.get(n, n) for n in ids], ("1",), ids)
+    is_person = context.are_people(path, [names.get(n, n) for n in ids], ("1",), ids)
     frame = np.array([image.frame for image, _, _ in rows])
-    boxes = checked_boxes(where, frame, corners_of(values[:, :4]), is_person, ids, track, score)
-    kept = reading.confident(boxes, any("score" in box for box in entries)) & (ignored == 0)
-    found = {image.input: np.zeros(0, int) for image in images.values()}
-    found |= rows_by(image.input for image, _, _ in rows)
+    boxes = make_box_set(where, frame, xywh_to_corners(values[:, :4]), is_person, ids, track, score)
+    kept = context.confident(boxes, any("score" in box for box in entries)) & (ignored == 0)
+    rows_of_input = {image.input: np.zeros(0, int) for image in images.values()}
+    rows_of_input |= group_rows(image.input for image, _, _ in rows)
     sizes = {image.input: image.size for image in images.values()}
-    return {name: boxes.take(at[kept[at]], sizes.get(name)) for name, at in found.items()}
+    return {
+        name: boxes.take(indices[kept[indices]], sizes.get(name))
+        for name, indices in rows_of_input.items()
+    }
 
 
 def _is_alphapose(box: dict[str, Any]) -> bool:
@@ -73,10 +78,10 @@ def _is_alphapose(box: dict[str, Any]) -> bool:
 
 
 def _index(
-    path: Path, index: dict[str, Any], reading: Reading
-) -> tuple[dict[str, Image], dict[str, str]]:
+    path: Path, index: dict[str, Any], context: ReadContext
+) -> tuple[dict[str, CocoImage], dict[str, str]]:
     """Returns the images and the names of the categories, by id."""
-    with _entries(lambda: f"{path}, among its images, videos and categories"):
+    with _explaining_errors(lambda: f"{path}, among its images, videos and categories"):
         names = {_id(c["id"]): str(c["name"]).strip() for c in index.get("categories", ())}
         videos = {v["id"]: v.get("file_name") or v.get("name") for v in index.get("videos", ())}
         images, frames = {}, {}
@@ -87,14 +92,14 @@ def _index(
             if frame is not None and "video_id" in image:
                 name = str(videos.get(image["video_id"]) or PurePosixPath(name).parent)
                 frames[key] = frame
-            images[key] = Image(name, 0, size if all(size) else None)
+            images[key] = CocoImage(name, 0, size if all(size) else None)
     # Every frame is listed, with boxes or without, so a file that lacks frame 0 counts from 1.
-    first = reading.first_frame(int(0 not in frames.values())) if frames else 0
+    first = context.first_frame(int(0 not in frames.values())) if frames else 0
     return images | {k: images[k]._replace(frame=n - first) for k, n in frames.items()}, names
 
 
 def _id(value: object) -> str:
-    """Detectors that keep classes in an array of floats write 1.0 for 1."""
+    """Returns an id as text. Detectors that keep classes in a float array write 1.0 for 1."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -108,7 +113,7 @@ def _track(box: dict[str, Any]) -> float:
 
 
 @contextmanager
-def _entries(where: Callable[[], str]) -> Iterator[None]:
+def _explaining_errors(where: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except UserError:

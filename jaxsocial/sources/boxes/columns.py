@@ -54,14 +54,14 @@ _PERHAPS_CATEGORY = re.compile(r"label( name| id)?|name|type|kind|object")
 
 def landmarks(columns: BoxColumns) -> list[str]:
     """Returns the names that mark the header row."""
-    given = [name for name in (columns.x1, columns.centre_x) if name]
-    return given or ["x1", "centre_x", *FIELDS["x1"].names, *FIELDS["centre_x"].names]
+    user_names = [name for name in (columns.x1, columns.centre_x) if name]
+    return user_names or ["x1", "centre_x", *FIELDS["x1"].names, *FIELDS["centre_x"].names]
 
 
 def find_box_columns(finder: ColumnFinder, person: tuple[str, ...]) -> None:
     """Assigns the fields of `BoxColumns`, and `category_id` beside a category's name."""
-    if "time" in finder.found:
-        if "frame" in finder.found:
+    if "time" in finder.assigned:
+        if "frame" in finder.assigned:
             raise UserError(
                 f"{finder.section}.time has no effect beside {finder.section}.frame. Give one."
             )
@@ -70,7 +70,7 @@ def find_box_columns(finder: ColumnFinder, person: tuple[str, ...]) -> None:
         finder.find(FIELDS)
     if finder.is_open("path"):
         finder.choose("path", finder.named(["clip", "clip_id"])[:1])
-    if "frame" not in finder.found:
+    if "frame" not in finder.assigned:
         find_time(finder, "time", "(?:middle|key)?(?:frame)?(?:time|timestamp)|t|secs?|seconds")
     _find_category(finder, person)
 
@@ -84,7 +84,7 @@ def ask_about_leftovers(finder: ColumnFinder) -> None:
             return True
         return looks_like_time(finder, column) and counts_frames(header[column])
 
-    if not finder.found.keys() & {"frame", "time"}:
+    if not finder.assigned.keys() & {"frame", "time"}:
         finder.ask("frame", is_frame)
         finder.ask(
             "time",
@@ -133,21 +133,21 @@ def _find_category(finder: ColumnFinder, person: tuple[str, ...]) -> None:
 def _varies_within_an_input(finder: ColumnFinder, column: int) -> bool:
     """Tells whether a column can describe boxes, and not just their clip."""
     table = finder.table
-    inputs = (table.texts(finder.found.get(key)) for key in ("path", "clip"))
-    said = {row for row in zip(*inputs, table.texts(column), strict=True) if row[2]}
-    return len(said) > len({row[:2] for row in said})
+    inputs = (table.texts(finder.assigned.get(key)) for key in ("path", "clip"))
+    filled = {row for row in zip(*inputs, table.texts(column), strict=True) if row[2]}
+    return len(filled) > len({row[:2] for row in filled})
 
 
 def read_geometry(
     finder: ColumnFinder,
 ) -> tuple[Float[np.ndarray, "rows 4"], Float[np.ndarray, "rows 2"]]:
     """Returns each row's corners, and the size of its image. They are NaN where it has none."""
-    table, found = finder.table, finder.found
+    table, assigned = finder.table, finder.assigned
 
     def both(x: str, y: str) -> np.ndarray | None:
-        if x not in found or y not in found:
+        if x not in assigned or y not in assigned:
             return None
-        return np.stack([table.numbers(found[key], empty=np.nan) for key in (x, y)], axis=1)
+        return np.stack([table.numbers(assigned[key], empty=np.nan) for key in (x, y)], axis=1)
 
     low, high, centre = both("x1", "y1"), both("x2", "y2"), both("centre_x", "centre_y")
     sides, size = both("width", "height"), both("image_width", "image_height")

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes import yolo
-from jaxsocial.sources.boxes.box_set import Boxes, joined
+from jaxsocial.sources.boxes.box_set import BoxSet, join_frames
 from jaxsocial.sources.boxes.coco import read_coco
 from jaxsocial.sources.boxes.columns import LABEL_NAMES, ask_about_leftovers, find_box_columns
 from jaxsocial.sources.boxes.layouts import read_layout
 from jaxsocial.sources.boxes.mot import read_mot
-from jaxsocial.sources.boxes.options import Reading
+from jaxsocial.sources.boxes.options import ReadContext
 from jaxsocial.sources.boxes.rows import gather
 from jaxsocial.sources.common.listing import children
 from jaxsocial.sources.common.media_paths import is_image, is_video, read_paths
 from jaxsocial.sources.tables.columns import ColumnFinder
-from jaxsocial.sources.tables.table import Table, read_text
+from jaxsocial.sources.tables.table import TextTable, read_text
 from jaxsocial.sources.tables.workbook import WORKBOOK_SUFFIXES
 
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", *WORKBOOK_SUFFIXES)
@@ -25,70 +25,73 @@ _MOT_FILES = ("gt/gt.txt", "det/det.txt")
 _EXPORT_FOLDERS = ("labels", "obj_train_data", "annotations")
 
 
-class Source(NamedTuple):
-    """The boxes of one video or image, and where they were found."""
+class InputBoxes(NamedTuple):
+    """The boxes of one video or image, with the names under which they were found."""
 
     file: str  # the name of its file within the folder, without the suffix
     name: str  # what the file calls the input; empty if the file is named after it
-    boxes: Boxes
+    boxes: BoxSet
     is_image: bool  # which may be a photo, or a frame of a video
 
 
-def read_sources(path: Path, reading: Reading) -> list[Source]:
+def read_box_files(path: Path, context: ReadContext) -> list[InputBoxes]:
+    """Returns the boxes of each input that a file, or a folder of files, describes."""
     files = _list_files(path) if path.is_dir() else {path: _name_of(path)}
     sources = []
     if any(map(yolo.is_yolo, files)):
         files = {file: name for file, name in files.items() if not yolo.is_companion(file)}
         # An empty file is an image with nobody in it.
         labels = [file for file in files if yolo.is_yolo(file) or _is_empty_text(file)]
-        for file, boxes in zip(labels, yolo.read_yolo(path, labels, reading), strict=True):
-            sources.append(Source(files.pop(file), "", boxes, is_image=True))
+        for file, boxes in zip(labels, yolo.read_yolo(path, labels, context), strict=True):
+            sources.append(InputBoxes(files.pop(file), "", boxes, is_image=True))
     for file, file_name in files.items():
         if file.suffix.lower() == ".json":
-            sources += _read_json(file, file_name, reading, in_folder=path.is_dir())
+            sources += _read_json(file, file_name, context, in_folder=path.is_dir())
         else:
-            sources += _read_text(file, file_name, reading)
+            sources += _read_text(file, file_name, context)
     return sources
 
 
-def _read_json(path: Path, file_name: str, reading: Reading, in_folder: bool) -> list[Source]:
-    inputs = read_coco(path, reading)
+def _read_json(
+    path: Path, file_name: str, context: ReadContext, in_folder: bool
+) -> list[InputBoxes]:
+    inputs = read_coco(path, context)
     if in_folder and inputs and all(map(str.isdecimal, inputs)):
-        return [Source(file_name, "", _as_frames(path, inputs, reading), is_image=False)]
+        return [InputBoxes(file_name, "", _as_frames(path, inputs, context), is_image=False)]
     return [
-        Source(
+        InputBoxes(
             file_name, name, boxes, (is_image(name) or name.isdecimal()) and not boxes.frame.any()
         )
         for name, boxes in inputs.items()
     ]
 
 
-def _as_frames(file: Path, images: dict[str, Boxes], reading: Reading) -> Boxes:
-    """A folder's result list is of the input that it is named after, and its ids are frames."""
-    if "0" not in images and reading.options.first_frame is None:
+def _as_frames(file: Path, images: dict[str, BoxSet], context: ReadContext) -> BoxSet:
+    """Joins a result list that is named after its input, and whose image ids are frames."""
+    if "0" not in images and context.options.first_frame is None:
         raise UserError(f"{file}: Say which image_id is frame one: first_frame=0 or first_frame=1.")
-    first = reading.first_frame(0)
+    first = context.first_frame(0)
     if min(map(int, images)) < first:
         raise UserError(f"{file} has an image_id below first_frame={first}. Lower that.")
-    return joined({int(number) - first: boxes for number, boxes in images.items()})
+    return join_frames({int(number) - first: boxes for number, boxes in images.items()})
 
 
-def _read_text(path: Path, file_name: str, reading: Reading) -> list[Source]:
-    table = read_layout(path, reading)
-    if not isinstance(table, Table):
-        return [Source(file_name, "", read_mot(path, table, reading), is_image=False)]
-    finder = ColumnFinder(table, asdict(reading.options.columns), reading.section)
-    find_box_columns(finder, reading.options.person)
+def _read_text(path: Path, file_name: str, context: ReadContext) -> list[InputBoxes]:
+    table = read_layout(path, context)
+    if not isinstance(table, TextTable):
+        return [InputBoxes(file_name, "", read_mot(path, table, context), is_image=False)]
+    finder = ColumnFinder(table, asdict(context.options.columns), context.section)
+    find_box_columns(finder, context.options.person)
     ask_about_leftovers(finder)
     has_actions = bool(finder.named([*LABEL_NAMES["person"], "action_id"]))
-    column = finder.found.get("path")
+    column = finder.assigned.get("path")
     names = table.texts(None) if column is None else read_paths(table, column)
-    has_frames = bool(finder.found.keys() & {"frame", "time"})
+    has_frames = bool(finder.assigned.keys() & {"frame", "time"})
     sources = []
-    for name, rows in gather(finder, names, reading, has_actions).items():
+    for name, rows in gather(finder, names, context, has_actions).items():
         is_numbered = not has_frames and name[-1:].isdecimal() and not is_video(name)
         is_still = is_numbered or (is_image(name) and not rows.boxes.frame.any())
-        sources.append(Source(file_name, name, rows.boxes, is_still))
+        sources.append(InputBoxes(file_name, name, rows.boxes, is_still))
     return sources
 
 

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.box_set import Boxes, frames_at, in_pixels, joined
-from jaxsocial.sources.boxes.files import Source, read_sources
-from jaxsocial.sources.boxes.options import BoxOptions, Reading
+from jaxsocial.sources.boxes.box_set import BoxSet, frames_at, in_pixels, join_frames
+from jaxsocial.sources.boxes.files import InputBoxes, read_box_files
+from jaxsocial.sources.boxes.options import BoxOptions, ReadContext
 from jaxsocial.sources.common.listing import children, folded
 from jaxsocial.sources.common.media_paths import is_image, is_video
 
@@ -34,35 +34,38 @@ def read_boxes(
     `section` is the key under which the command takes `options.columns`. `fps` is the frame rate
     of folders of frames, for a table that gives times.
     """
-    path, reading = Path(path).expanduser(), Reading(options, section)
-    sources = read_sources(path, reading)
+    path, context = Path(path).expanduser(), ReadContext(options, section)
+    sources = read_box_files(path, context)
     if not sources:
         raise UserError(f"{path} holds no boxes. Give a table, COCO JSON, MOT text or YOLO labels.")
     if any(_number(source) is not None for source in sources):
-        reading.used.add("first_frame")  # the images may be a video's frames
-    reading.finish(path, [source.boxes for source in sources])
-    return GivenBoxes(path, sources, reading, fps)
+        context.used.add("first_frame")  # the images may be a video's frames
+    context.finish(path, [source.boxes for source in sources])
+    return GivenBoxes(path, sources, context, fps)
 
 
 class GivenBoxes:
-    """Looks up boxes by the name of their input."""
+    """A lookup of the user's boxes by the name of their input."""
 
     def __init__(
-        self, path: Path, sources: Sequence[Source], reading: Reading, fps: float | None
+        self, path: Path, sources: Sequence[InputBoxes], context: ReadContext, fps: float | None
     ) -> None:
-        self.path, self._reading, self._fps = path, reading, fps
+        self.path, self._reading, self._fps = path, context, fps
         self._sources = _by_name(path, sources)
         self._all = _Names(path, self._sources)
         self._clips = _Names(path, [n for n, s in self._sources.items() if not s.is_image])
-        self._frames: dict[str, list[Source]] = defaultdict(list)  # by the video they may be of
+        self._frames: dict[str, list[InputBoxes]] = defaultdict(list)  # by the video they may be of
         for source in sources:
             for name in _videos_of(source):
                 self._frames[name].append(source)
         self._videos = _Names(path, self._frames)
         self._has_zero = any(_number(source) == 0 for source in sources)
 
-    def of(self, input: str | Path, only: bool = False) -> Boxes:
-        """Returns the boxes of a video, image or folder of frames. `only`: it is the sole input."""
+    def of(self, input: str | Path, only: bool = False) -> BoxSet:
+        """Returns the boxes of a video, image or folder of frames, in pixels and frames.
+
+        `only` says that this is the sole input, so that a file that names no input belongs to it.
+        """
         path = Path(input).absolute()
         boxes = self._find(path, only)
         if boxes is None:
@@ -73,12 +76,12 @@ class GivenBoxes:
                 "path, or its file name."
             )
         if boxes.in_milliseconds:
-            times, of_box = np.unique(boxes.frame, return_inverse=True)
+            times, time_of_box = np.unique(boxes.frame, return_inverse=True)
             frames = frames_at(times, path, self.path, self._fps, self._reading.section)
-            boxes = replace(boxes, frame=frames[of_box], in_milliseconds=False)
+            boxes = replace(boxes, frame=frames[time_of_box], in_milliseconds=False)
         return in_pixels(boxes, path, self.path)
 
-    def _find(self, path: Path, only: bool) -> Boxes | None:
+    def _find(self, path: Path, only: bool) -> BoxSet | None:
         sources = self._sources
         if (name := (self._all if is_image(path) else self._clips).match(path)) is not None:
             return sources[name].boxes
@@ -92,14 +95,16 @@ class GivenBoxes:
             images = enumerate(filter(is_image, children(path)))
             names = {number: name for number, file in images if (name := self._all.match(file))}
             if names:
-                return joined({number: sources[name].boxes for number, name in names.items()})
+                return join_frames({number: sources[name].boxes for number, name in names.items()})
         if (name := self._videos.match(path)) is not None:
             return self._as_video(self._frames[name], path, is_named_after=True)
         if only and all(_number(source) is not None for source in sources.values()):
             return self._as_video(list(sources.values()), path, is_named_after=False)
         return None
 
-    def _as_video(self, images: list[Source], video: Path, is_named_after: bool) -> Boxes | None:
+    def _as_video(
+        self, images: list[InputBoxes], video: Path, is_named_after: bool
+    ) -> BoxSet | None:
         """Joins images whose names end in the numbers of a video's frames."""
         stems = {_image_stem(image).rstrip("0123456789") for image in images}
         frames = {_number(image) or 0: image.boxes for image in images}
@@ -117,11 +122,11 @@ class GivenBoxes:
         first = self._reading.first_frame(0 if self._has_zero else 1)
         if min(frames) < first:
             raise UserError(f"{self.path} has a frame {min(frames)}, before first_frame={first}.")
-        return joined({number - first: boxes for number, boxes in frames.items()})
+        return join_frames({number - first: boxes for number, boxes in frames.items()})
 
 
 class _Names:
-    """Matches paths to names, such that two inputs never get the same name."""
+    """A matcher of paths to names that never gives two inputs the same name."""
 
     def __init__(self, file: Path, names: Iterable[str]) -> None:
         self._file = file
@@ -139,10 +144,10 @@ class _Names:
         if not names and is_image(path) and (number := _LAST_NUMBER.search(stem)):
             image_id = str(int(number[1]))  # COCO's file names end in the image's id
             names = [name for name in self._by_stem.get(image_id, []) if name == image_id]
-        merits = {name: _agreement(name, path) for name in names}
+        ranks = {name: _agreement(name, path) for name in names}
         # `train/1.jpg` is not `test/1.jpg`.
-        merits = {name: merit for name, merit in merits.items() if merit[0] or not _folders(name)}
-        best = [name for name, merit in merits.items() if merit == max(merits.values())]
+        ranks = {name: rank for name, rank in ranks.items() if rank[0] or not _folders(name)}
+        best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
         if not best:
             return None
         owner = self._owners.setdefault(best[0], path)
@@ -154,11 +159,11 @@ class _Names:
         return best[0]
 
 
-def _by_name(path: Path, sources: Sequence[Source]) -> dict[str, Source]:
+def _by_name(path: Path, sources: Sequence[InputBoxes]) -> dict[str, InputBoxes]:
     """Indexes the sources. Where files name their images alike, each file's name goes in front."""
     images = [source.name for source in sources if source.name and source.is_image]
     are_alike = len(set(images)) < len(images)
-    named: dict[str, Source] = {}
+    named: dict[str, InputBoxes] = {}
     for source in sources:
         name = source.name or source.file
         if are_alike and source.name and source.is_image:
@@ -168,7 +173,7 @@ def _by_name(path: Path, sources: Sequence[Source]) -> dict[str, Source]:
     return named
 
 
-def _videos_of(source: Source) -> set[str]:
+def _videos_of(source: InputBoxes) -> set[str]:
     """Returns the names of the videos of which a numbered image may be a frame.
 
     They come from the image's file, from the folders around it and from its own name.
@@ -182,19 +187,19 @@ def _videos_of(source: Source) -> set[str]:
     return {name.as_posix() for name in names if name.name}
 
 
-def _prefix(image: Source) -> str:
+def _prefix(image: InputBoxes) -> str:
     """Returns the `walk` of `walk_12.jpg`."""
     match = _FRAME_OF.fullmatch(_image_stem(image))
     return match[1] if match and match[1] not in _FRAME_WORDS else ""
 
 
-def _number(source: Source) -> int | None:
+def _number(source: InputBoxes) -> int | None:
     """Returns the number in which the name of an image ends."""
     match = _LAST_NUMBER.search(_image_stem(source)) if source.is_image else None
     return int(match[1]) if match else None
 
 
-def _image_stem(image: Source) -> str:
+def _image_stem(image: InputBoxes) -> str:
     return _stem(image.name or image.file)
 
 

@@ -14,9 +14,9 @@ from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.box_set import frames_at, in_pixels
 from jaxsocial.sources.boxes.columns import LABEL_NAMES, ask_about_leftovers, find_box_columns
 from jaxsocial.sources.boxes.layouts import read_layout
-from jaxsocial.sources.boxes.options import BoxColumns, BoxOptions, Reading
-from jaxsocial.sources.boxes.rows import Gathered, gather
-from jaxsocial.sources.common.annotated import Annotated, contents_of, divide_options
+from jaxsocial.sources.boxes.options import BoxColumns, BoxOptions, ReadContext
+from jaxsocial.sources.boxes.rows import InputRows, gather
+from jaxsocial.sources.common.annotated import Annotated, divide_options, unsized_contents
 from jaxsocial.sources.common.assign_splits import with_splits
 from jaxsocial.sources.common.labels import clip_labels, label_groups
 from jaxsocial.sources.common.listing import Contents, Item, folded
@@ -31,7 +31,7 @@ from jaxsocial.sources.tables.label_cells import (
     read_clip_labels,
     read_names,
 )
-from jaxsocial.sources.tables.table import Table, locate
+from jaxsocial.sources.tables.table import TextTable, locate
 
 _LABEL_KEYS: dict[Level, str] = {"clip": "label", "person": "person_label", "pair": "pair_label"}
 
@@ -41,7 +41,9 @@ _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 @dataclass(frozen=True)
 class LabelledColumns(BoxColumns):
-    clip: str | None = ""  # parts a file into several clips
+    """The `columns` of `prepare boxes`: those of boxes, and those of clips and labels."""
+
+    clip: str | None = ""  # divides a file into several clips
     split: str | None = ""
     group: str | None = ""
     label: tuple[str, ...] = ()  # of clips
@@ -51,6 +53,8 @@ class LabelledColumns(BoxColumns):
 
 @dataclass(frozen=True)
 class LabelledOptions(BoxOptions, TableOptions):
+    """The keys of `prepare boxes`."""
+
     columns: LabelledColumns = field(default_factory=LabelledColumns)
 
 
@@ -60,6 +64,7 @@ class _LabelColumn(NamedTuple):
 
 
 def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the clips of a table of boxes, with the labels of clips, people and pairs."""
     options, config = divide_options(LabelledOptions(), values)
     if source.is_dir() or source.suffix.lower() == ".json":
         raise UserError(
@@ -67,21 +72,24 @@ def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
             f"hold boxes alone: list your clips and labels for 'prepare videos', and add "
             f"boxes={source}."
         )
-    reading = Reading(options)
-    table = read_layout(source, reading, labelled=True)
-    assert isinstance(table, Table)
+    context = ReadContext(options)
+    table = read_layout(source, context, labelled=True)
+    assert isinstance(table, TextTable)
     finder, levels = _find_columns(table, options)
-    files, parts = read_paths(table, finder.found["path"]), table.texts(finder.found.get("clip"))
+    files, parts = (
+        read_paths(table, finder.assigned["path"]),
+        table.texts(finder.assigned.get("clip")),
+    )
     names = [f"{file}#{part}" if part else file for file, part in zip(files, parts, strict=True)]
-    gathered = gather(finder, names, reading, "person" in levels.values())
-    reading.finish(source, [clip.boxes for clip in gathered.values()])
+    gathered = gather(finder, names, context, "person" in levels.values())
+    context.finish(source, [clip.boxes for clip in gathered.values()])
 
     columns, stored = _read_labels(table, levels, options)
     listing = _Listing(finder, columns, files)
     labels = [listing.labels_of(clip) for clip in gathered.values()]
     items = [
-        listing.item(name, clip, said)
-        for (name, clip), said in zip(gathered.items(), labels, strict=True)
+        listing.item(name, clip, names_by_group)
+        for (name, clip), names_by_group in zip(gathered.items(), labels, strict=True)
     ]
     items = with_splits(items, options)
 
@@ -96,8 +104,8 @@ def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
             if name in groups or (name != key and name in columns):
                 raise UserError(f"{source}: Two label groups are called '{name}'. Rename a column.")
             groups[name] = encoding.group
-            for encoded, said in zip(subject_labels, labels, strict=True):
-                encoded[name] = encoding.encode(said[key])
+            for encoded, names_by_group in zip(subject_labels, labels, strict=True):
+                encoded[name] = encoding.encode(names_by_group[key])
 
     folder = MediaFolder(source, options.root)
     pictures = [folder.resolve(files[clip.rows[0]]) for clip in gathered.values()]
@@ -110,15 +118,17 @@ def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
     for item, scene, encoded, picture in zip(items, scenes, subject_labels, pictures, strict=True):
         scene = replace(scene, labels=clip_labels(item, clip_groups) | encoded)
         clips.append(Annotated(item.name, item.split, item.group, scene, picture))
-    return contents_of(clips, groups, config)._replace(holdout=items[0].holdout)
+    return unsized_contents(clips, groups, config)._replace(holdout=items[0].holdout)
 
 
-def _find_columns(table: Table, options: LabelledOptions) -> tuple[ColumnFinder, dict[int, Level]]:
+def _find_columns(
+    table: TextTable, options: LabelledOptions
+) -> tuple[ColumnFinder, dict[int, Level]]:
     """Assigns the table's fields, and returns the level of each label column."""
     finder = ColumnFinder(table, asdict(options.columns))
     find_box_columns(finder, options.person)
     finder.find({"clip": Field(("clip_id",)), **SPLIT_FIELDS})
-    if "path" not in finder.found:
+    if "path" not in finder.assigned:
         raise finder.which("path")
     levels: dict[int, Level] = {}
     for level, key in _LABEL_KEYS.items():
@@ -153,7 +163,7 @@ def _ask_about_labels(finder: ColumnFinder, levels: dict[int, Level]) -> None:
 
 
 def _read_labels(
-    table: Table, levels: dict[int, Level], options: LabelledOptions
+    table: TextTable, levels: dict[int, Level], options: LabelledOptions
 ) -> tuple[dict[str, _LabelColumn], dict[str, LabelGroup]]:
     """Returns the labels of each group, in the table's order, and any group of flags."""
     of_clips = [column for column, level in levels.items() if level == "clip"]
@@ -168,7 +178,7 @@ def _read_labels(
     return columns, stored
 
 
-def _scene(clip: Gathered, picture: Path, table: Path, fps: float | None) -> Scene:
+def _scene(clip: InputRows, picture: Path, table: Path, fps: float | None) -> Scene:
     boxes = in_pixels(clip.boxes, picture, table)
     scene = boxes.scene(None, clip.frames if len(clip.frames) else [0])
     if not boxes.in_milliseconds:
@@ -178,7 +188,7 @@ def _scene(clip: Gathered, picture: Path, table: Path, fps: float | None) -> Sce
 
 
 class _Listing:
-    """Reads what a table says of each clip besides its boxes. Rows may repeat it, or be empty."""
+    """A reader of what a table says of each clip, which its rows may repeat or leave empty."""
 
     def __init__(
         self, finder: ColumnFinder, columns: dict[str, _LabelColumn], files: Sequence[str]
@@ -186,17 +196,17 @@ class _Listing:
         self.finder, self.columns, self.files = finder, columns, files
         self.lines, self.cells = list(finder.table.rows), list(finder.table.rows.values())
 
-    def labels_of(self, clip: Gathered) -> dict[str, list[Names]]:
+    def labels_of(self, clip: InputRows) -> dict[str, list[Names]]:
         """Returns, for each label group, the names of the clip, of each box, or of each pair."""
         rows = [row for row in clip.rows.tolist() if row not in clip.dropped]
         people = {row: box for row, box in clip.box_of.items() if clip.boxes.is_person[box]}
         labels = {}
-        for key, (level, given) in self.columns.items():
+        for key, (level, row_names) in self.columns.items():
             if level == "clip":
                 labels[key] = self._agreed(key, dict.fromkeys(clip.rows.tolist(), 0), 1)
                 continue
             subject_of = people if level == "person" else clip.pair_of
-            if strays := [row for row in rows if given[row] and row not in subject_of]:
+            if strays := [row for row in rows if row_names[row] and row not in subject_of]:
                 needs = "a person's box" if level == "person" else "the other person's track"
                 raise UserError(
                     f"{self._where(strays[0])}: A row that gives '{key}' needs {needs}."
@@ -206,59 +216,60 @@ class _Listing:
                 continue
             actions: list[Names] = [()] * len(clip.boxes.frame)
             for row in rows:
-                if names := given[row]:
+                if names := row_names[row]:
                     if earlier := actions[people[row]]:
                         names = tuple({folded(name): name for name in earlier + names}.values())
                     actions[people[row]] = names
             labels[key] = actions
         return labels
 
-    def item(self, name: str, clip: Gathered, labels: dict[str, list[Names]]) -> Item:
+    def item(self, name: str, clip: InputRows, labels: dict[str, list[Names]]) -> Item:
+        """Returns the clip as an item, with every class that occurs in it."""
         split, group = (self._clip_field(clip, key) for key in SPLIT_FIELDS)
-        if "clip" in self.finder.found and not group:  # parts of a video share its people
+        if "clip" in self.finder.assigned and not group:  # parts of a video share its people
             group = self.files[clip.rows[0]]
         classes: dict[str, Names] = {}
         for key, subjects in labels.items():
             if self.columns[key].level == "clip":
                 classes[key] = subjects[0]
             else:
-                seen = dict.fromkeys(name for names in subjects for name in names or ())
-                classes[key] = tuple(seen) or None
+                occurring = dict.fromkeys(name for names in subjects for name in names or ())
+                classes[key] = tuple(occurring) or None
         return Item(name, self._where(clip.rows[0]), classes, split, group)
 
     def _agreed(self, key: str, subject_of: dict[int, int], count: int) -> list[Names]:
         """Returns the names of each clip or pair, on which all its rows must agree."""
-        level, given = self.columns[key]
+        level, row_names = self.columns[key]
         subjects: list[Names] = [()] * count
         for row, subject in subject_of.items():
-            names, earlier = given[row], subjects[subject]
+            names, earlier = row_names[row], subjects[subject]
             if not earlier:
                 subjects[subject] = names if names != () else earlier
             elif names and names != earlier and {*map(folded, names)} != {*map(folded, earlier)}:
-                mend = "Give a pair the same labels in both orders."
+                hint = "Give a pair the same labels in both orders."
                 if level == "clip":
-                    mend = (
+                    hint = (
                         "Give a clip the same labels in all its rows or, if they are of people, "
                         f"add {self.finder.key('person_label', key)}."
                     )
-                raise self._disagreement(row, key, ";".join(names), ";".join(earlier), mend)
+                raise self._disagreement(row, key, ";".join(names), ";".join(earlier), hint)
         return subjects
 
-    def _clip_field(self, clip: Gathered, key: str) -> str:
-        column, value = self.finder.found.get(key), ""
+    def _clip_field(self, clip: InputRows, key: str) -> str:
+        column, value = self.finder.assigned.get(key), ""
         if column is None:
             return value
         for cell, row in {self.cells[r][column]: r for r in clip.rows.tolist()}.items():
             text = plain_name(cell)
             if text and value and folded(text) != folded(value):
-                mend = f"If that is not the clip's {key}, add columns.{key}=none."
-                raise self._disagreement(row, self.finder.table.header[column], text, value, mend)
+                hint = f"If that is not the clip's {key}, add columns.{key}=none."
+                raise self._disagreement(row, self.finder.table.header[column], text, value, hint)
             value = value or text
         return value
 
-    def _disagreement(self, row: int, name: str, here: str, earlier: str, mend: str) -> UserError:
+    def _disagreement(self, row: int, name: str, here: str, earlier: str, hint: str) -> UserError:
         return UserError(
-            f"{self._where(row)}: '{name}' is '{here}' here, and '{earlier}' in another row. {mend}"
+            f"{self._where(row)}: '{name}' is '{here}' here, and '{earlier}' in another row. {hint}"
         )
 
     def _where(self, row: int) -> str:
@@ -266,12 +277,13 @@ class _Listing:
 
 
 class Encoding(NamedTuple):
-    """A label group, and which of its classes stands for a subject's `folded` names."""
+    """A label group, with a function from a person's or pair's `folded` names to its class."""
 
     group: LabelGroup
     class_of: Callable[[set[str]], int]
 
     def encode(self, subjects: Sequence[Names]) -> Int32[np.ndarray, " subjects"]:
+        """Returns the class of each person or pair, or -1 where it has no label."""
         classes = {
             names: self.class_of(set(map(folded, names))) for names in set(subjects) if names
         }
@@ -287,7 +299,7 @@ def encodings(key: str, names: tuple[str, ...], level: Level, several: bool) -> 
     if not several:
         numbers = {folded(name): number for number, name in enumerate(names)}
         group = LabelGroup(names, False, level, mirrored(names))
-        return {key: Encoding(group, lambda given: numbers[next(iter(given))])}
+        return {key: Encoding(group, lambda folded_names: numbers[next(iter(folded_names))])}
     groups: dict[str, Encoding] = {}
     for name, mirror in zip(names, mirrored(names) or names, strict=True):
         if name == mirror:
@@ -311,4 +323,4 @@ def mirrored(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _bits(*names: str) -> Callable[[set[str]], int]:
     keys = list(map(folded, names))
-    return lambda given: sum(1 << bit for bit, key in enumerate(keys) if key in given)
+    return lambda folded_names: sum(1 << bit for bit, key in enumerate(keys) if key in folded_names)

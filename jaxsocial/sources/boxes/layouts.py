@@ -4,9 +4,9 @@ from pathlib import Path
 
 from jaxsocial.errors import UserError
 from jaxsocial.sources.boxes.columns import landmarks
-from jaxsocial.sources.boxes.options import Reading
+from jaxsocial.sources.boxes.options import ReadContext
 from jaxsocial.sources.tables.table import (
-    Table,
+    TextTable,
     below_title,
     column_key,
     find_table,
@@ -22,14 +22,14 @@ _AVA = ["video_id", "timestamp", "x1", "y1", "x2", "y2", "action", "person_id"]
 _MOT_SIDES = {"w", "width", "bbwidth"}
 
 
-def read_layout(path: Path, reading: Reading, labelled: bool = False) -> Table | Rows:
+def read_layout(path: Path, context: ReadContext, labelled: bool = False) -> TextTable | Rows:
     """Returns a table, or else the rows of MOT text. A `labelled` file cannot be MOT text."""
     if path.suffix.lower() == ".xml":
         raise UserError(f"{path}: XML is not read. Export the boxes as MOT, COCO or YOLO.")
-    names = landmarks(reading.options.columns)
+    names = landmarks(context.options.columns)
     table = find_table(path, names, columns=4)
     if table and (labelled or not _is_mot_comment(table.header)):
-        reading.used.add("columns")
+        context.used.add("columns")
         return table
     rows = {line: cells for line, cells in read_rows(path).items() if not cells[0].startswith("#")}
     rows = _without_pandas_labels(rows)
@@ -37,12 +37,12 @@ def read_layout(path: Path, reading: Reading, labelled: bool = False) -> Table |
     first = next(iter(data.values()), [])
     above = [cells for line, cells in rows.items() if line not in data]
     if rows and (not data or (above and len(above[-1]) == len(first) and not _is_box(above[-1]))):
-        raise no_header(path, names[0], f"{reading.section}.x1")
+        raise no_header(path, names[0], f"{context.section}.x1")
     is_named = bool(first) and parse_number(first[0]) is None
     if data and _fits_ava(data) and (is_named or labelled):
         return _ava_table(path, data)
     if labelled or (is_named and parse_number(list(data.values())[-1][0]) is None):
-        raise no_header(path, names[0], f"{reading.section}.x1")
+        raise no_header(path, names[0], f"{context.section}.x1")
     if len(first) == len(_AVA) and _fits_ava(data):
         raise UserError(
             f"{path} may be AVA's CSV or MOT text. Add a header row: {','.join(_AVA)} or "
@@ -84,7 +84,7 @@ def _fits_ava(rows: Rows) -> bool:
     return 2 * sum(map(fits, sample)) > len(sample) and any(len(c) > 2 for c in sample)
 
 
-def _ava_table(path: Path, rows: Rows) -> Table:
+def _ava_table(path: Path, rows: Rows) -> TextTable:
     for line, cells in rows.items():
         if len(cells) > len(_AVA):
             raise UserError(
@@ -94,4 +94,4 @@ def _ava_table(path: Path, rows: Rows) -> Table:
     rows = {line: cells + [""] * (len(_AVA) - len(cells)) for line, cells in rows.items()}
     # A file of detections has a score in place of the person.
     has_scores = any((parse_number(cells[-1]) or 0) % 1 for cells in rows.values())
-    return Table(path, [*_AVA[:-1], "score"] if has_scores else _AVA, rows)
+    return TextTable(path, [*_AVA[:-1], "score"] if has_scores else _AVA, rows)

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.box_set import Boxes, checked_boxes, corners_of
-from jaxsocial.sources.boxes.options import Reading
-from jaxsocial.sources.tables.table import Table, read_text
+from jaxsocial.sources.boxes.box_set import BoxSet, make_box_set, xywh_to_corners
+from jaxsocial.sources.boxes.options import ReadContext
+from jaxsocial.sources.tables.table import TextTable, read_text
 
 COLUMNS = ["frame", "id", "left", "top", "width", "height", "confidence", "class"]
 _MIN_COLUMNS = 6
 _PEOPLE = ("1", "2", "7")  # pedestrian, person on a vehicle, static person
 
 
-def read_mot(path: Path, rows: dict[int, list[str]], reading: Reading) -> Boxes:
+def read_mot(path: Path, rows: dict[int, list[str]], context: ReadContext) -> BoxSet:
+    """Returns the boxes of a MOT file, whose cells by line are `rows`."""
     width = max(statistics.mode(map(len, rows.values())) if rows else 0, _MIN_COLUMNS)
     for line, cells in rows.items():
         if len(cells) != width:
@@ -24,14 +25,14 @@ def read_mot(path: Path, rows: dict[int, list[str]], reading: Reading) -> Boxes:
                 f"{path}, line {line}: The row has {len(cells)} cells, and needs {width}. MOT "
                 f"text begins with {', '.join(COLUMNS[:_MIN_COLUMNS])}."
             )
-    table = Table(path, COLUMNS, rows)
+    table = TextTable(path, COLUMNS, rows)
     frame, track = (table.numbers(column, whole=True) for column in (0, 1))
-    frame -= reading.first_frame(1)
-    corners = corners_of(np.stack([table.numbers(column) for column in range(2, 6)], axis=1))
+    frame -= context.first_frame(1)
+    corners = xywh_to_corners(np.stack([table.numbers(column) for column in range(2, 6)], axis=1))
     classes = _classes(table, width)
     # Longer rows come from other tools, each with its own numbers for people.
     usual = _PEOPLE if width < 10 else ()
-    is_person = reading.are_people(path, _named(classes, path), usual, classes)
+    is_person = context.are_people(path, _named(classes, path), usual, classes)
 
     # Ground truth has a flag in place of the confidence, where 0 says to ignore the box. Trackers
     # without a confidence write one of -1, 0 and 1 in every row.
@@ -39,11 +40,11 @@ def read_mot(path: Path, rows: dict[int, list[str]], reading: Reading) -> Boxes:
     has_scores = not np.isin(score, (-1, 0, 1)).all()
     ignored = (score == 0) & np.isin(score, (0, 1)).all() & score.any()
     score = score if has_scores else np.ones_like(score)
-    boxes = checked_boxes(table.where, frame, corners, is_person, classes, track, score)
-    return boxes.take(np.flatnonzero(reading.confident(boxes, has_scores) & ~ignored), _size(path))
+    boxes = make_box_set(table.where, frame, corners, is_person, classes, track, score)
+    return boxes.take(np.flatnonzero(context.confident(boxes, has_scores) & ~ignored), _size(path))
 
 
-def _classes(table: Table, width: int) -> list[str]:
+def _classes(table: TextTable, width: int) -> list[str]:
     if width < len(COLUMNS):
         return table.texts(None)
     numbers = table.numbers(7, whole=width < 10)
@@ -54,7 +55,7 @@ def _classes(table: Table, width: int) -> list[str]:
 
 
 def _named(classes: list[str], path: Path) -> list[str]:
-    """Annotation tools list the classes beside `gt.txt`, the first being 1."""
+    """Replaces class numbers by the names in a `labels.txt` beside `gt.txt`, counted from 1."""
     listed = path.with_name("labels.txt")
     if path.stem != "gt" or not listed.is_file():
         return classes

@@ -1,4 +1,4 @@
-"""What users can say about their files of boxes."""
+"""The keys for reading files of boxes, and how they apply to every format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from jaxsocial.config.fields import setting
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.box_set import Boxes, is_id
+from jaxsocial.sources.boxes.box_set import BoxSet, is_id
 from jaxsocial.sources.common.listing import changed_keys
 
 PERSON_NAMES = ("person", "persons", "people", "pedestrian", "human")
@@ -26,7 +26,7 @@ _WHY_UNUSED = {
 
 @dataclass(frozen=True)
 class BoxColumns:
-    """The table's own names. Empty: one of the usual names. None: the table has no such column."""
+    """The user's names for a table's columns. Empty means a usual name, and None no column."""
 
     path: str | None = ""
     frame: str | None = ""
@@ -59,12 +59,14 @@ class BoxFilters:
 
 @dataclass(frozen=True)
 class BoxOptions(BoxFilters):
+    """All keys for reading boxes."""
+
     columns: BoxColumns = field(default_factory=BoxColumns)
 
 
 @dataclass
-class Reading:
-    """One reading of a file or folder of boxes. It notes which options have found a use."""
+class ReadContext:
+    """The state of reading one file or folder of boxes, such as which options were used."""
 
     options: BoxOptions
     section: str = "columns"  # the key under which the command takes `options.columns`
@@ -73,6 +75,7 @@ class Reading:
     num_confident: int = 0
 
     def first_frame(self, default: int) -> int:
+        """Returns the number of the first frame: the user's, or else the format's `default`."""
         self.used.add("first_frame")
         return default if self.options.first_frame is None else self.options.first_frame
 
@@ -92,23 +95,24 @@ class Reading:
             categories = [
                 n if n in chosen else name for n, name in zip(ids, categories, strict=True)
             ]
-        seen = {text.casefold() for text in set(categories)} - {"", "-1"}
+        present = {text.casefold() for text in set(categories)} - {"", "-1"}
         people = {name.casefold() for name in chosen or PERSON_NAMES}
-        if seen:
+        if present:
             self.used.add("person")
-        if not chosen and seen and all(map(is_id, seen)):
+        if not chosen and present and all(map(is_id, present)):
             # People are 0 to some detectors, and 1 to others.
-            if seen != {"0"} and ("0" in seen or not (usual or seen == {"1"})):
+            if present != {"0"} and ("0" in present or not (usual or present == {"1"})):
+                numbers = ", ".join(sorted(present, key=int)[:10])
                 raise UserError(
-                    f"{file} gives categories as numbers ({', '.join(sorted(seen, key=int)[:10])})."
-                    " Say which are people, as in person=0 or person=1."
+                    f"{file} gives categories as numbers ({numbers}). Say which are people, as in "
+                    "person=0 or person=1."
                 )
             people = {"0", "1", *usual}
         people |= {"", "-1"}
         return np.array([text.casefold() in people for text in categories], bool)
 
-    def confident(self, boxes: Boxes, has_scores: bool) -> Bool[np.ndarray, " boxes"]:
-        """Drops a detector's least likely guesses. A tracker has already made its choice."""
+    def confident(self, boxes: BoxSet, has_scores: bool) -> Bool[np.ndarray, " boxes"]:
+        """Returns which boxes score enough. By default, all that a tracker has kept do."""
         kept = ~np.isnan(boxes.boxes[:, 0])
         self.num_boxes += int(kept.sum())
         if has_scores:
@@ -120,7 +124,7 @@ class Reading:
         self.num_confident += int(kept.sum())
         return kept
 
-    def finish(self, path: Path, inputs: Sequence[Boxes]) -> None:
+    def finish(self, path: Path, inputs: Sequence[BoxSet]) -> None:
         """Refuses options that had no effect, and a result without people."""
         if not self.num_boxes:
             return  # nobody was in view, so there was nothing for the options to act on

@@ -10,8 +10,8 @@ import numpy as np
 import yaml
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.box_set import Boxes, checked_boxes
-from jaxsocial.sources.boxes.options import Reading
+from jaxsocial.sources.boxes.box_set import BoxSet, make_box_set
+from jaxsocial.sources.boxes.options import ReadContext
 from jaxsocial.sources.common.listing import children
 from jaxsocial.sources.tables.table import locate, parse_number, read_rows, read_text
 
@@ -23,11 +23,12 @@ _COMPANION = re.compile(r"(classes|labels|train|val|valid|test|readme.*)\.txt|no
 
 
 def is_companion(path: Path) -> bool:
+    """Tells whether a file is one that exports keep beside the labels."""
     return bool(_COMPANION.fullmatch(path.name))
 
 
 def is_yolo(path: Path) -> bool:
-    """Tells by the first line. In MOT text, the second number is a whole one."""
+    """Tells YOLO labels by their first line. In MOT text, the second number is a whole one."""
     if path.suffix.lower() != ".txt":
         return False
     cells = read_text(path).lstrip().partition("\n")[0].split()
@@ -37,7 +38,7 @@ def is_yolo(path: Path) -> bool:
     return len(numbers) == _BOX or numbers[1] % 1 != 0
 
 
-def read_yolo(root: Path, files: Sequence[Path], reading: Reading) -> list[Boxes]:
+def read_yolo(root: Path, files: Sequence[Path], context: ReadContext) -> list[BoxSet]:
     """Returns each file's boxes. All are read together, as one file may not show the layout."""
     sources, rows = [], []
     for number, file in enumerate(files):
@@ -52,21 +53,21 @@ def read_yolo(root: Path, files: Sequence[Path], reading: Reading) -> list[Boxes
     file_of = np.array([number for number, _ in sources], int)
     score, track = _score_and_track(values[:, _BOX:], file_of)
     centres, sides = values[:, 1:3], values[:, 3:_BOX]
-    wrong = (values[:, 0] % 1 != 0) | (abs(values[:, 1:_BOX]) >= 2).any(1)
-    if (wrong := wrong | (score < 0) | (score > 1) | (track % 1 != 0)).any():
-        raise _not_a_label(where(int(wrong.argmax())))
+    invalid = (values[:, 0] % 1 != 0) | (abs(values[:, 1:_BOX]) >= 2).any(1)
+    if (invalid := invalid | (score < 0) | (score > 1) | (track % 1 != 0)).any():
+        raise _not_a_label(where(int(invalid.argmax())))
 
     names_in = cache(lambda folder: _class_names(folder, root))
     names_of = [names_in(file.parent) for file in files]
     ids = [f"{number:.0f}" for number in values[:, 0].tolist()]
     names = [names_of[file].get(n, n) for file, n in zip(file_of.tolist(), ids, strict=True)]
-    is_person = reading.are_people(root, names, ids=ids)
+    is_person = context.are_people(root, names, ids=ids)
     corners = np.concatenate([centres - sides / 2, centres + sides / 2], axis=1)
     has_scores = not np.isnan(score).all()
     score = np.nan_to_num(score, nan=1)
-    boxes = checked_boxes(where, np.zeros(len(ids)), corners, is_person, ids, track, score)
+    boxes = make_box_set(where, np.zeros(len(ids)), corners, is_person, ids, track, score)
     boxes = replace(boxes, in_fractions=True)
-    kept = np.flatnonzero(reading.confident(boxes, has_scores))
+    kept = np.flatnonzero(context.confident(boxes, has_scores))
     starts = np.searchsorted(file_of[kept], np.arange(1, len(files)))
     return [boxes.take(indices) for indices in np.split(kept, starts)]
 
@@ -82,7 +83,7 @@ def _numbers(cells: list[str], file: Path, line: int) -> list[float]:
 
 
 def _score_and_track(extra: np.ndarray, file_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A lone number after the box is a track if it is always whole, and unique in its image."""
+    """Splits the numbers after the box. A lone one is a track if whole and unique in its image."""
     score, track = extra.T
     lone = ~np.isnan(score) & np.isnan(track)
     slots = set(zip(file_of[lone].tolist(), score[lone].tolist(), strict=True))

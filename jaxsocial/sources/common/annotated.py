@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsocial.core.groups import rank_in_group
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.data.spec import extent
 from jaxsocial.data.store import Entry
@@ -26,6 +27,8 @@ _BOXES_ALONE = "add pixels=false to learn from boxes alone"
 
 
 class Annotated(NamedTuple):
+    """A clip whose boxes and labels come from annotations."""
+
     name: str
     split: str
     group: str
@@ -37,7 +40,7 @@ class Annotated(NamedTuple):
 def divide_options(
     options: footage.Options, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
 ) -> tuple[footage.Options, ExtractionConfig]:
-    """A format's own options, and those of the extraction that its annotations leave open."""
+    """Returns a format's options, and the extraction's keys that annotations leave open."""
     defaults = {"people": MAX_BOXES, **(defaults or {})}
     return footage.divide_options(options, values, defaults, ("frames", "offsets", "objects"))
 
@@ -45,7 +48,10 @@ def divide_options(
 def annotated_contents(
     clips: Sequence[Annotated], groups: dict[str, LabelGroup], config: ExtractionConfig
 ) -> Contents:
-    """Checks that all pixels are there, and then loads the networks, if `config` needs either."""
+    """Returns the clips as contents, with features or frames if `config` asks for them.
+
+    It checks that all pictures exist before it loads the networks.
+    """
     if not clips:
         raise UserError("There are no clips to write.")
     names = [clip.name for clip in clips]
@@ -54,35 +60,37 @@ def annotated_contents(
     timing = Timing(names, scenes, [clip.pixels for clip in clips], config.fps)
     config = _matching(scenes, groups, timing.sampling(config))
 
-    def origin(place: int) -> Origin:
-        _, split, group, scene, _ = clips[place]
-        files = list(map(Path, sources[place].files if sources else ()))
+    def origin(index: int) -> Origin:
+        _, split, group, scene, _ = clips[index]
+        files = list(map(Path, sources[index].files if sources else ()))
         footage = (scene.source_frames, scene.boxes) if files else None
-        return Origin(split, files, (group, scene, timing.rates[place]), footage)
+        return Origin(split, files, (group, scene, timing.rates[index]), footage)
 
-    def as_given(places: Sequence[int]) -> Iterator[Entry]:
-        for place in places:
-            yield Entry(*clips[place][:3], timing.apply(place, scenes[place], groups))
+    def boxes_only_entries(indices: Sequence[int]) -> Iterator[Entry]:
+        for index in indices:
+            yield Entry(*clips[index][:3], timing.apply(index, scenes[index], groups))
 
     if not config.reads_images:
-        return Contents(Schema(groups, 0, 0, "bfloat16", config.to_json()), names, as_given, origin)
+        return Contents(
+            Schema(groups, 0, 0, "bfloat16", config.to_json()), names, boxes_only_entries, origin
+        )
     from jaxsocial.extract.pipeline import Extractor  # imports JAX, which boxes alone do without
 
     extractor = Extractor.for_dataset(config, detects=False)
 
-    def some(places: Sequence[int]) -> Iterator[Entry]:
-        extracted = extractor.scenes(sources[place] for place in places)
-        for place, scene in zip(places, extracted, strict=True):
-            scene = replace(scene, labels=_labels(scenes[place], scene, groups))
-            yield Entry(*clips[place][:3], timing.apply(place, scene, groups))
+    def extracted_entries(indices: Sequence[int]) -> Iterator[Entry]:
+        extracted = extractor.scenes(sources[index] for index in indices)
+        for index, scene in zip(indices, extracted, strict=True):
+            scene = replace(scene, labels=_labels(scenes[index], scene, groups))
+            yield Entry(*clips[index][:3], timing.apply(index, scene, groups))
 
-    return Contents(extractor.schema(groups), names, some, origin)
+    return Contents(extractor.schema(groups), names, extracted_entries, origin)
 
 
 def _matching(
     scenes: Sequence[Scene], groups: dict[str, LabelGroup], config: ExtractionConfig
 ) -> ExtractionConfig:
-    """The settings with which a new video or photo gives a scene like these."""
+    """Returns the settings with which a new video or photo gives a scene like these."""
     objects = (np.bincount(s.frame[~s.is_person]).max() for s in scenes if not s.is_person.all())
     return replace(
         config,
@@ -118,21 +126,26 @@ def _checked_sources(clips: Sequence[Annotated]) -> list[Pictured]:
     return sources
 
 
-def _labels(given: Scene, scene: Scene, groups: dict[str, LabelGroup]) -> dict[str, np.ndarray]:
-    """The given labels, with none for the proposals that follow each frame's own boxes."""
-    rank = np.arange(len(given.frame)) - np.searchsorted(given.frame, given.frame)
-    labels = dict(given.labels)
+def _labels(annotated: Scene, scene: Scene, groups: dict[str, LabelGroup]) -> dict[str, np.ndarray]:
+    """Returns the annotated labels, with -1 for the proposals after each frame's given boxes."""
+    rank = rank_in_group(annotated.frame)
+    labels = dict(annotated.labels)
     for name in labels:
         if groups[name].level == "person":
             labels[name] = np.full(len(scene.frame), -1, np.int32)
-            labels[name][np.searchsorted(scene.frame, given.frame) + rank] = given.labels[name]
+            labels[name][np.searchsorted(scene.frame, annotated.frame) + rank] = annotated.labels[
+                name
+            ]
     return labels
 
 
-def contents_of(
+def unsized_contents(
     clips: Sequence[Annotated], groups: dict[str, LabelGroup], config: ExtractionConfig
 ) -> Contents:
-    """A size of (0, 0) is the picture's or, without pixels, the boxes' extent."""
+    """Does as `annotated_contents`, for clips whose size may be unknown, that is (0, 0).
+
+    Such a clip gets the size of its picture or, without pixels, the extent of its boxes.
+    """
     if config.reads_images or all(min(clip.scene.size) for clip in clips):
         return annotated_contents(clips, groups, config)
     clips = [

@@ -14,11 +14,11 @@ from jaxsocial.extract.rates import fallback_rate, stated_rate, usual_rate
 from jaxsocial.extract.resample import resample
 from jaxsocial.extract.sampling import is_same_rate, usual_gap
 
-EVEN_SHARE = 0.75  # of the steps between frames that must be alike for a listing to be even
+EVEN_FRACTION = 0.75  # of the steps between frames that must be alike for a listing to be even
 
 
 class Timing:
-    """The frame rates of a dataset's clips. Those at the usual rate set the pace for the others.
+    """A record of the clips' frame rates, in which the usual rate sets the pace for the others.
 
     A clip has the rate of its video where that can be read, and otherwise `fps`.
     """
@@ -101,6 +101,6 @@ def _even_gap(scenes: Sequence[Scene]) -> float | None:
     # A listing at fixed times alternates between two steps, such as 2 and 3.
     for tolerance in (0, 1):
         alike = gaps[np.abs(gaps - np.median(gaps)) <= tolerance]
-        if len(alike) >= EVEN_SHARE * len(gaps):
+        if len(alike) >= EVEN_FRACTION * len(gaps):
             return float(alike.mean())
     return None

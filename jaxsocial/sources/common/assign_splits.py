@@ -11,7 +11,14 @@ from jaxsocial.data.records import SPLITS
 from jaxsocial.data.store.parts import Row
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.progress import log
-from jaxsocial.sources.common.listing import Item, SplitOptions, folded, refuse_keys, spellings
+from jaxsocial.sources.common.listing import (
+    Contents,
+    Item,
+    SplitOptions,
+    folded,
+    refuse_keys,
+    spellings,
+)
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -21,35 +28,36 @@ SPLIT_NAMES = {
 
 
 def with_splits(items: Sequence[Item], options: SplitOptions) -> list[Item]:
-    """The items with one of SPLITS each: their own, checked, or else chosen by group."""
+    """Returns the items with one of `SPLITS` each: the source's, or else one chosen by group."""
     groups = spellings(item.group for item in items)
     items = [replace(item, group=groups[folded(item.group)]) for item in items]
     if any(item.split for item in items):
-        # A share of 0 asks for nothing.
+        # A fraction of 0 asks for nothing.
         idle = [key for key in ("test", "validation", "split_seed") if getattr(options, key)]
         refuse_keys(options, idle, "the source has its own splits")
-        holdout, splits = None, _given(items)
+        holdout, splits = None, _source_splits(items)
     else:
         holdout = Holdout(options.test, options.validation, options.split_seed)
-        splits = _chosen(items, holdout)
+        splits = _choose_splits(items, holdout)
     pairs = zip(items, splits, strict=True)
     return [replace(item, split=split, holdout=holdout) for item, split in pairs]
 
 
 def with_copies_together(
-    rows: Sequence[Row], splits: Sequence[str], digests: Digests, holdout: Holdout | None
+    rows: Sequence[Row], splits: Sequence[str], digests: Digests, contents: Contents
 ) -> Sequence[str]:
-    """Returns the splits of finished records, chosen anew if they part copies of a record."""
-    if holdout is None:
+    """Returns the splits of finished records, chosen anew if they separate copies of a record."""
+    if contents.holdout is None:
         return splits
     units = merge_copies(np.array([_unit(row.name, row.group) for row in rows]), digests).tolist()
     if len(set(zip(units, splits, strict=True))) == len(set(units)):
         return splits
     log.info("Some clips are copies of others. Each set of copies is kept in one split.")
-    return choose_splits(units, (row.classes for row in rows), holdout)
+    classes = (row.classes if contents.stratified else () for row in rows)
+    return choose_splits(units, classes, contents.holdout)
 
 
-def _given(items: Sequence[Item]) -> list[str]:
+def _source_splits(items: Sequence[Item]) -> list[str]:
     splits = []
     first: dict[str, tuple[str, Item]] = {}
     for item in items:
@@ -72,7 +80,7 @@ def _unit(name: str, group: str) -> str:
     return f"group {group}" if group else f"clip {name}"
 
 
-def _chosen(items: Sequence[Item], holdout: Holdout) -> list[str]:
+def _choose_splits(items: Sequence[Item], holdout: Holdout) -> list[str]:
     labels = (
         [(group, folded(name)) for group, names in item.labels.items() for name in names or ()]
         for item in items

@@ -27,25 +27,31 @@ def divide_options(
     defaults: Mapping[str, Any] | None = None,
     settled: Collection[str] = (),
 ) -> tuple[Options, ExtractionConfig]:
-    """A format's own options, and the extraction's.
+    """Divides the user's keys into a format's options and the extraction's config.
 
-    Of the extraction's keys, the format may have its own `defaults`, and settle some itself.
+    Args:
+        options: The format's options at their defaults.
+        values: The user's keys.
+        defaults: The format's defaults for keys of the extraction.
+        settled: Keys of the extraction that the format sets itself, and users cannot.
     """
     values = flatten(values)
-    ours = [key for key, _, _ in leaves(options)]
+    format_keys = [key for key, _, _ in leaves(options)]
     settled = ("pairs", "sample_rate", "tracked", *settled)
-    theirs = [key for key, _, _ in leaves(ExtractionConfig()) if key not in settled]
-    sections = {key.partition(".")[0] for key in ours}
-    own = {key: value for key, value in values.items() if key.partition(".")[0] in sections}
-    rest = {key: value for key, value in values.items() if key not in own}
-    for key in rest:
-        if key not in theirs:
-            namesakes = [known for known in ours if known.endswith(f".{key}")]
-            raise unknown("key", key, namesakes or ours + theirs)
-    config = extraction_config({**(defaults or {}), **rest})
-    if "image_size" in rest and not config.keep_frames:
+    extraction_keys = [key for key, _, _ in leaves(ExtractionConfig()) if key not in settled]
+    sections = {key.partition(".")[0] for key in format_keys}
+    format_values = {
+        key: value for key, value in values.items() if key.partition(".")[0] in sections
+    }
+    extraction_values = {key: value for key, value in values.items() if key not in format_values}
+    for key in extraction_values:
+        if key not in extraction_keys:
+            namesakes = [known for known in format_keys if known.endswith(f".{key}")]
+            raise unknown("key", key, namesakes or format_keys + extraction_keys)
+    config = extraction_config({**(defaults or {}), **extraction_values})
+    if "image_size" in extraction_values and not config.keep_frames:
         raise UserError("'image_size' is the size of the kept frames. Add keep_frames=true.")
-    return apply(options, own), config
+    return apply(options, format_values), config
 
 
 def extract(
@@ -55,9 +61,9 @@ def extract(
     config: ExtractionConfig,
     boxes: Mapping[Path, Scene] | None = None,
 ) -> Contents:
-    """Loads the backbones. The entries are extracted as they are asked for.
+    """Loads the backbones, and returns contents whose entries are extracted on demand.
 
-    The `boxes` of each video stand in for the detector.
+    `boxes` has a scene for each video, and stands in for the detector.
     """
     rates = frame_rates((clip.path for clip in clips), config.fps)
     for path, scene in (boxes or {}).items():
@@ -70,13 +76,13 @@ def extract(
 
     extractor = Extractor.for_dataset(config, detects=not boxes)
 
-    def some(places: Sequence[int]) -> Iterator[Entry]:
-        scenes = extractor.scenes([sources[place] for place in places])
-        return entries([items[place] for place in places], groups, scenes)
+    def extracted_entries(indices: Sequence[int]) -> Iterator[Entry]:
+        scenes = extractor.scenes([sources[index] for index in indices])
+        return entries([items[index] for index in indices], groups, scenes)
 
-    def origin(place: int) -> Origin:
-        item, clip = items[place], clips[place]
+    def origin(index: int) -> Origin:
+        item, clip = items[index], clips[index]
         footage = clip.start, clip.end, boxes[clip.path].boxes if boxes else None
-        return Origin(item.split, [clip.path], (item.group, item.labels, sources[place]), footage)
+        return Origin(item.split, [clip.path], (item.group, item.labels, sources[index]), footage)
 
-    return Contents.of(extractor.schema(groups), items, some, origin)
+    return Contents.of(extractor.schema(groups), items, extracted_entries, origin)

@@ -21,6 +21,8 @@ _PACKED_FILES = (".zip", ".gz", ".bin")
 
 @dataclass(frozen=True)
 class WordOptions:
+    """The keys that give labels names and word vectors."""
+
     label_names: str | None = None  # a file of `label,name` lines
     label_vectors: str | None = None  # a GloVe text file, `clip`, or other CLIP weights
 
@@ -33,7 +35,7 @@ def require_word_model(options: WordOptions) -> None:
 
 
 def with_words(schema: Schema, options: WordOptions) -> Schema:
-    """The schema with its labels renamed, and a table of their vectors for each group."""
+    """Returns the schema with its labels renamed, and a table of their vectors for each group."""
     groups, tables = dict(schema.labels), dict(schema.tables)
     for key, group in schema.labels.items():
         if options.label_names:
@@ -61,7 +63,7 @@ def _renamed(labels: Sequence[str], path: Path) -> tuple[str, ...]:
 
 def _vectors(names: Sequence[str], source: str) -> Float32[np.ndarray, "labels width"]:
     words = [re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)) for name in names]
-    words = [[word.lower() for word in own] for own in words]
+    words = [[word.lower() for word in label_words] for label_words in words]
     if all(name.lstrip("-").isdigit() for name in names):
         raise UserError(
             "label_vectors needs words, and the labels are numbers. Add label_names=FILE."
@@ -73,7 +75,7 @@ def _vectors(names: Sequence[str], source: str) -> Float32[np.ndarray, "labels w
     from jaxsocial.sources.films.embedder import embedder
 
     towers = embedder(CLIP if source.lower() == "clip" else source)
-    vectors = np.concatenate(towers.texts([" ".join(own) for own in words]))
+    vectors = np.concatenate(towers.texts([" ".join(label_words) for label_words in words]))
     # CLIP's texts all point much the same way, and only what is left tells labels apart.
     return vectors - vectors.mean(0) if len(names) > 1 else vectors
 
@@ -81,22 +83,24 @@ def _vectors(names: Sequence[str], source: str) -> Float32[np.ndarray, "labels w
 def _glove(
     path: Path, names: Sequence[str], words: Sequence[Sequence[str]]
 ) -> Float32[np.ndarray, "labels width"]:
-    """A label's vector is the mean of those of its words that the file knows."""
-    wanted = {word for own in words for word in own}
+    """Returns for each label the mean vector of those of its words that the file has."""
+    wanted = {word for label_words in words for word in label_words}
     known = _word_vectors(path, wanted)
-    for name, own in zip(names, words, strict=True):
-        if known.keys().isdisjoint(own):
+    for name, label_words in zip(names, words, strict=True):
+        if known.keys().isdisjoint(label_words):
             raise UserError(
                 f"{path} has no word of the label '{name}'. Give it other words with "
                 "label_names=FILE, or use label_vectors=clip."
             )
     if missing := sorted(wanted - known.keys()):
         log.warning(f"{path} lacks these words of the labels: {', '.join(missing[:30])}")
-    return np.array([np.mean([known[w] for w in own if w in known], 0) for own in words])
+    return np.array(
+        [np.mean([known[w] for w in label_words if w in known], 0) for label_words in words]
+    )
 
 
 def _word_vectors(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
-    """One pass over lines of a word and its numbers. The file may hold gigabytes."""
+    """Reads the wanted words' vectors in one pass, since the file may hold gigabytes."""
     if not path.is_file():
         raise UserError(f"label_vectors: {path} does not exist.")
     known: dict[str, np.ndarray] = {}

@@ -21,9 +21,10 @@ DEFAULT_GROUP = "label"
 def label_groups(
     items: Sequence[Item], options: ListingOptions, stored: Mapping[str, LabelGroup]
 ) -> dict[str, LabelGroup]:
-    """The groups that `items` use. Their classes are the options', the `stored`, or those seen.
+    """Returns the label groups of `items`, which must have their splits already.
 
-    The items have their splits. Letter case does not tell classes apart.
+    A group's classes are those of `options.classes`, or else of `stored` (which the source lists),
+    or else those that occur. Letter case does not tell classes apart.
     """
     keys = list(dict.fromkeys(key for item in items for key in item.labels))
     listed = {key.casefold(): names for key, names in options.classes.items()}
@@ -84,7 +85,7 @@ def _check_labelled(items: Sequence[Item], groups: Mapping[str, LabelGroup]) -> 
 
 
 def _is_known(item: Item, key: str, group: LabelGroup) -> bool:
-    """No class at all is an answer only where a clip may have any number of them."""
+    """Tells whether an item has a label. An empty one counts only in a multi-label group."""
     names = item.labels.get(key)
     return names is not None and (group.multi or len(names) > 0)
 
@@ -108,17 +109,17 @@ def _group(key: str, items: Sequence[Item], listed: Sequence[str], multi: bool) 
 
 
 def _check_trained(key: str, uses: Sequence[tuple[str, Item]]) -> None:
-    """A class that training never sees is a typo if it nearly spells one that training does."""
+    """Refuses, as a typo, a class outside training that nearly spells one within it."""
     trained = {folded(name) for name, item in uses if item.split == "train"}
     untrained = {folded(n): item for n, item in reversed(uses) if folded(n) not in trained}
     if not trained or not untrained:
         return
-    shown = sorted(untrained)[:30]
-    for name in shown:
+    examples = sorted(untrained)[:30]
+    for name in examples:
         for nearest in difflib.get_close_matches(name, trained, n=1, cutoff=0.8):
             if re.sub(r"\d", "", nearest) != re.sub(r"\d", "", name):
                 raise UserError(
                     f"{untrained[name].where}: No training clip has the label '{name}'. Did you "
                     f"mean '{nearest}'? If not, list all classes with classes.{key}=A,B,..."
                 )
-    log.warning(f"No training clip has these classes of '{key}': {', '.join(shown)}")
+    log.warning(f"No training clip has these classes of '{key}': {', '.join(examples)}")

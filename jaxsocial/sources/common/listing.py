@@ -15,11 +15,11 @@ from jaxsocial.data.store.writer import SUFFIX, Entry
 from jaxsocial.errors import UserError
 from jaxsocial.runtime import paths
 
-HELD_OUT_SHARE = 0.15
+HELD_OUT_FRACTION = 0.15
 
 
 class Origin(NamedTuple):
-    """All that decides an entry besides its name, the options and the schema.
+    """A record of all that decides an entry, besides its name, the options and the schema.
 
     An interrupted `prepare` keeps a finished entry for as long as its origin stays the same.
     """
@@ -35,14 +35,15 @@ class Origin(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What a reader returns. Costly work waits for `entries`, which may be asked for any part."""
+    """A source as its reader returns it. Costly work waits until `entries` is called."""
 
     schema: Schema
     names: Sequence[str]  # of all entries
-    entries: Callable[[Sequence[int]], Iterable[Entry]]  # for ascending places in `names`
-    # Of a place. None: every entry depends on all files under the source and the options' paths.
+    entries: Callable[[Sequence[int]], Iterable[Entry]]  # for ascending indices of `names`
+    # By index. None: every entry depends on all files under the source and the options' paths.
     origins: Callable[[int], Origin] | None = None
     holdout: Holdout | None = None  # how the splits were chosen; None: the source gave them
+    stratified: bool = True  # whether that choice keeps every class in training
 
     @classmethod
     def of(
@@ -73,8 +74,8 @@ class Item:
 class SplitOptions:
     """The keys that say which clips to hold out, where the source has no splits."""
 
-    validation: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
-    test: float = setting(HELD_OUT_SHARE, low=0, high=0.5)
+    validation: float = setting(HELD_OUT_FRACTION, low=0, high=0.5)
+    test: float = setting(HELD_OUT_FRACTION, low=0, high=0.5)
     split_seed: int = setting(0, low=0)
 
 
@@ -101,13 +102,13 @@ def refuse_keys(options: object, keys: Collection[str], reason: str) -> None:
 
 
 def natural(text: str) -> list[str | int]:
-    """A sort key that puts `clip2` before `clip10`, whatever the letter case."""
+    """Returns a sort key that puts `clip2` before `clip10`, whatever the letter case."""
     parts = re.split(r"([0-9]{1,18})", text.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
 def children(folder: Path) -> list[Path]:
-    """A folder's entries in natural order, without those that operating systems hide there."""
+    """Returns a folder's entries in natural order, without hidden and system files."""
     hidden = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
     visible = (
         path
@@ -119,12 +120,12 @@ def children(folder: Path) -> list[Path]:
 
 
 def folded(text: str) -> str:
-    """For comparing names, whatever their letter case and however their accents are stored."""
+    """Returns a key that compares names regardless of letter case and Unicode form."""
     return unicodedata.normalize("NFC", text).casefold()
 
 
 def spellings(texts: Iterable[str]) -> dict[str, str]:
-    """From each text, `folded`, to its commonest spelling, in natural order."""
+    """Maps each `folded` text to its commonest spelling, in natural order."""
     counts = Counter(texts)
     commonest = {folded(text): text for text in sorted(counts, key=lambda t: (counts[t], t))}
     return {key: commonest[key] for key in sorted(commonest, key=lambda k: (natural(k), k))}

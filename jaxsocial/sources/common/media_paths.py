@@ -8,21 +8,23 @@ from pathlib import Path, PurePath
 
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from jaxsocial.sources.tables.table import Table
+from jaxsocial.sources.tables.table import TextTable
 
 _WEB_ADDRESS = re.compile(r"(https?|ftp|s3|gs)://", re.IGNORECASE)
 _MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
 def is_video(name: str | PurePath) -> bool:
+    """Tells whether a name has the suffix of a video."""
     return os.path.splitext(name)[1].lower() in VIDEO_SUFFIXES
 
 
 def is_image(name: str | PurePath) -> bool:
+    """Tells whether a name has the suffix of an image."""
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
-def read_paths(table: Table, column: int) -> list[str]:
+def read_paths(table: TextTable, column: int) -> list[str]:
     """Returns a column of paths that must all be filled in, with forward slashes."""
     names = [name.replace("\\", "/") for name in table.texts(column)]
     if "" in names:
@@ -32,12 +34,13 @@ def read_paths(table: Table, column: int) -> list[str]:
     return names
 
 
-def refuse_web_addresses(table: Table, column: int, other_mend: str = "") -> None:
+def refuse_web_addresses(table: TextTable, column: int, other_hint: str = "") -> None:
+    """Refuses a column of paths that holds a URL. `other_hint` ends the message."""
     for row, cell in enumerate(table.texts(column)):
         if _WEB_ADDRESS.match(cell):
             raise UserError(
                 f"{table.where(row)}: '{table.header[column]}' holds web addresses, which are "
-                f"never fetched. Download the files and give their paths{other_mend}."
+                f"never fetched. Download the files and give their paths{other_hint}."
             )
 
 

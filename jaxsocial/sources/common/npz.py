@@ -18,7 +18,7 @@ _SAVED_BFLOAT16 = np.dtype("V2")  # np.savez keeps the bits and forgets the type
 
 
 class Npz:
-    """Shapes and types come from the arrays' headers, so checking them reads no values."""
+    """An .npz file whose `shapes` and `dtypes` are known without reading any values."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -36,16 +36,17 @@ class Npz:
                         "ragged arrays, and save text with np.array(..., dtype=str)."
                     )
 
-    def whole(self, key: str) -> np.ndarray:
+    def read(self, key: str) -> np.ndarray:
+        """Returns a whole array."""
         with self._archive() as archive, archive.open(f"{key}.npy") as file:
             return npy.read_array(file, allow_pickle=False).view(self.dtypes[key])
 
     def rows(self, key: str) -> Iterator[np.ndarray]:
-        """The array along its first axis. np.load would hold all of it in memory."""
+        """Yields an array along its first axis. `np.load` would hold all of it in memory."""
         with self._archive() as archive, archive.open(f"{key}.npy") as file:
             (count, *shape), fortran_order, dtype = _header(file)
             if fortran_order:
-                yield from self.whole(key)
+                yield from self.read(key)
                 return
             for _ in range(count):
                 row = file.read(math.prod(shape) * dtype.itemsize)

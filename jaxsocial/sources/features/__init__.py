@@ -18,39 +18,44 @@ from jaxsocial.sources.common.labels import DEFAULT_GROUP, entries, label_groups
 from jaxsocial.sources.common.listing import Contents, Item, ListingOptions, Origin, children
 from jaxsocial.sources.features.padded import LABELS, PaddedClips, as_text
 
-Stored = dict[str, LabelGroup]
+LabelGroups = dict[str, LabelGroup]
 
 
 @dataclass(frozen=True)
 class FeatureOptions(ListingOptions):
+    """The keys of `prepare features`."""
+
     dtype: Literal["float32", "bfloat16"] = "float32"  # of the stored features
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the clips of an .npz file, or of a folder of them."""
     options = apply(FeatureOptions(), values)
     files = _open(source)
-    stored: Stored = {}
+    stored: LabelGroups = {}
     items = with_splits([i for file in files for i in _items(file, options, stored)], options)
     schema = replace(files[0].schema(options.dtype), labels=label_groups(items, options, stored))
 
-    homes = [(file, row) for file in files for row in range(len(file))]
+    locations = [(file, row) for file in files for row in range(len(file))]
 
-    def scenes(places: Sequence[int]) -> Iterator[Scene]:
-        for file, own in itertools.groupby((homes[place] for place in places), itemgetter(0)):
-            yield from file.scenes(options.dtype, {row for _, row in own})
+    def scenes(indices: Sequence[int]) -> Iterator[Scene]:
+        for file, in_file in itertools.groupby(
+            (locations[index] for index in indices), itemgetter(0)
+        ):
+            yield from file.scenes(options.dtype, {row for _, row in in_file})
 
-    def some(places: Sequence[int]) -> Iterator[Entry]:
-        return entries([items[place] for place in places], schema.labels, scenes(places))
+    def labelled_entries(indices: Sequence[int]) -> Iterator[Entry]:
+        return entries([items[index] for index in indices], schema.labels, scenes(indices))
 
-    def origin(place: int) -> Origin:
-        (file, row), item = homes[place], items[place]
+    def origin(index: int) -> Origin:
+        (file, row), item = locations[index], items[index]
         return Origin(item.split, [file.path], (row, item.group, item.labels))
 
-    return Contents.of(schema, items, some, origin)
+    return Contents.of(schema, items, labelled_entries, origin)
 
 
 def read_scenes(path: str | Path) -> list[tuple[str, Scene]]:
-    """The name and checked scene of each clip, with float32 features. Labels are not read."""
+    """Returns each clip's name and checked scene, with float32 features and no labels."""
     named = []
     for file in _open(Path(path)):
         for name, scene in zip(file.names(), file.scenes("float32"), strict=True):
@@ -76,15 +81,15 @@ def _inputs(file: PaddedClips) -> str:
     return " and ".join(f"'{key}' {file.npz.shapes[key][-1]} wide" for key in file.inputs)
 
 
-def _items(file: PaddedClips, options: FeatureOptions, stored: Stored) -> list[Item]:
-    """Also adds the file's label groups to `stored`. All files must list their classes alike."""
+def _items(file: PaddedClips, options: FeatureOptions, stored: LabelGroups) -> list[Item]:
+    """Lists a file's clips, and adds its label groups to `stored`, with which they must agree."""
     columns = {}
     for key in file.npz.shapes:
         if (match := LABELS.fullmatch(key)) and match[1] == "labels":
             group, classes_key = match[2] or DEFAULT_GROUP, "classes" + key.removeprefix("labels")
             listed = options.classes.get(group, ())
             if classes_key in file.npz.shapes:
-                listed = tuple(as_text(file.npz.whole(classes_key)))
+                listed = tuple(as_text(file.npz.read(classes_key)))
             columns[group], listed = _labels(file, key, listed)
             earlier = stored.get(group, LabelGroup(listed, multi=False))
             if earlier.names != listed:
@@ -106,8 +111,11 @@ def _items(file: PaddedClips, options: FeatureOptions, stored: Stored) -> list[I
 def _labels(
     file: PaddedClips, key: str, classes: tuple[str, ...]
 ) -> tuple[list[tuple[str, ...] | None], tuple[str, ...]]:
-    """Each clip's class names from names, ids or multi-hot rows; and the classes, where known."""
-    values = file.npz.whole(key)
+    """Returns each clip's class names, and the classes where they are known.
+
+    The array `key` may hold names, class ids or multi-hot rows.
+    """
+    values = file.npz.read(key)
     shape, where = values.shape, f"{file.path}: '{key}'"
     values = values if file.many else values[None]
     if values.ndim not in (1, 2) or len(values) != len(file):
@@ -128,7 +136,9 @@ def _labels(
         return [tuple(classes[c] for c in np.flatnonzero(row)) for row in values], classes
     ids = values[:, 0].astype(np.float64)
     count = len(classes) or 2**53
-    if len(wrong := np.flatnonzero(~((ids >= 0) & (ids < count) & (ids == np.floor(ids))))):
+    if len(invalid := np.flatnonzero(~((ids >= 0) & (ids < count) & (ids == np.floor(ids))))):
         valid = f"from 0 to {count - 1}" if classes else "of 0 or more"
-        raise UserError(f"{where} is {ids[wrong[0]]:g} for clip {wrong[0]}. Use class ids {valid}.")
+        raise UserError(
+            f"{where} is {ids[invalid[0]]:g} for clip {invalid[0]}. Use class ids {valid}."
+        )
     return [(classes[int(i)] if classes else str(int(i)),) for i in ids], classes

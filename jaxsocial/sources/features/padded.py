@@ -38,7 +38,7 @@ _LARGEST_FRACTION = 1.5  # a box may leave the frame a little
 
 
 class PaddedClips:
-    """The clips of one file. Opening it checks the keys and shapes."""
+    """A file of padded clips. Opening it checks the arrays' names and shapes."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.npz = path, Npz(path)
@@ -63,26 +63,27 @@ class PaddedClips:
         return self.sizes.get("clips", 1)
 
     def schema(self, dtype: str) -> Schema:
-        """Without labels."""
+        """Returns the schema of the features, without labels."""
         return Schema({}, self.sizes.get("box_width", 0), self.sizes.get("frame_width", 0), dtype)
 
     def texts(self, key: str) -> list[str]:
-        """A `name`, `split` or `group` for each clip; empty where the file has none."""
+        """Returns each clip's `name`, `split` or `group`, empty where the file has none."""
         if key not in self.npz.shapes:
             return [""] * len(self)
         if self.npz.shapes[key] not in ((), (len(self),)):
             shape = self.npz.shapes[key]
             raise UserError(f"{self.path}: '{key}' has shape {shape}, expected one value a clip.")
-        return as_text(np.broadcast_to(self.npz.whole(key), len(self)))
+        return as_text(np.broadcast_to(self.npz.read(key), len(self)))
 
     def names(self) -> list[str]:
+        """Returns each clip's name, which by default comes from the file's."""
         name = self.path.name
         return [
             n or (f"{name}[{i}]" if self.many else name) for i, n in enumerate(self.texts("name"))
         ]
 
     def scenes(self, dtype: str, only: Container[int] | None = None) -> Iterator[Scene]:
-        """Scenes without labels or padding. Their values are not checked yet."""
+        """Yields unchecked scenes without labels or padding, of all clips or `only` of some."""
         columns = {key: self._each_clip(key) for key in AXES if key in self.npz.shapes}
         for clip, name in enumerate(self.names()):
             arrays = {key: next(rows) for key, rows in columns.items()}
@@ -90,10 +91,10 @@ class PaddedClips:
                 yield _scene(name, arrays, dtype)
 
     def _axes(self, key: str) -> tuple[str, ...]:
-        """One row of slots, or one size, may stand for all frames and clips."""
+        """Returns an array's axes. One row of slots, or one size, may stand for all clips."""
         if key in (*_PER_SLOT, "size") and len(self.npz.shapes[key]) == 1:
             return AXES[key][-1:]
-        return ("clips",) * self.many + AXES[key]
+        return ("clips", *AXES[key]) if self.many else AXES[key]
 
     def _check_array(self, key: str) -> None:
         axes, shape, dtype = self._axes(key), self.npz.shapes[key], self.npz.dtypes[key]
@@ -110,11 +111,11 @@ class PaddedClips:
     def _each_clip(self, key: str) -> Iterator[np.ndarray]:
         if "clips" in self._axes(key):
             return self.npz.rows(key)
-        return itertools.repeat(self.npz.whole(key))
+        return itertools.repeat(self.npz.read(key))
 
 
 def as_text(values: np.ndarray) -> list[str]:
-    """Names, which may have been saved as text, bytes or numbers. NaN is empty."""
+    """Returns names that were saved as text, bytes or numbers. NaN becomes an empty name."""
     if values.dtype.kind == "f":
         return ["" if np.isnan(value) else f"{value:.15g}" for value in values.ravel()]
     if values.dtype.kind == "S":
@@ -128,23 +129,23 @@ def _scene(name: str, arrays: dict[str, np.ndarray], dtype: str) -> Scene:
     grid = (frames, 0 if first == "frame_features" else arrays[first].shape[1])
     if first == "frame_features":  # there are no boxes for the other arrays to describe
         arrays = {key: array for key, array in arrays.items() if "slots" not in AXES[key]}
-    kept = _exact(name, "frame_mask", arrays.get("frame_mask", np.ones(frames, bool)))
+    kept = _cast(name, "frame_mask", arrays.get("frame_mask", np.ones(frames, bool)))
     mask = np.broadcast_to(arrays.get("mask", True), grid)
-    row, slot = np.nonzero(_exact(name, "mask", mask[kept]))
-    at = np.flatnonzero(kept)[row], slot
+    row, slot = np.nonzero(_cast(name, "mask", mask[kept]))
+    filled = np.flatnonzero(kept)[row], slot
     per_box: dict[str, Any] = {
-        key: _exact(name, key, np.broadcast_to(arrays.get(key, default), grid)[at])
+        key: _cast(name, key, np.broadcast_to(arrays.get(key, default), grid)[filled])
         for key, default in _PER_SLOT.items()
     }
     with np.errstate(over="ignore"):  # becomes infinity, which the store refuses
         features: dict[str, Any] = {
             key: arrays[key][rows].astype(FEATURE_DTYPES[dtype], copy=False)
-            for key, rows in (("box_features", at), ("frame_features", kept))
+            for key, rows in (("box_features", filled), ("frame_features", kept))
             if key in arrays and arrays[key].shape[-1]
         }
         whole_frame = np.tile(np.array([0, 0, 1, 1], np.float32), (len(row), 1))
-        boxes = arrays["boxes"][at].astype(np.float32) if "boxes" in arrays else whole_frame
-    width, height = _exact(name, "size", arrays.get("size", np.array(_NOMINAL_SIZE))).tolist()
+        boxes = arrays["boxes"][filled].astype(np.float32) if "boxes" in arrays else whole_frame
+    width, height = _cast(name, "size", arrays.get("size", np.array(_NOMINAL_SIZE))).tolist()
     if boxes.max(initial=0) <= _LARGEST_FRACTION:
         boxes *= np.array([width, height] * 2, np.float32)
     elif "size" not in arrays and np.isfinite(boxes).all():
@@ -159,8 +160,8 @@ def _scene(name: str, arrays: dict[str, np.ndarray], dtype: str) -> Scene:
     )
 
 
-def _exact(name: str, key: str, array: np.ndarray) -> np.ndarray:
-    """The array in its stored type, which must lose nothing of flags and whole numbers."""
+def _cast(name: str, key: str, array: np.ndarray) -> np.ndarray:
+    """Casts an array to its stored type, and refuses flags or integers that would change."""
     if key not in _FLAGS + _WHOLE_NUMBERS:
         return array.astype(np.float32)
     with np.errstate(invalid="ignore"):

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxsocial.core.groups import rank_in_group
 from jaxsocial.data.records import Scene
 from jaxsocial.runtime.paths import write_whole
 
 
 def write_scene(path: Path, scene: Scene) -> None:
-    """Without its labels, pairs and images."""
-    slot = np.arange(len(scene.frame)) - np.searchsorted(scene.frame, scene.frame)
+    """Writes a scene's boxes and features, without its labels, pairs and images."""
+    slot = rank_in_group(scene.frame)
 
     def padded(values: np.ndarray) -> np.ndarray:
         shape = (scene.num_frames, slot.max(initial=0) + 1, *values.shape[1:])

@@ -11,7 +11,7 @@ from jaxsocial.data.store.codec import MAX_NUMBERED_CLASSES, check_classes
 from jaxsocial.errors import UserError
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.films.options import FilmOptions
-from jaxsocial.sources.films.rows import fields_of, listed, name_key, read_records
+from jaxsocial.sources.films.rows import name_key, read_records, row_fields, unique_names
 from jaxsocial.sources.tables.cells import is_missing, plain_name
 from jaxsocial.sources.tables.columns import ColumnFinder, Field
 
@@ -35,13 +35,17 @@ _PLAIN_NAMES = {
 
 @dataclass
 class Title:
+    """A film or series of a catalogue."""
+
     name: str
     year: str = ""
     id: str = ""
     cast: dict[int, None] = field(default_factory=dict)  # actors' numbers, in the order of billing
 
 
-class Catalogue:
+class FilmCatalogue:
+    """A list of titles and a list of actors, both numbered in order of appearance."""
+
     def __init__(self) -> None:
         self.titles: list[Title] = []
         self.actors: list[str] = []
@@ -50,13 +54,15 @@ class Catalogue:
         self._by_id: dict[str, int] = {}
 
     def add(self, name: str, year: str, id: str) -> int:
+        """Adds a title without a cast, and returns its number."""
         self._by_name[name_key(name)].append(len(self.titles))
         if id:
             self._by_id[id] = len(self.titles)
-        self.titles.append(Title(" ".join(name.split()), _whole(year), id))
+        self.titles.append(Title(" ".join(name.split()), _plain_year(year), id))
         return len(self.titles) - 1
 
-    def cast(self, title: int, names: list[str]) -> None:
+    def add_cast(self, title: int, names: list[str]) -> None:
+        """Adds actors to the cast of the title with this number."""
         for name in names:
             number = self.actor_numbers.setdefault(name_key(name), len(self.actors))
             if number == len(self.actors):
@@ -64,14 +70,17 @@ class Catalogue:
             self.titles[title].cast[number] = None
 
     def find(self, name: str, year: str, id: str, where: str) -> int | None:
-        """The one title of that id or else that name, which a year or id does not rule out."""
+        """Returns the number of the title with this id, or else with this name, or None.
+
+        A title with another year or id does not match. Several matches are refused.
+        """
         if id in self._by_id:
             return self._by_id[id]
         fitting = [
             number
             for number in self._by_name.get(name_key(name), ())
             if not (id and self.titles[number].id)
-            and (not _whole(year) or self.titles[number].year in ("", _whole(year)))
+            and (not _plain_year(year) or self.titles[number].year in ("", _plain_year(year)))
         ]
         if len(fitting) > 1:
             labels = ", ".join(f"'{self.labels()[number]}'" for number in fitting[:10])
@@ -82,14 +91,14 @@ class Catalogue:
         return fitting[0] if fitting else self._namesakes.get(name_key(name))
 
     def labels(self) -> tuple[str, ...]:
-        """A different one for each title: its name and, among namesakes, its year, id or rank."""
+        """Returns a unique label for each title. Namesakes get their year, id or rank."""
         labels, taken = [title.name for title in self.titles], set(self._by_name)
-        for numbers in (own for own in self._by_name.values() if len(own) > 1):
+        for numbers in (namesakes for namesakes in self._by_name.values() if len(namesakes) > 1):
             years = Counter(self.titles[number].year for number in numbers)
             for rank, number in enumerate(numbers, 1):
                 title = self.titles[number]
-                mark = (years[title.year] == 1 and title.year) or title.id or rank
-                label = f"{title.name} ({mark})"
+                suffix = (years[title.year] == 1 and title.year) or title.id or rank
+                label = f"{title.name} ({suffix})"
                 while name_key(label) in taken:
                     label += "'"
                 taken.add(name_key(label))
@@ -97,7 +106,10 @@ class Catalogue:
         return tuple(labels)
 
     def tables(self) -> dict[str, np.ndarray]:
-        """Title t has the actors `cast[cast_starts[t] : cast_starts[t + 1]]`."""
+        """Returns the casts as the dataset's tables.
+
+        Title t has the actors `cast[cast_starts[t] : cast_starts[t + 1]]`.
+        """
         check_classes("title", len(self.titles), MAX_NUMBERED_CLASSES)
         casts = [title.cast for title in self.titles]
         return {
@@ -112,8 +124,8 @@ class Catalogue:
         return {name_key(label): n for n, label in labels if label != self.titles[n].name}
 
 
-def read_catalogue(path: Path, options: FilmOptions) -> Catalogue:
-    """A row is a title, unless it repeats an id or the table has a row for each role."""
+def read_catalogue(path: Path, options: FilmOptions) -> FilmCatalogue:
+    """Reads a catalogue. A row is a title, unless it repeats an id or each role has a row."""
     columns = options.columns
     # The samples' names for the same fields are tried first.
     sample_names = {
@@ -133,34 +145,36 @@ def read_catalogue(path: Path, options: FilmOptions) -> Catalogue:
             finder.choose(key, finder.named([sample_names[key] or plain, plain])[:1])
     finder.find(_FIELDS)
     for key in ("catalogue_title", "cast"):
-        if key not in finder.found:
+        if key not in finder.assigned:
             raise UserError(
                 f"{path}: A catalogue needs a column '{_PLAIN_NAMES[key]}'. Name yours with "
                 f"columns.{key}=NAME. A table of samples needs a column 'image', 'video' or 'text'."
             )
     rows = []
-    for where, cells in fields_of(finder, _FIELDS):
+    for where, cells in row_fields(finder, _FIELDS):
         row = {key.removeprefix("catalogue_"): cell for key, cell in cells.items()}
-        rows.append((where, row, listed(row["cast"], options.separators, where)))
+        rows.append((where, row, unique_names(row["cast"], options.separators, where)))
     lists_roles = all(len(names) <= 1 for _, _, names in rows)
-    catalogue, numbers = Catalogue(), dict[object, int]()
+    catalogue, numbers = FilmCatalogue(), dict[object, int]()
     for where, row, names in rows:
         if not row["title"]:
             raise UserError(f"{where}: The title is empty. Fill it in or remove the row.")
-        same = row["id"] or ((name_key(row["title"]), row["year"]) if lists_roles else where)
-        if same not in numbers:
-            numbers[same] = catalogue.add(row["title"], row["year"], row["id"])
-        elif name_key(first := catalogue.titles[numbers[same]].name) != name_key(row["title"]):
+        identity = row["id"] or ((name_key(row["title"]), row["year"]) if lists_roles else where)
+        if identity not in numbers:
+            numbers[identity] = catalogue.add(row["title"], row["year"], row["id"])
+        elif name_key(first := catalogue.titles[numbers[identity]].name) != name_key(row["title"]):
             raise UserError(
                 f"{where}: '{row['title']}' has the id of '{first}'. Mend it, or ignore the ids "
                 "with columns.catalogue_id=none."
             )
-        catalogue.cast(numbers[same], names)
+        catalogue.add_cast(numbers[identity], names)
     if not catalogue.actors:
-        raise UserError(f"{path}: No title has a cast in '{table.header[finder.found['cast']]}'.")
+        raise UserError(
+            f"{path}: No title has a cast in '{table.header[finder.assigned['cast']]}'."
+        )
     log.info(f"The catalogue has {len(numbers):,} titles and {len(catalogue.actors):,} actors.")
     return catalogue
 
 
-def _whole(year: str) -> str:
+def _plain_year(year: str) -> str:
     return "" if is_missing(year) else plain_name(year)

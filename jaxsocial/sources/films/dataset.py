@@ -18,26 +18,26 @@ from jaxsocial.sources.common.assign_splits import with_splits
 from jaxsocial.sources.common.labels import label_groups
 from jaxsocial.sources.common.listing import Contents, Item, Origin, folded, refuse_keys
 from jaxsocial.sources.extras import require_tokenizer
-from jaxsocial.sources.films.catalogue import Catalogue, read_catalogue
+from jaxsocial.sources.films.catalogue import FilmCatalogue, read_catalogue
 from jaxsocial.sources.films.options import FilmOptions
-from jaxsocial.sources.films.rows import listed, read_records
+from jaxsocial.sources.films.rows import read_records, unique_names
 from jaxsocial.sources.films.samples import (
     CONTENT,
     FIELDS,
     VIEWS,
     Sample,
+    embed_samples,
     find_sample_columns,
-    recognised,
-    records_of,
     report_unknown,
-    samples_of,
-    views_of,
+    sample_views,
+    samples_from_table,
+    with_actor_numbers,
 )
 from jaxsocial.sources.tables.cells import is_unknown
 from jaxsocial.sources.tables.columns import ColumnFinder
-from jaxsocial.sources.tables.table import Table
+from jaxsocial.sources.tables.table import TextTable
 
-ROOM_FOR_ACTORS = 16  # at least, since new input may name more than any sample
+MIN_ACTOR_SLOTS = 16  # new input may name more actors than any sample
 LEVELS = ("type", "genre")  # above the title
 # Catalogues have these too, so they do not make a table one of samples.
 _OF_A_TITLE = ("description", "extract", "plot", "poster")
@@ -51,42 +51,48 @@ _SAMPLE_KEYS = [
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the samples of a table or, if it is a catalogue, a query for each title."""
     options = apply(FilmOptions(), values)
     if Path(options.clip).expanduser().exists():
         options = replace(options, clip=str(Path(options.clip).expanduser().absolute()))
-    given = [name for name in asdict(options.columns).values() if name]
-    landmarks = [*given, "title", *FIELDS, *(n for field in FIELDS.values() for n in field.names)]
+    user_names = [name for name in asdict(options.columns).values() if name]
+    landmarks = [
+        *user_names,
+        "title",
+        *FIELDS,
+        *(n for field in FIELDS.values() for n in field.names),
+    ]
     table = read_records(source, landmarks, "columns.title", 2)
     if options.catalogue or _has_content(table, options):
-        return _of_samples(table, options)
+        return _sample_contents(table, options)
     log.info(f"{source} has no images, videos or texts of samples, and is read as a catalogue.")
     refuse_keys(options, _SAMPLE_KEYS, f"{source} has no images, videos or texts of samples")
     catalogue = read_catalogue(source, options)
     schema = _schema(catalogue, {}, {}, [], max(options.seen, default=0), options)
-    return queries(catalogue, schema, options)
+    return _catalogue_contents(catalogue, schema, options)
 
 
-def _has_content(table: Table, options: FilmOptions) -> bool:
+def _has_content(table: TextTable, options: FilmOptions) -> bool:
     finder = ColumnFinder(table, {key: getattr(options.columns, key) for key in CONTENT})
-    found = finder.found or any(
+    has_columns = finder.assigned or any(
         finder.named(name for name in (key, *field.names) if name not in _OF_A_TITLE)
         for key, field in CONTENT.items()
         if finder.is_open(key)
     )
-    return bool(found or options.image_embeddings or options.text_embeddings)
+    return bool(has_columns or options.image_embeddings or options.text_embeddings)
 
 
-def _of_samples(table: Table, options: FilmOptions) -> Contents:
+def _sample_contents(table: TextTable, options: FilmOptions) -> Contents:
     refuse_keys(options, ("seen", "wrong"), f"{table.path} is a table of samples")
     if not options.catalogue:
         refuse_keys(options, _CATALOGUE_KEYS, "catalogue=FILE is not given")
-    samples = samples_of(find_sample_columns(table, options.columns), options)
+    samples = samples_from_table(find_sample_columns(table, options.columns), options)
     if any(sample.text for sample in samples):
         require_tokenizer()
-    catalogue = Catalogue()
+    catalogue = FilmCatalogue()
     if options.catalogue:
         catalogue = read_catalogue(Path(options.catalogue).expanduser(), options)
-        samples = recognised(samples, catalogue.actor_numbers)
+        samples = with_actor_numbers(samples, catalogue.actor_numbers)
         report_unknown(samples)
     elif any(sample.actors for sample in samples):
         log.warning("Ignoring the actors seen: they need the titles' casts, from catalogue=FILE.")
@@ -94,41 +100,48 @@ def _of_samples(table: Table, options: FilmOptions) -> Contents:
     items = with_splits(_items(samples, titles, options), options)
     levels = _levels(items, options)
 
-    most = max(len(sample.known) for sample in samples)
-    views = views_of(samples, options)
-    if not (views or most):
+    max_actors = max(len(sample.actor_numbers) for sample in samples)
+    views = sample_views(samples, options)
+    if not (views or max_actors):
         raise UserError(
             f"{table.path}: No sample has an image, a video, a text or a known actor. Name your "
             "columns, as in columns.image=NAME."
         )
     embedded = [name for name in VIEWS if any(getattr(sample, name) for sample in samples)]
-    schema = _schema(catalogue, levels, views, embedded, most, options)
+    schema = _schema(catalogue, levels, views, embedded, max_actors, options)
     if catalogue.titles:
         schema.tables["sampled"] = np.array(sorted({t for t in titles if t is not None}), np.int32)
     numbers = {key: {folded(n): i for i, n in enumerate(g.names)} for key, g in levels.items()}
 
-    def labels(place: int) -> dict[str, list[int]]:
-        named = {key: items[place].labels[key] for key in levels}
-        own = {k: [numbers[k][folded(n)] for n in names] for k, names in named.items() if names}
-        return own | ({} if (title := titles[place]) is None else {"title": [title]})
+    def labels(index: int) -> dict[str, list[int]]:
+        named = {key: items[index].labels[key] for key in levels}
+        classes = {k: [numbers[k][folded(n)] for n in names] for k, names in named.items() if names}
+        return classes | ({} if (title := titles[index]) is None else {"title": [title]})
 
-    def entries(places: Sequence[int]) -> Iterator[Entry]:
-        records = records_of([samples[place] for place in places], schema)
-        for place, record in zip(places, records, strict=True):
-            classes = {key: np.array(own, np.int32) for key, own in labels(place).items()}
-            item = items[place]
+    def entries(indices: Sequence[int]) -> Iterator[Entry]:
+        records = embed_samples([samples[index] for index in indices], schema)
+        for index, record in zip(indices, records, strict=True):
+            classes = {key: np.array(ids, np.int32) for key, ids in labels(index).items()}
+            item = items[index]
             yield Entry(item.name, item.split, item.group, replace(record, labels=classes))
 
-    def origin(place: int) -> Origin:
-        sample, item = samples[place], items[place]
-        facts = item.group, labels(place), sample.image, sample.text, sample.known, sample.own
+    def origin(index: int) -> Origin:
+        sample, item = samples[index], items[index]
+        facts = (
+            item.group,
+            labels(index),
+            sample.image,
+            sample.text,
+            sample.actor_numbers,
+            sample.embeddings,
+        )
         return Origin(item.split, [sample.image.path] if sample.image else [], facts)
 
     return Contents.of(schema, items, entries, origin)
 
 
-def _titles(samples: Sequence[Sample], catalogue: Catalogue) -> list[int | None]:
-    """Each sample's title. One that the catalogue lacks is added, without a cast."""
+def _titles(samples: Sequence[Sample], catalogue: FilmCatalogue) -> list[int | None]:
+    """Returns each sample's title. One that the catalogue lacks is added, without a cast."""
     known, titles = len(catalogue.titles), list[int | None]()
     for sample in samples:
         name, year, id = (sample.cells[key] for key in ("title", "year", "title_id"))
@@ -153,7 +166,7 @@ def _items(samples: list[Sample], titles: list[int | None], options: FilmOptions
     for sample, title in zip(samples, titles, strict=True):
         cells = sample.cells
         labels: dict[str, tuple[str, ...] | None] = {
-            key: tuple(listed(cells[key], options.separators, sample.where)) or None
+            key: tuple(unique_names(cells[key], options.separators, sample.where)) or None
             for key in LEVELS
         }
         labels["title"] = None if title is None else (str(title),)
@@ -166,7 +179,7 @@ def _items(samples: list[Sample], titles: list[int | None], options: FilmOptions
         shared = sample.image and uses[sample.image.path] > 1 and not cells["split"]
         group = cells["group"] or (cells["image"] or cells["video"] if shared else "")
         names[sample.name] += 1
-        name = sample.name + f"#{names[sample.name]}" * (names[sample.name] > 1)
+        name = f"{sample.name}#{names[sample.name]}" if names[sample.name] > 1 else sample.name
         items.append(Item(name, sample.where, labels, cells["split"], group))
     return items
 
@@ -178,7 +191,7 @@ def _levels(items: Sequence[Item], options: FilmOptions) -> dict[str, LabelGroup
 
 
 def _schema(
-    catalogue: Catalogue,
+    catalogue: FilmCatalogue,
     levels: dict[str, LabelGroup],
     views: dict[str, View],
     embedded: list[str],
@@ -193,29 +206,33 @@ def _schema(
         **{key: getattr(options, key) for key in ("frames", "separators")},
         "columns": {key: name for key, name in asdict(options.columns).items() if name != ""},
     }
-    ids = {"actors": max(actors, ROOM_FOR_ACTORS)} if catalogue.actors else {}
+    ids = {"actors": max(actors, MIN_ACTOR_SLOTS)} if catalogue.actors else {}
     tables = catalogue.tables() if catalogue.actors else {}
     return Schema(levels | titles, 0, 0, "float32", extraction, views=views, ids=ids, tables=tables)
 
 
-def queries(catalogue: Catalogue, schema: Schema, options: FilmOptions) -> Contents:
+def _catalogue_contents(catalogue: FilmCatalogue, schema: Schema, options: FilmOptions) -> Contents:
+    """Returns a query for each title, which consists of a random part of its cast."""
     if not options.seen:
         raise UserError("'seen' is empty. Give numbers of actors, as in seen=1,2,3.")
     labels = schema.labels["title"].names
     asked = [number for number, title in enumerate(catalogue.titles) if title.cast]
     items = with_splits([Item(labels[number], labels[number], {}) for number in asked], options)
 
-    def entries(places: Sequence[int]) -> Iterator[Entry]:
-        for place in places:
-            title, item = asked[place], items[place]
-            random = np.random.default_rng([options.split_seed, title])
-            count = options.seen[random.integers(len(options.seen))]
-            seen = random.permutation(list(catalogue.titles[title].cast))[:count]
+    def entries(indices: Sequence[int]) -> Iterator[Entry]:
+        for index in indices:
+            title, item = asked[index], items[index]
+            rng = np.random.default_rng([options.split_seed, title])
+            count = options.seen[rng.integers(len(options.seen))]
+            shown_actors = rng.permutation(list(catalogue.titles[title].cast))[:count]
             if options.wrong:
-                strangers = random.integers(len(catalogue.actors), size=len(seen))
-                seen = np.where(random.random(len(seen)) < options.wrong, strangers, seen)
-            actors = np.array(list(dict.fromkeys(seen.tolist())), np.int32)
+                strangers = rng.integers(len(catalogue.actors), size=len(shown_actors))
+                shown_actors = np.where(
+                    rng.random(len(shown_actors)) < options.wrong, strangers, shown_actors
+                )
+            actors = np.array(list(dict.fromkeys(shown_actors.tolist())), np.int32)
             record = Views({}, {"actors": actors}, {"title": np.array([title], np.int32)})
             yield Entry(item.name, item.split, "", record)
 
-    return Contents.of(schema, items, entries)
+    # Each title has one query, so keeping every class in training would hold nothing out.
+    return Contents.of(schema, items, entries)._replace(stratified=False)

@@ -27,6 +27,8 @@ Tower = Callable[[np.ndarray], jax.Array]
 
 
 class Embedder:
+    """A pair of compiled CLIP towers, for images and texts, from a hub name or local weights."""
+
     def __init__(self, source: str) -> None:
         on_cpu = jax.default_backend() == "cpu"
         dtype = default_dtype(jax.local_devices()[0])
@@ -45,7 +47,7 @@ class Embedder:
     def pictures(
         self, clips: Sequence[Clip], frames: int
     ) -> list[Float32[np.ndarray, "frames width"]]:
-        """For each image, video or folder of frames, at most `frames` evenly spread ones."""
+        """Embeds up to `frames` evenly spread frames of each image, video or folder of frames."""
 
         def squares(clip: Clip) -> list[np.ndarray]:
             pixels = read_frames(clip, frames, lambda size: size).pixels
@@ -53,11 +55,13 @@ class Embedder:
 
         with ThreadPoolExecutor(min(available_cores(), 8)) as threads:
             decoded = list(threads.map(squares, clips))
-        vectors = iter(self._embed(self._image_tower, [x for own in decoded for x in own]))
-        return [np.stack([next(vectors) for _ in own]) for own in decoded]
+        vectors = iter(
+            self._embed(self._image_tower, [x for clip_frames in decoded for x in clip_frames])
+        )
+        return [np.stack([next(vectors) for _ in clip_frames]) for clip_frames in decoded]
 
     def texts(self, texts: Sequence[str]) -> list[Float32[np.ndarray, "1 width"]]:
-        """What lies past CLIP's 77 tokens is cut off."""
+        """Embeds each text. What lies past CLIP's 77 tokens is cut off."""
         by_length: dict[int, dict[str, np.ndarray]] = defaultdict(dict)
         for text in dict.fromkeys(texts):
             tokens = np.array(self._tokenize(text), np.int32)
@@ -82,7 +86,7 @@ class Embedder:
 
 @lru_cache(maxsize=1)
 def embedder(source: str) -> Embedder:
-    """`predict` reads its inputs one by one, and loads the towers once."""
+    """Returns a cached `Embedder`, since `predict` reads its inputs one by one."""
     return Embedder(source)
 
 
@@ -111,7 +115,7 @@ def load_tokenizer(file: Path, max_tokens: int) -> Callable[[str], list[int]]:
 def centre_square(
     pixels: UInt8[np.ndarray, "height width 3"], side: int
 ) -> UInt8[np.ndarray, "side side 3"]:
-    """As CLIP was trained: the shorter edge scaled to `side`, and the middle cut out."""
+    """Scales the shorter edge to `side` and crops the middle, as in CLIP's training."""
     # The ends of a long, thin picture go first: scaled up, it could fill the memory.
     top, left = (max(edge - 8 * min(pixels.shape[:2]), 0) // 2 for edge in pixels.shape[:2])
     image = Image.fromarray(pixels[top : -top or None, left : -left or None])

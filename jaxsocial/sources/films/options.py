@@ -9,8 +9,8 @@ MAX_ACTORS = 256  # seen in one sample
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The tables' own names. Empty: one of the usual names. None: there is no such column."""
+class FilmColumns:
+    """The user's names for the tables' columns. Empty means a usual name, and None no column."""
 
     name: str | None = ""
     image: str | None = ""
@@ -38,10 +38,12 @@ class Columns:
 
 @dataclass(frozen=True)
 class FilmOptions(ListingOptions):
-    columns: Columns = field(default_factory=Columns)
+    """The keys of `prepare films`."""
+
+    columns: FilmColumns = field(default_factory=FilmColumns)
     catalogue: str | None = None
     root: str | None = None  # where relative paths start; by default the table's folder
-    separators: str = ",;|/\u3001\uff0c\uff1b"  # each parts the names in a cell; also CJK's
+    separators: str = ",;|/\u3001\uff0c\uff1b"  # each separates the names in a cell; also CJK's
     clip: str = "timm/resnet50_clip.openai"
     frames: int = setting(8, low=1, high=256)  # key frames of a video
     # .npy files with a row for each sample, in place of CLIP.
@@ -49,4 +51,4 @@ class FilmOptions(ListingOptions):
     text_embeddings: str | None = None
     # For a catalogue alone: a title is asked for by one of these numbers of its actors,
     seen: tuple[int, ...] = setting((1, 2, 3), low=1, high=MAX_ACTORS)
-    wrong: float = setting(0.0, low=0, high=1)  # of which this share is replaced by strangers
+    wrong: float = setting(0.0, low=0, high=1)  # of which this fraction is replaced by strangers

@@ -11,7 +11,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.sources.tables.cells import split_names
 from jaxsocial.sources.tables.columns import ColumnFinder
 from jaxsocial.sources.tables.table import (
-    Table,
+    TextTable,
     column_key,
     locate,
     read_json,
@@ -26,8 +26,8 @@ LONGEST_NAME = 200  # characters; in a table of names, every one takes the room 
 _LETTER = re.compile(r"\w")
 
 
-def read_records(path: Path, landmarks: Sequence[str], key: str, columns: int) -> Table:
-    """A list in JSON stays one cell, written as JSON. The arguments are those of `read_table`."""
+def read_records(path: Path, landmarks: Sequence[str], key: str, columns: int) -> TextTable:
+    """Reads a table with the arguments of `read_table`, or JSON, whose lists stay one cell."""
     if path.suffix.lower() not in (".json", *JSON_LINES):
         return read_table(path, landmarks, key, columns=columns)
     objects = _lines(path) if path.suffix.lower() in JSON_LINES else _entries(path)
@@ -45,23 +45,23 @@ def read_records(path: Path, landmarks: Sequence[str], key: str, columns: int) -
             + (f", or name yours with {key}=NAME." if key else ".")
         )
     rows = {number: [row.get(name, "") for name in names] for number, row in records.items()}
-    return Table(path, list(names.values()), rows)
+    return TextTable(path, list(names.values()), rows)
 
 
-def fields_of(finder: ColumnFinder, fields: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:
+def row_fields(finder: ColumnFinder, fields: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:
     """Yields where each row is in its file, and its cell for each of `fields`."""
     empty = dict.fromkeys(fields, "")
     for number, cells in finder.table.rows.items():
-        row = empty | {field: cells[column] for field, column in finder.found.items()}
+        row = empty | {field: cells[column] for field, column in finder.assigned.items()}
         yield locate(finder.table.path, number), row
 
 
 def name_key(name: str) -> str:
-    """What two spellings of one name share: letter case, spacing and Unicode form aside."""
+    """Returns a key that compares names regardless of letter case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def listed(cell: str, separators: str, where: str) -> list[str]:
+def unique_names(cell: str, separators: str, where: str) -> list[str]:
     """Returns the different names in a cell."""
     names: dict[str, str] = {}
     for name in split_names(cell, separators, where) or ():
@@ -76,7 +76,7 @@ def listed(cell: str, separators: str, where: str) -> list[str]:
 
 
 def _entries(path: Path) -> Iterable[tuple[int, Any]]:
-    """Of a list, of the one list of objects within an object, or else the object itself."""
+    """Numbers the entries of a list, of an object's one list of objects, or the lone object."""
     top = read_json(path)
     if isinstance(top, dict):
         lists = [value for value in top.values() if isinstance(value, list)]

@@ -1,11 +1,11 @@
-"""A table of samples: what each shows and says, who is seen in it, and its labels."""
+"""Film samples, from the rows of a table to records, for `prepare` and `predict` alike."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float32
@@ -17,13 +17,16 @@ from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.media_paths import MediaFolder, is_video, refuse_web_addresses
 from jaxsocial.sources.extras import require_tokenizer
 from jaxsocial.sources.films.catalogue import CAST, TITLE, TITLE_ID, YEAR
-from jaxsocial.sources.films.options import MAX_ACTORS, Columns, FilmOptions
-from jaxsocial.sources.films.rows import fields_of, listed, name_key
+from jaxsocial.sources.films.options import MAX_ACTORS, FilmColumns, FilmOptions
+from jaxsocial.sources.films.rows import name_key, row_fields, unique_names
 from jaxsocial.sources.tables.cells import is_missing
 from jaxsocial.sources.tables.columns import SPLIT_FIELDS, ColumnFinder, Field
 from jaxsocial.sources.tables.label_cells import CLASS_LIKE
-from jaxsocial.sources.tables.table import Table
+from jaxsocial.sources.tables.table import TextTable
 from jaxsocial.sources.tables.time_columns import find_span, read_spans
+
+if TYPE_CHECKING:
+    from jaxsocial.sources.films.embedder import Embedder
 
 VIEWS = ("image", "text")
 CONTENT = {
@@ -53,26 +56,30 @@ CHUNK = 256  # samples that are embedded together
 
 @dataclass(frozen=True)
 class Sample:
+    """A picture or video, a text and the actors seen, any of which may be absent."""
+
     name: str
     where: str  # the file and line, for messages
     image: Clip | None = None  # or a video, or a folder of frames
     text: str = ""
     actors: Sequence[str] = ()
-    own: dict[str, Vectors] = field(default_factory=dict)  # the user's embeddings, by view
+    embeddings: dict[str, Vectors] = field(default_factory=dict)  # the user's, by view
     cells: dict[str, str] = field(default_factory=dict)  # by field, such as its labels
-    known: Sequence[int] = ()  # the catalogue's numbers of `actors`
-    unknown: Sequence[str] = ()  # the other `actors`
+    actor_numbers: Sequence[int] = ()  # the catalogue's numbers of `actors`
+    unknown_actors: Sequence[str] = ()  # the other `actors`
 
 
-def find_sample_columns(table: Table, columns: Columns, labelled: bool = True) -> ColumnFinder:
+def find_sample_columns(
+    table: TextTable, columns: FilmColumns, labelled: bool = True
+) -> ColumnFinder:
     """Assigns the columns of a table of samples, which are not `labelled` in `predict`."""
     keys = [*(FIELDS if labelled else INPUT_FIELDS), "start", "end", "duration"]
     settings = {key: getattr(columns, key) for key in keys}
     finder = ColumnFinder(table, settings, "columns" if labelled else "")
     finder.find(FIELDS if labelled else INPUT_FIELDS)
-    if "video" in finder.found or any(map(is_video, table.texts(finder.found.get("image")))):
+    if "video" in finder.assigned or any(map(is_video, table.texts(finder.assigned.get("image")))):
         find_span(finder)
-    elif labelled and (times := finder.found.keys() & {"start", "end", "duration"}):
+    elif labelled and (times := finder.assigned.keys() & {"start", "end", "duration"}):
         raise UserError(f"'columns.{min(times)}' has no effect: {table.path} names no videos.")
     if labelled:
         finder.ask_about_splits()
@@ -81,29 +88,30 @@ def find_sample_columns(table: Table, columns: Columns, labelled: bool = True) -
     return finder
 
 
-def samples_of(finder: ColumnFinder, options: FilmOptions) -> list[Sample]:
-    table, found = finder.table, finder.found
+def samples_from_table(finder: ColumnFinder, options: FilmOptions) -> list[Sample]:
+    """Returns a sample for each row of the table whose columns `finder` has assigned."""
+    table, assigned = finder.table, finder.assigned
     folder = MediaFolder(table.path, options.root)
     files = {"image": options.image_embeddings, "text": options.text_embeddings}
     matrices = {view: _matrix(file, table) for view, file in files.items() if file}
     # Once a view has the user's embeddings, CLIP's would not be comparable with them.
-    brought = {view for view in VIEWS if view in matrices or f"{view}_embedding" in found}
-    rows = list(fields_of(finder, FIELDS))
-    clips = [None] * len(rows) if "image" in brought else _clips(finder, rows, folder)
+    user_views = {view for view in VIEWS if view in matrices or f"{view}_embedding" in assigned}
+    rows = list(row_fields(finder, FIELDS))
+    clips = [None] * len(rows) if "image" in user_views else _clips(finder, rows, folder)
     samples = []
     for number, ((where, row), image) in enumerate(zip(rows, clips, strict=True)):
-        own = {}
-        for view in brought:
+        embeddings = {}
+        for view in user_views:
             if view in matrices and not np.isnan(matrices[view][number]).all():
-                own[view] = _vectors(matrices[view][number], where)
+                embeddings[view] = _vectors(matrices[view][number], where)
             elif cell := row.pop(f"{view}_embedding"):
-                own[view] = _vectors(_numbers(cell, folder.root, where), where)
-        actors = listed(row["actors"], options.separators, where)
+                embeddings[view] = _vectors(_numbers(cell, folder.root, where), where)
+        actors = unique_names(row["actors"], options.separators, where)
         if len(actors) > MAX_ACTORS:
             raise UserError(f"{where}: {len(actors)} actors are seen. Keep at most {MAX_ACTORS}.")
         name = row["name"] or row["image"] or row["video"] or f"{table.path.name}#{number + 1}"
-        text = "" if "text" in brought else row["text"]
-        samples.append(Sample(name, where, image, text, actors, own, row))
+        text = "" if "text" in user_views else row["text"]
+        samples.append(Sample(name, where, image, text, actors, embeddings, row))
     return samples
 
 
@@ -112,9 +120,9 @@ def _clips(
 ) -> list[Clip | None]:
     """Returns each row's image or video, if it has one."""
     for key in ("image", "video"):
-        if key in finder.found:
+        if key in finder.assigned:
             ignore = f"add {finder.key(key, 'none')}" if finder.section else "remove the column"
-            refuse_web_addresses(finder.table, finder.found[key], f", or {ignore}")
+            refuse_web_addresses(finder.table, finder.assigned[key], f", or {ignore}")
     names = []
     for where, row in rows:
         files = [cell for cell in (row["image"], row["video"]) if not is_missing(cell)]
@@ -135,29 +143,30 @@ def _clips(
     ]
 
 
-def recognised(samples: Sequence[Sample], numbers: Mapping[str, int]) -> list[Sample]:
-    """With their actors looked up by `name_key`."""
+def with_actor_numbers(samples: Sequence[Sample], numbers: Mapping[str, int]) -> list[Sample]:
+    """Returns the samples with their actors looked up in `numbers`, by `name_key`."""
     return [
         replace(
             sample,
-            known=[numbers[key] for key in map(name_key, sample.actors) if key in numbers],
-            unknown=[name for name in sample.actors if name_key(name) not in numbers],
+            actor_numbers=[numbers[key] for key in map(name_key, sample.actors) if key in numbers],
+            unknown_actors=[name for name in sample.actors if name_key(name) not in numbers],
         )
         for sample in samples
     ]
 
 
 def report_unknown(samples: Sequence[Sample]) -> None:
-    if names := list(dict.fromkeys(name for sample in samples for name in sample.unknown)):
-        first = next(sample.where for sample in samples if sample.unknown)
-        more = f" and {len(names) - 20:,} more" * (len(names) > 20)
+    """Warns of the actors that the catalogue lacks."""
+    if names := list(dict.fromkeys(name for sample in samples for name in sample.unknown_actors)):
+        first = next(sample.where for sample in samples if sample.unknown_actors)
+        more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
         log.warning(
             f"Ignoring actors who are not in the catalogue: {', '.join(names[:20])}{more} (first "
             f"at {first})."
         )
 
 
-def _matrix(file: str, table: Table) -> np.ndarray:
+def _matrix(file: str, table: TextTable) -> np.ndarray:
     matrix = _load(Path(file).expanduser())
     if matrix.ndim not in (2, 3) or len(matrix) != len(table.rows):
         raise UserError(
@@ -192,11 +201,16 @@ def _vectors(array: np.ndarray, where: str) -> Vectors:
     return np.atleast_2d(array)
 
 
-def views_of(samples: Sequence[Sample], options: FilmOptions) -> dict[str, View]:
+def sample_views(samples: Sequence[Sample], options: FilmOptions) -> dict[str, View]:
+    """Returns the views that the samples have. It loads CLIP if any sample needs it."""
     views = {}
     for name in VIEWS:
-        if own := [sample.own[name] for sample in samples if name in sample.own]:
-            views[name] = View(own[0].shape[1], min(max(map(len, own)), options.frames))
+        if embeddings := [
+            sample.embeddings[name] for sample in samples if name in sample.embeddings
+        ]:
+            views[name] = View(
+                embeddings[0].shape[1], min(max(map(len, embeddings)), options.frames)
+            )
     if stills := [s.image.path.suffix.lower() in IMAGE_SUFFIXES for s in samples if s.image]:
         views["image"] = View(_clip(options.clip).width, 1 if all(stills) else options.frames)
     if any(sample.text for sample in samples):
@@ -204,28 +218,33 @@ def views_of(samples: Sequence[Sample], options: FilmOptions) -> dict[str, View]
     return views
 
 
-def records_of(samples: Sequence[Sample], schema: Schema) -> Iterator[Views]:
-    """Without labels. CLIP loads only if a sample needs it."""
+def embed_samples(samples: Sequence[Sample], schema: Schema) -> Iterator[Views]:
+    """Yields each sample's record, without labels. CLIP loads only if a sample needs it."""
     extraction = schema.extraction or {}
     if "text" in extraction["embedded"] and any(sample.text for sample in samples):
         require_tokenizer()  # before the weights load
     for start in range(0, len(samples), CHUNK):
         chunk = samples[start : start + CHUNK]
-        vectors = [dict(sample.own) for sample in chunk]
+        vectors = [dict(sample.embeddings) for sample in chunk]
         for name in extraction["embedded"]:
-            inputs = {i: own for i, sample in enumerate(chunk) if (own := getattr(sample, name))}
-            if inputs:
-                clip, given = _clip(extraction["clip"]), list(inputs.values())
-                is_text = name == "text"
-                made = clip.texts(given) if is_text else clip.pictures(given, extraction["frames"])
-                for i, own in zip(inputs, made, strict=True):
-                    vectors[i][name] = own
-        for sample, own in zip(chunk, vectors, strict=True):
-            fitted = {k: _fitted(own[k], v, sample) for k, v in schema.views.items() if k in own}
+            inputs = {i: raw for i, sample in enumerate(chunk) if (raw := getattr(sample, name))}
+            if not inputs:
+                continue
+            clip = _clip(extraction["clip"])
+            if name == "text":
+                embedded = clip.texts(list(inputs.values()))
+            else:
+                embedded = clip.pictures(list(inputs.values()), extraction["frames"])
+            for i, embedding in zip(inputs, embedded, strict=True):
+                vectors[i][name] = embedding
+        for sample, views in zip(chunk, vectors, strict=True):
+            fitted = {
+                k: _fit_to_view(views[k], v, sample) for k, v in schema.views.items() if k in views
+            }
             yield Views(fitted, _actors(sample, schema))
 
 
-def _fitted(vectors: np.ndarray, view: View, sample: Sample) -> np.ndarray:
+def _fit_to_view(vectors: np.ndarray, view: View, sample: Sample) -> np.ndarray:
     if vectors.shape[1] != view.width:
         raise UserError(
             f"{sample.where}: Its embedding has {vectors.shape[1]} numbers, and the others have "
@@ -239,14 +258,14 @@ def _fitted(vectors: np.ndarray, view: View, sample: Sample) -> np.ndarray:
 
 
 def _actors(sample: Sample, schema: Schema) -> dict[str, np.ndarray]:
-    if not sample.known:
+    if not sample.actor_numbers:
         return {}
-    if len(sample.known) > (room := schema.ids["actors"]):
-        log.warning(f"{sample.where}: The run reads only the first {room} of its actors.")
-    return {"actors": np.array(sample.known[:room], np.int32)}
+    if len(sample.actor_numbers) > (slots := schema.ids["actors"]):
+        log.warning(f"{sample.where}: The run reads only the first {slots} of its actors.")
+    return {"actors": np.array(sample.actor_numbers[:slots], np.int32)}
 
 
-def _clip(source: str) -> Any:
+def _clip(source: str) -> "Embedder":
     from jaxsocial.sources.films.embedder import embedder  # imports JAX
 
     return embedder(source)

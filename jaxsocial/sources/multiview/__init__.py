@@ -21,91 +21,102 @@ from jaxsocial.sources.multiview.array_files import read_arrays
 from jaxsocial.sources.multiview.files import FEATURES, SUFFIXES, Samples, is_arff, read_samples
 from jaxsocial.sources.multiview.matrices import by_split, input_arrays
 from jaxsocial.sources.multiview.options import MultiviewOptions
-from jaxsocial.sources.multiview.subset import Part
-from jaxsocial.sources.multiview.views import cut_tables, cuts_of, stored_cuts, vectors
+from jaxsocial.sources.multiview.subset import Subset
+from jaxsocial.sources.multiview.views import make_slices, slice_tables, stored_slices, view_vectors
 
 INPUT_SUFFIXES = SUFFIXES
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the samples of a file, or of a folder with a file for each split."""
     options = apply(MultiviewOptions(), values)
     require_word_model(options)
     samples = read_samples(source, options)
-    parts, first = samples.parts, samples.parts[0]
+    subsets, first = samples.subsets, samples.subsets[0]
     has_splits = bool(first.split or first.splits)
     _check_split_keys(source, values, options, has_splits)
-    rows = [(part, row) for part in parts for row in range(len(part.labels))]
-    items = [_item(part, row) for part, row in rows]
+    rows = [(subset, row) for subset in subsets for row in range(len(subset.labels))]
+    items = [_item(subset, row) for subset, row in rows]
     items = with_splits(items, SplitOptions() if has_splits else options)
     groups = _groups(source, items, options)
-    group = _label_group(source, parts, options.multi_label)
+    group = _label_group(source, subsets, options.multi_label)
 
     training = [row for row in range(len(first.labels)) if items[row].split == "train"]
-    cuts = cuts_of(samples.views or _whole_arrays(samples), first.arrays, samples.columns, training)
+    slices = make_slices(
+        samples.views or _whole_arrays(samples), first.arrays, samples.columns, training
+    )
     is_half = all(x.dtype == FEATURE_DTYPES["bfloat16"] for x in first.arrays.values())
     dtype = "bfloat16" if is_half else "float32"
     extraction = {
         "format": "multiview",
-        "widths": {cut.array: first.arrays[cut.array].shape[1] for cut in cuts.values()},
+        "widths": {
+            view_slice.array: first.arrays[view_slice.array].shape[1]
+            for view_slice in slices.values()
+        },
         "samples": options.samples,
     }
     attributes = {"attributes": np.array(samples.columns)} if samples.columns else {}
-    views = {name: View(len(cut.columns)) for name, cut in cuts.items()}
-    tables = cut_tables(cuts) | attributes
+    views = {name: View(len(view_slice.columns)) for name, view_slice in slices.items()}
+    tables = slice_tables(slices) | attributes
     if in_columns := sorted(first.in_columns & first.arrays.keys()):
         tables["in_columns"] = np.array(in_columns)
     schema = Schema({DEFAULT_GROUP: group}, 0, 0, dtype, extraction, views=views, tables=tables)
     numbers = {name: number for number, name in enumerate(group.names)}
 
-    def entries(places: Sequence[int]) -> Iterator[Entry]:
-        for place in places:
-            (part, row), item = rows[place], items[place]
-            record = Views(vectors(cuts, part.arrays, row, FEATURE_DTYPES[dtype], item.where))
-            if (names := part.labels[row]) is not None:
+    def entries(indices: Sequence[int]) -> Iterator[Entry]:
+        for index in indices:
+            (subset, row), item = rows[index], items[index]
+            record = Views(
+                view_vectors(slices, subset.arrays, row, FEATURE_DTYPES[dtype], item.where)
+            )
+            if (names := subset.labels[row]) is not None:
                 record.labels[DEFAULT_GROUP] = np.array(
                     sorted(map(numbers.__getitem__, names)), "i4"
                 )
-            yield Entry(item.name, item.split, groups[place], record)
+            yield Entry(item.name, item.split, groups[index], record)
 
     return Contents.of(with_words(schema, options), items, entries)
 
 
 def read_inputs(path: Path, schema: Schema) -> Iterator[tuple[str, Views]]:
-    """Each sample of a file like the one that the run learned from. It needs no labels."""
-    cuts, extraction = stored_cuts(schema), schema.extraction or {}
+    """Yields each sample of a file like the one that the run learned from. It needs no labels."""
+    slices, extraction = stored_slices(schema), schema.extraction or {}
     if not is_arff(path):
         widths, in_columns = extraction["widths"], list(schema.tables.get("in_columns", ()))
         if extraction["samples"] == "columns":
             in_columns = list(widths)
         splits = by_split(read_arrays(path), widths)
-        parts = {
-            split: input_arrays(path, own, widths, in_columns) for split, own in splits.items()
+        subsets = {
+            split: input_arrays(path, stored, widths, in_columns)
+            for split, stored in splits.items()
         }
     elif "attributes" in schema.tables:
         columns = [(name, value) for name, value in schema.tables["attributes"].tolist()]
-        parts = {"": {FEATURES: read_arff(path).features(columns)}}
+        subsets = {"": {FEATURES: read_arff(path).features(columns)}}
     else:
-        arrays = ", ".join(extraction["widths"])
-        raise UserError(f"{path}: The run learned from arrays. Give a .mat or .npz with: {arrays}.")
+        names = ", ".join(extraction["widths"])
+        raise UserError(f"{path}: The run learned from arrays. Give a .mat or .npz with: {names}.")
     dtype = FEATURE_DTYPES[schema.feature_dtype]
-    for split, own in parts.items():
-        if absent := [name for name, cut in cuts.items() if cut.array not in own]:
+    for split, arrays in subsets.items():
+        if absent := [
+            name for name, view_slice in slices.items() if view_slice.array not in arrays
+        ]:
             log.warning(f"{path} lacks these views, which count as missing: {', '.join(absent)}")
-        for row in range(len(next(iter(own.values())))):
+        for row in range(len(next(iter(arrays.values())))):
             name = f"{path}#{_name(split, row)}"
-            yield name, Views(vectors(cuts, own, row, dtype, name))
+            yield name, Views(view_vectors(slices, arrays, row, dtype, name))
 
 
 def _check_split_keys(
-    source: Path, given: Collection[str], options: MultiviewOptions, has_splits: bool
+    source: Path, user_keys: Collection[str], options: MultiviewOptions, has_splits: bool
 ) -> None:
     """Refuses the keys for holding samples out where they would do nothing."""
-    shares = {"test": options.test, "validation": options.validation}
-    for key, share in shares.items():
-        if has_splits and share and key in given:
+    fractions = {"test": options.test, "validation": options.validation}
+    for key, fraction in fractions.items():
+        if has_splits and fraction and key in user_keys:
             raise UserError(f"{key} has no effect: {source} has its own splits. Leave it out.")
-    is_random = options.folds or (not has_splits and any(shares.values()))
-    if "split_seed" in given and not is_random:
+    is_random = options.folds or (not has_splits and any(fractions.values()))
+    if "split_seed" in user_keys and not is_random:
         raise UserError(
             f"split_seed has no effect: no samples of {source} are chosen at random. Leave it out."
         )
@@ -115,10 +126,12 @@ def _name(split: str, row: int) -> str:
     return f"{split}/{row}" if split else str(row)
 
 
-def _item(part: Part, row: int) -> Item:
-    name, labels = _name(part.split, row), {DEFAULT_GROUP: part.labels[row]}
-    split = part.split or (part.splits[row] if part.splits else "")
-    return Item(name, f"{part.path}#{name}", labels, split, part.groups[row] if part.groups else "")
+def _item(subset: Subset, row: int) -> Item:
+    name, labels = _name(subset.split, row), {DEFAULT_GROUP: subset.labels[row]}
+    split = subset.split or (subset.splits[row] if subset.splits else "")
+    return Item(
+        name, f"{subset.path}#{name}", labels, split, subset.groups[row] if subset.groups else ""
+    )
 
 
 def _groups(source: Path, items: Sequence[Item], options: MultiviewOptions) -> list[str]:
@@ -127,23 +140,23 @@ def _groups(source: Path, items: Sequence[Item], options: MultiviewOptions) -> l
     if items[0].group:
         raise UserError(f"{source} has groups of its own, which data.fold takes. Leave out folds.")
     order = np.random.default_rng(options.split_seed).permutation(len(items))
-    return [str(place % options.folds) for place in order]
+    return [str(position % options.folds) for position in order]
 
 
-def _label_group(source: Path, parts: Sequence[Part], multi: bool) -> LabelGroup:
-    each = [names for part in parts for names in part.labels]
-    known = [names for names in each if names is not None]
+def _label_group(source: Path, subsets: Sequence[Subset], multi: bool) -> LabelGroup:
+    labels = [names for subset in subsets for names in subset.labels]
+    known = [names for names in labels if names is not None]
     if not known:
         raise UserError(f"{source}: No sample has known labels. Check labels=...")
-    if unknown := len(each) - len(known):
-        log.warning(f"{unknown} samples lack the value of a label, and count as unlabelled.")
-    listed = dict.fromkeys(name for part in parts for name in part.classes)
+    if unlabelled := len(labels) - len(known):
+        log.warning(f"{unlabelled} samples lack the value of a label, and count as unlabelled.")
+    listed = dict.fromkeys(name for subset in subsets for name in subset.classes)
     classes = tuple(listed or sorted({name for names in known for name in names}, key=natural))
     check_classes(DEFAULT_GROUP, len(classes))
     return LabelGroup(classes, multi or any(len(names) != 1 for names in known))
 
 
 def _whole_arrays(samples: Samples) -> dict[str, str]:
-    arrays, names = list(samples.parts[0].arrays), samples.view_names
+    arrays, names = list(samples.subsets[0].arrays), samples.view_names
     fit = len(arrays) == len(names) == len(set(names) - {""})
     return dict(zip(names if fit else arrays, arrays, strict=True))

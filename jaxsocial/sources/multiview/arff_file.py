@@ -12,7 +12,7 @@ from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.listing import children
 from jaxsocial.sources.extras import require
-from jaxsocial.sources.multiview.subset import Labels, check_size, flagged
+from jaxsocial.sources.multiview.subset import Labels, check_size, labels_from_flags
 from jaxsocial.sources.tables.table import read_text
 
 Column = tuple[str, str]  # an attribute, and the nominal value that it flags or else ""
@@ -35,21 +35,23 @@ _TYPES = {"real": "numeric", "integer": "numeric", "date": "string"}
 
 @dataclass(frozen=True)
 class Arff:
+    """An ARFF table in memory, with an array for each attribute."""
+
     path: Path
     relation: str
     kinds: dict[str, list[str] | str]  # by attribute: its nominal values, NUMERIC or STRING
-    values: dict[str, np.ndarray]  # numbers, or places among the nominal values; NaN: missing
+    values: dict[str, np.ndarray]  # numbers, or indices of the nominal values; NaN: missing
     aliases: dict[str, str]  # other spellings of attributes' names
 
-    def label_names(self, given: Sequence[str]) -> list[str]:
-        """The attributes that are labels."""
+    def label_names(self, setting: Sequence[str]) -> list[str]:
+        """Returns the attributes that are labels. `setting` is the key `labels`."""
         names, meka = list(self.kinds), re.search(r"-C\s+(-?\d+)", self.relation)
-        if len(given) == 1 and given[0].lower().endswith(".xml"):
-            labels = _xml_labels(Path(given[0]).expanduser())
-        elif len(given) == 1 and given[0].isdecimal() and given[0] not in names:
-            labels = names[-int(given[0]) :]
-        elif given:
-            labels = list(given)
+        if len(setting) == 1 and setting[0].lower().endswith(".xml"):
+            labels = _xml_labels(Path(setting[0]).expanduser())
+        elif len(setting) == 1 and setting[0].isdecimal() and setting[0] not in names:
+            labels = names[-int(setting[0]) :]
+        elif setting:
+            labels = list(setting)
         elif xml := _xml_beside(self.path):
             labels = _xml_labels(xml)
         elif meka:
@@ -64,16 +66,16 @@ class Arff:
         return list(dict.fromkeys(self._attributes(labels, "label")))
 
     def labels(self, names: Sequence[str]) -> tuple[Labels, tuple[str, ...]]:
-        """Each sample's classes, and all classes: several flags, or one attribute's values."""
+        """Returns each sample's classes and all classes, from flags or one attribute's values."""
         names = self._attributes(names, "label")
         if len(names) == 1 and isinstance(kind := self.kinds[names[0]], list):
-            places = self.values[names[0]]
-            return [None if np.isnan(n) else (kind[int(n)],) for n in places], tuple(kind)
+            codes = self.values[names[0]]
+            return [None if np.isnan(n) else (kind[int(n)],) for n in codes], tuple(kind)
         flags = np.stack([self._flags(name) for name in names], 1)
-        return flagged(flags, tuple(names)), tuple(names)
+        return labels_from_flags(flags, tuple(names)), tuple(names)
 
     def columns(self, labels: Sequence[str]) -> list[Column]:
-        """The features. A nominal attribute has a column for each value, or one for two values."""
+        """Returns the features. A nominal attribute has one for each value, or one if binary."""
         columns = []
         for name, kind in self.kinds.items():
             if name in labels:
@@ -89,11 +91,11 @@ class Arff:
         return columns
 
     def features(self, columns: Sequence[Column]) -> np.ndarray:
-        """By name, so that another file may order its attributes and their values otherwise."""
+        """Returns [samples, columns], matched by name, so that files may differ in order."""
         names = self._attributes([name for name, _ in columns], "feature")
         check_size(self.path, len(self.values[names[0]]), len(columns))
-        each = zip(names, columns, strict=True)
-        return np.stack([self._column(name, value) for name, (_, value) in each], 1)
+        pairs = zip(names, columns, strict=True)
+        return np.stack([self._column(name, value) for name, (_, value) in pairs], 1)
 
     def _column(self, name: str, value: str) -> np.ndarray:
         kind, values = self.kinds[name], self.values[name]
@@ -113,21 +115,22 @@ class Arff:
         if self._is_flag(name):
             truth = np.array([*(_TRUTH[value.lower()] for value in kind), np.nan])
             return truth[np.nan_to_num(values, nan=-1).astype(int)]
-        found = set(values[~np.isnan(values)].tolist())
-        if kind != "NUMERIC" or not (found <= {0, 1} or found <= {-1, 1}):
+        distinct = set(values[~np.isnan(values)].tolist())
+        if kind != "NUMERIC" or not (distinct <= {0, 1} or distinct <= {-1, 1}):
             raise UserError(f"{self.path}: The label '{name}' must be 0 or 1. Check labels=...")
         return values
 
     def _attributes(self, names: Sequence[str], role: str) -> list[str]:
         """Returns the names as this file spells them, and refuses any that it lacks."""
-        found = [name if name in self.kinds else self.aliases.get(name, name) for name in names]
-        for name in found:
+        spelled = [name if name in self.kinds else self.aliases.get(name, name) for name in names]
+        for name in spelled:
             if name not in self.kinds:
                 raise unknown(f"{role} attribute", name, self.kinds, str(self.path))
-        return found
+        return spelled
 
 
 def read_arff(path: Path) -> Arff:
+    """Reads a dense or sparse ARFF file. It needs the extra `tables`."""
     require("arff", purpose="Reading ARFF files")
     import arff
 
@@ -147,11 +150,11 @@ def read_arff(path: Path) -> Arff:
         table = arff.load(lines(), True, arff.LOD_GEN if is_sparse else arff.DENSE_GEN)
         kinds = dict(zip(rewriter.names, (kind for _, kind in table["attributes"]), strict=False))
         check_size(path, len(rows), len(kinds))
-        texts = [place for place, kind in enumerate(kinds.values()) if kind == "STRING"]
+        text_columns = [column for column, kind in enumerate(kinds.values()) if kind == "STRING"]
         values, count = np.zeros((len(rows), len(kinds)), np.float32), 0
         for count, row in enumerate(table["data"], 1):
-            for place in texts:
-                row[place] = 0
+            for column in text_columns:
+                row[column] = 0
             if is_sparse:
                 values[count - 1, list(row)] = np.array(list(row.values()), np.float32)
             else:
@@ -183,7 +186,7 @@ _FAULTS = {
 
 
 def _xml_beside(path: Path) -> Path | None:
-    """Mulan's `scene.xml` serves `scene.arff` and `scene-train.arff`."""
+    """Finds Mulan's label file: `scene.xml` serves `scene.arff` and `scene-train.arff`."""
     xmls = [file for file in children(path.parent) if file.suffix.lower() == ".xml"]
     named = [file for file in xmls if path.stem.lower().startswith(file.stem.lower())]
     if named:
@@ -204,7 +207,10 @@ def _xml_labels(path: Path) -> list[str]:
 
 @dataclass
 class Rewriter:
-    """Takes a file's lines in order, and keeps the names that it finds in the header."""
+    """A rewriter of Weka's syntax into the part of it that liac-arff reads.
+
+    It takes a file's lines in order, and keeps the names that it finds in the header.
+    """
 
     relation: str = ""
     names: list[str] = field(default_factory=list)
@@ -212,6 +218,7 @@ class Rewriter:
     aliases: dict[str, str] = field(default_factory=dict)
 
     def rewrite(self, line: str) -> str:
+        """Returns the next line as liac-arff can read it."""
         line = line.strip()
         if line.startswith("%"):
             return ""
@@ -244,5 +251,5 @@ class Rewriter:
 
 
 def _with_commas(values: str) -> str:
-    """Weka also separates values by tabs or spaces."""
+    """Puts commas between values, which Weka also separates by tabs or spaces."""
     return values if "," in values else ",".join(_TOKEN.findall(values))

@@ -15,14 +15,15 @@ from jaxsocial.sources.common.npz import Npz
 from jaxsocial.sources.extras import require
 from jaxsocial.sources.multiview.subset import check_size
 
-Stored = dict[str, Any]  # an array of numbers or text, or for a cell array a list of those
+Arrays = dict[str, Any]  # an array of numbers or text, or for a cell array a list of those
 Variable = tuple[tuple[str, ...], Any]  # an array's name, after those of the structs around it
 
 
-def read_arrays(path: Path) -> Stored:
+def read_arrays(path: Path) -> Arrays:
+    """Returns the arrays of a .mat or .npz file. MATLAB 7.3 needs the extra `tables`."""
     if path.suffix.lower() == ".npz":
         file = Npz(path)
-        return {key: file.whole(key) for key in file.shapes}
+        return {key: file.read(key) for key in file.shapes}
     try:
         if io.matlab.matfile_version(path)[0] == 2:
             return _hdf5(path)
@@ -33,18 +34,18 @@ def read_arrays(path: Path) -> Stored:
         raise UserError(f"{path}: Not a readable MATLAB file ({e}). Save it again.") from None
 
 
-def _named(variables: Iterable[Variable]) -> Stored:
-    """A struct's field keeps its own name, unless the struct is a split or the name is taken."""
-    found = list(variables)
+def _named(variables: Iterable[Variable]) -> Arrays:
+    """Names the arrays. A struct's field keeps its name, unless that is taken or in a split."""
+    entries = list(variables)
     # One struct around everything tells nothing apart.
-    while len(outer := {names[0] for names, _ in found}) == 1 and not _has_split(outer):
-        if any(len(names) == 1 for names, _ in found):
+    while len(outer := {names[0] for names, _ in entries}) == 1 and not _has_split(outer):
+        if any(len(names) == 1 for names, _ in entries):
             break
-        found = [(names[1:], value) for names, value in found]
-    uses = Counter(names[-1] for names, _ in found)
+        entries = [(names[1:], value) for names, value in entries]
+    uses = Counter(names[-1] for names, _ in entries)
     return {
         "_".join(names) if _has_split(names) or uses[names[-1]] > 1 else names[-1]: value
-        for names, value in found
+        for names, value in entries
     }
 
 
@@ -79,14 +80,14 @@ def _dense(path: Path, value: Any) -> np.ndarray:
 
 
 def _cells(cells: list[Any]) -> Any:
-    """A cell array of texts is one array of them."""
+    """Turns a cell array of texts into one array, and leaves any other as a list."""
     if all(not isinstance(cell, list) and cell.dtype.kind == "U" for cell in cells):
         return np.array(["".join(cell.ravel()) for cell in cells], str)
     return cells
 
 
-def _hdf5(path: Path) -> Stored:
-    """Version 7.3, which stores each array transposed, and cells as references."""
+def _hdf5(path: Path) -> Arrays:
+    """Reads version 7.3, which stores each array transposed, and cells as references."""
     require("h5py", purpose="Reading MATLAB 7.3 files")
     import h5py
 

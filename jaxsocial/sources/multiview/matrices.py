@@ -1,4 +1,4 @@
-"""Finds the views, labels and splits among a file's arrays, whichever way they lie."""
+"""Finds the views, labels and splits among a file's arrays, with samples in rows or in columns."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -13,7 +13,7 @@ from jaxsocial.data.records import FEATURE_DTYPES
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.listing import natural
-from jaxsocial.sources.multiview.array_files import Stored
+from jaxsocial.sources.multiview.array_files import Arrays
 from jaxsocial.sources.multiview.options import MultiviewOptions
 from jaxsocial.sources.multiview.split_arrays import (
     INDEX_KEYS,
@@ -23,14 +23,14 @@ from jaxsocial.sources.multiview.split_arrays import (
     split_arrays,
     without_split,
 )
-from jaxsocial.sources.multiview.subset import Labels, Part, flagged
+from jaxsocial.sources.multiview.subset import Labels, Subset, labels_from_flags
 from jaxsocial.sources.tables.table import column_key
 
 # Never a view unless it is asked for: a second copy of the labels would give the answer away.
 _NO_VIEW = re.compile(r"label|target|truth|class|^(y|gt|gnd)\d*$|idx|ind(ex|ices)|fold|^present$")
 
 
-def by_split(stored: Stored, wanted: Collection[str] = ()) -> dict[str, Stored]:
+def by_split(stored: Arrays, wanted: Collection[str] = ()) -> dict[str, Arrays]:
     """Returns the arrays of each split, or all of them under "" if the file has no splits.
 
     For prediction, `wanted` names the arrays that the run reads.
@@ -40,7 +40,7 @@ def by_split(stored: Stored, wanted: Collection[str] = ()) -> dict[str, Stored]:
     return splits if (views & set(wanted) if wanted else views) else {"": stored}
 
 
-def with_short_names(options: MultiviewOptions, stored: Stored) -> MultiviewOptions:
+def with_short_names(options: MultiviewOptions, stored: Arrays) -> MultiviewOptions:
     """Lets `labels` and `views` name an array as the file does: `train_target` for `target`."""
     known = {*stored, *_elements(stored)}
     views = {}
@@ -51,10 +51,10 @@ def with_short_names(options: MultiviewOptions, stored: Stored) -> MultiviewOpti
     return replace(options, labels=labels, views=views)
 
 
-def labelled_part(
-    path: Path, split: str, stored: Stored, options: MultiviewOptions, training: Part | None
-) -> Part:
-    """Reads one split. A matrix that could lie either way lies as it does in `training`."""
+def labelled_subset(
+    path: Path, split: str, stored: Arrays, options: MultiviewOptions, training: Subset | None
+) -> Subset:
+    """Reads one split. A square matrix is oriented as it is in `training`."""
 
     def layout(name: str) -> str:
         if training is None or options.samples != "auto":
@@ -62,7 +62,7 @@ def labelled_part(
         return "columns" if name in training.in_columns else "rows"
 
     key = _label_key(path, stored, options, training)
-    truth = _truth(path, stored, key)
+    targets = _label_array(path, stored, key)
     asked = {spec.partition(":")[0] for spec in options.views.values()}
     arrays = _view_arrays({name: value for name, value in stored.items() if name != key}, asked)
     arrays.pop(key, None)
@@ -71,30 +71,30 @@ def labelled_part(
     if asked and asked <= arrays.keys():
         arrays = {name: x for name, x in arrays.items() if name in asked}
     widths = {name: x.shape[1] for name, x in training.arrays.items()} if training else {}
-    count = _sample_count(path, key, truth, arrays, options.samples, widths)
-    if truth.shape == (count, count) and count > 1:
-        is_turned = _is_in_columns(path, key, truth, count, layout(key))
+    count = _sample_count(path, key, targets, arrays, options.samples, widths)
+    if targets.shape == (count, count) and count > 1:
+        is_transposed = _is_in_columns(path, key, targets, count, layout(key))
     else:
-        is_turned = len(truth) != count
-    in_columns = {key} if is_turned else set()
+        is_transposed = len(targets) != count
+    in_columns = {key} if is_transposed else set()
     for name, x in arrays.items():
         samples = layout(name) if x.shape == (count, count) else options.samples
         if _is_in_columns(path, name, x, count, samples):
             arrays[name] = x.T
             in_columns.add(name)
     names = _texts(stored, "labelnames", "classnames")
-    labels, classes = _labels(path, key, truth.T if is_turned else truth, count, names)
-    splits, groups = (_each(path, stored, name, count) for name in ("split", "group"))
+    labels, classes = _labels(path, key, targets.T if is_transposed else targets, count, names)
+    splits, groups = (_per_sample(path, stored, name, count) for name in ("split", "group"))
     if not splits and not split:
         splits = _indexed_splits(stored, count)
     if not splits and not split:
         for name in filter(re.compile("(?i)train|test").search, stored):
             log.warning(f"{path}: '{name}' is not read as a split. Give a text array 'split'.")
     arrays = _masked(path, stored, arrays)
-    return Part(path, split, arrays, labels, classes, splits, groups, frozenset(in_columns), key)
+    return Subset(path, split, arrays, labels, classes, splits, groups, frozenset(in_columns), key)
 
 
-def _indexed_splits(stored: Stored, count: int) -> list[str] | None:
+def _indexed_splits(stored: Arrays, count: int) -> list[str] | None:
     """Reads vectors like `train_idx` and `test_mask`, if they give each sample one split."""
     members = {}
     for key, value in stored.items():
@@ -113,12 +113,12 @@ def _indexed_splits(stored: Stored, count: int) -> list[str] | None:
 
 
 def input_arrays(
-    path: Path, stored: Stored, widths: Mapping[str, int], in_columns: Collection[str]
-) -> Stored:
-    """Returns the arrays that `widths` names. A square one lies as it did in training."""
-    arrays, given = {}, _view_arrays(stored, set(widths))
-    for key in filter(widths.__contains__, given):
-        x, width = given[key], widths[key]
+    path: Path, stored: Arrays, widths: Mapping[str, int], in_columns: Collection[str]
+) -> Arrays:
+    """Returns the arrays that `widths` names. A square one is oriented as it was in training."""
+    arrays, available = {}, _view_arrays(stored, set(widths))
+    for key in filter(widths.__contains__, available):
+        x, width = available[key], widths[key]
         x = x.reshape(1, -1) if x.shape == (width, 1) else x
         if width not in x.shape:
             raise UserError(f"{path}: '{key}' has shape {x.shape}; the run needs {width} features.")
@@ -130,13 +130,14 @@ def input_arrays(
     return _masked(path, stored, arrays)
 
 
-def view_names(stored: Stored) -> list[str]:
+def view_names(stored: Arrays) -> list[str]:
+    """Returns the names that the file gives its views, if any."""
     return _texts(stored, "viewname", "viewnames")
 
 
-def _elements(stored: Stored) -> Stored:
+def _elements(stored: Arrays) -> Arrays:
     """Returns the arrays, with each cell array `X` replaced by `X1`, `X2` and so on."""
-    arrays: Stored = {}
+    arrays: Arrays = {}
     for key, value in stored.items():
         if isinstance(value, list):
             arrays |= {f"{key}{number}": x for number, x in enumerate(value, 1)}
@@ -145,7 +146,7 @@ def _elements(stored: Stored) -> Stored:
     return arrays
 
 
-def _view_arrays(stored: Stored, asked: Collection[str] = ()) -> Stored:
+def _view_arrays(stored: Arrays, asked: Collection[str] = ()) -> Arrays:
     """Returns the matrices of numbers. A vector must be in a cell array, or `asked` for."""
     arrays = {}
     for key, value in stored.items():
@@ -158,7 +159,9 @@ def _view_arrays(stored: Stored, asked: Collection[str] = ()) -> Stored:
     return arrays
 
 
-def _label_key(path: Path, stored: Stored, options: MultiviewOptions, training: Part | None) -> str:
+def _label_key(
+    path: Path, stored: Arrays, options: MultiviewOptions, training: Subset | None
+) -> str:
     known = [*stored, *(name for name in _elements(stored) if name not in stored)]
     if len(options.labels) > 1:
         raise UserError(f"{path}: labels takes the name of one array, and got several.")
@@ -184,17 +187,17 @@ def _label_key(path: Path, stored: Stored, options: MultiviewOptions, training: 
     raise UserError(f"{path}: Say which array holds the labels: {choices}.")
 
 
-def _can_be_labels(path: Path, stored: Stored, key: str, options: MultiviewOptions) -> bool:
+def _can_be_labels(path: Path, stored: Arrays, key: str, options: MultiviewOptions) -> bool:
     views = {name: x for name, x in _view_arrays(stored).items() if name != key}
     with suppress(UserError):
-        truth = _truth(path, stored, key)
-        count = _sample_count(path, key, truth, views, options.samples, {})
-        _labels(path, key, truth if len(truth) == count else truth.T, count, [])
+        targets = _label_array(path, stored, key)
+        count = _sample_count(path, key, targets, views, options.samples, {})
+        _labels(path, key, targets if len(targets) == count else targets.T, count, [])
         return count > 1
     return False
 
 
-def _truth(path: Path, stored: Stored, key: str) -> np.ndarray:
+def _label_array(path: Path, stored: Arrays, key: str) -> np.ndarray:
     """Returns the array of labels. A cell array may hold a copy of it for each view."""
     value = stored[key] if key in stored else _elements(stored)[key]
     if not isinstance(value, list):
@@ -211,24 +214,29 @@ def _truth(path: Path, stored: Stored, key: str) -> np.ndarray:
 
 
 def _sample_count(
-    path: Path, key: str, truth: np.ndarray, arrays: Stored, samples: str, widths: Mapping[str, int]
+    path: Path,
+    key: str,
+    targets: np.ndarray,
+    arrays: Arrays,
+    samples: str,
+    widths: Mapping[str, int],
 ) -> int:
     """Returns the length that the labels share with the most views.
 
     `widths` are the views' widths in training, which settle it for the other splits.
     """
     for name, x in arrays.items():
-        if widths.get(name) in x.shape and (count := x.size // widths[name]) in truth.shape:
+        if widths.get(name) in x.shape and (count := x.size // widths[name]) in targets.shape:
             return count
     axes = {"auto": (0, 1), "rows": (0,), "columns": (1,)}[samples]
     shared = {
-        n: sum(any(x.shape[a] == n for a in axes) for x in arrays.values()) for n in truth.shape
+        n: sum(any(x.shape[a] == n for a in axes) for x in arrays.values()) for n in targets.shape
     }
     count = max(shared, key=lambda n: (n > 1 and shared[n], n), default=0)
-    if truth.ndim > 2 or not shared.get(count):
+    if targets.ndim > 2 or not shared.get(count):
         raise UserError(
-            f"{path}: The labels '{key}' {truth.shape} fit no view: {_shapes(arrays)}. Each needs "
-            "a row or a column for each sample."
+            f"{path}: The labels '{key}' {targets.shape} fit no view: {_shapes(arrays)}. Each "
+            "needs a row or a column for each sample."
         )
     return count
 
@@ -246,16 +254,20 @@ def _is_in_columns(path: Path, key: str, x: np.ndarray, count: int, samples: str
 
 
 def _labels(
-    path: Path, key: str, truth: np.ndarray, count: int, names: list[str]
+    path: Path, key: str, targets: np.ndarray, count: int, names: list[str]
 ) -> tuple[Labels, tuple[str, ...]]:
-    if _is_text(truth) and truth.size == count:
-        return [(name,) if name else None for name in _texts({key: truth}, column_key(key))], ()
-    values = truth.reshape(count, -1)
-    found = np.unique(values.astype(np.float32)) if _is_numbers(values) else np.array([0.5])
-    found = found[~np.isnan(found)]
-    if values.shape[1] == 1 and np.isfinite(found).all() and (found == found.round()).all():
+    if _is_text(targets) and targets.size == count:
+        return [(name,) if name else None for name in _texts({key: targets}, column_key(key))], ()
+    values = targets.reshape(count, -1)
+    distinct = np.unique(values.astype(np.float32)) if _is_numbers(values) else np.array([0.5])
+    distinct = distinct[~np.isnan(distinct)]
+    if (
+        values.shape[1] == 1
+        and np.isfinite(distinct).all()
+        and (distinct == distinct.round()).all()
+    ):
         return [None if np.isnan(n) else (str(int(n)),) for n in values[:, 0].astype(float)], ()
-    if not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
+    if not (set(distinct) <= {0, 1} or set(distinct) <= {-1, 1}):
         raise UserError(
             f"{path}: '{key}' must hold a class for each sample, or a matrix of 0 and 1 or of -1 "
             "and +1. Write NaN for unknown labels."
@@ -263,29 +275,29 @@ def _labels(
     if names and not len(names) == len(set(names)) == values.shape[1]:
         raise UserError(f"{path}: '{key}' has {values.shape[1]} labels. Name each of them once.")
     classes = tuple(names or map(str, range(values.shape[1])))
-    return flagged(values.astype(np.float32), classes), classes
+    return labels_from_flags(values.astype(np.float32), classes), classes
 
 
-def _masked(path: Path, stored: Stored, arrays: Stored) -> Stored:
-    """NaN in place of the views that `present`, of `[samples, views]`, says are missing."""
+def _masked(path: Path, stored: Arrays, arrays: Arrays) -> Arrays:
+    """Puts NaN in the views that the array `present`, of [samples, views], marks as missing."""
     if "present" not in stored:
         return arrays
     present, shape = np.asarray(stored["present"]), (len(next(iter(arrays.values()))), len(arrays))
     present = present if present.shape == shape else present.T
     if present.shape != shape or not _is_numbers(present):
         raise UserError(f"{path}: 'present' needs a 0 or 1 for each sample and view: {shape}.")
-    each = zip(arrays.items(), present.T, strict=True)
-    return {key: np.where(has[:, None], x, np.float32("nan")) for (key, x), has in each}
+    pairs = zip(arrays.items(), present.T, strict=True)
+    return {key: np.where(has[:, None], x, np.float32("nan")) for (key, x), has in pairs}
 
 
-def _each(path: Path, stored: Stored, name: str, count: int) -> list[str] | None:
+def _per_sample(path: Path, stored: Arrays, name: str, count: int) -> list[str] | None:
     values = _texts(stored, name, f"{name}s")
     if values and len(values) != count:
         raise UserError(f"{path}: '{name}' has {len(values)} entries, for {count} samples.")
     return values or None
 
 
-def _texts(stored: Stored, *keys: str) -> list[str]:
+def _texts(stored: Arrays, *keys: str) -> list[str]:
     for key, value in stored.items():
         if column_key(key) in keys and not isinstance(value, list):
             texts = np.char.decode(value, "utf-8", "replace") if value.dtype.kind == "S" else value
@@ -302,5 +314,5 @@ def _is_numbers(x: Any) -> bool:
     return is_array and (x.dtype.kind in "biuf" or x.dtype == FEATURE_DTYPES["bfloat16"])
 
 
-def _shapes(arrays: Stored) -> str:
+def _shapes(arrays: Arrays) -> str:
     return ", ".join(f"'{key}' {arrays[key].shape}" for key in sorted(arrays, key=natural))

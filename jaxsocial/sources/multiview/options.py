@@ -10,12 +10,14 @@ from jaxsocial.sources.common.listing import SplitOptions
 
 @dataclass(frozen=True)
 class MultiviewOptions(SplitOptions, WordOptions):
+    """The keys of `prepare multiview`."""
+
     # For each view: columns (`0-63,70`), an array (`x1`), or columns of an array (`x1:0-63`).
     views: dict[str, str] = field(default_factory=dict, metadata={"example": "NAME"})
     # ARFF: an XML file, attributes' names, or how many of the last. Otherwise an array's name.
     labels: tuple[str, ...] = ()
     multi_label: bool = False  # even where every sample has one label
-    samples: Literal["auto", "rows", "columns"] = "auto"  # how they lie in the views' arrays
+    samples: Literal["auto", "rows", "columns"] = "auto"  # which axis of the arrays they are
 
     test_file: str | None = None
     # The defaults of these two differ from those of other formats.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from jaxsocial.sources.common.assign_splits import SPLIT_NAMES
-from jaxsocial.sources.multiview.array_files import Stored
+from jaxsocial.sources.multiview.array_files import Arrays
 from jaxsocial.sources.tables.table import column_key
 
 LABEL_KEYS = {
@@ -26,13 +26,13 @@ _ABBREVIATIONS = {"trn": "train", "tr": "train", "tst": "test", "te": "test", "t
 _ABBREVIATIONS |= {"t": "test"}  # as in X, Y, Xt, Yt
 
 
-def split_arrays(stored: Stored, wanted: Collection[str] = ()) -> dict[str, Stored]:
+def split_arrays(stored: Arrays, wanted: Collection[str] = ()) -> dict[str, Arrays]:
     """Returns each split's arrays, with the split taken out of their names.
 
     The result is empty if no name has a split. `wanted` are names that a run is known to read.
     """
     parsed = _with_full_names(stored, wanted) or _with_abbreviations(stored, wanted)
-    splits: dict[str, Stored] = defaultdict(dict)
+    splits: dict[str, Arrays] = defaultdict(dict)
     for key, (split, stem) in parsed.items():
         splits[split] |= _named(stem, stored[key])
     rest = {key: value for key, value in stored.items() if key not in parsed}
@@ -73,10 +73,10 @@ def _parse(name: str, words: dict[str, str]) -> tuple[str, str] | None:
     return words[match["word"].lower()], stem if stem.strip("0123456789") else UNNAMED + stem
 
 
-def _with_full_names(stored: Stored, wanted: Collection[str]) -> dict[str, tuple[str, str]]:
+def _with_full_names(stored: Arrays, wanted: Collection[str]) -> dict[str, tuple[str, str]]:
     """Leaves out names like `values` and `contest`, which hold a split's name by chance."""
-    parsed = {key: found for key in stored if (found := named_split(key))}
-    parsed = {key: found for key, found in parsed.items() if column_key(found[1]) not in INDEX_KEYS}
+    parsed = {key: parts for key in stored if (parts := named_split(key))}
+    parsed = {key: parts for key, parts in parsed.items() if column_key(parts[1]) not in INDEX_KEYS}
     stems = [stem for _, stem in parsed.values()]
     return {
         key: (split, stem)
@@ -88,17 +88,17 @@ def _with_full_names(stored: Stored, wanted: Collection[str]) -> dict[str, tuple
     }
 
 
-def _with_abbreviations(stored: Stored, wanted: Collection[str]) -> dict[str, tuple[str, str]]:
+def _with_abbreviations(stored: Arrays, wanted: Collection[str]) -> dict[str, tuple[str, str]]:
     """Trusts an abbreviation only where the same array exists for another split."""
-    parsed = {key: found for key in stored if (found := _parse(key, _ABBREVIATIONS))}
+    parsed = {key: parts for key in stored if (parts := _parse(key, _ABBREVIATIONS))}
     stems = [stem for _, stem in parsed.values()] + list(stored)
     parsed = {k: v for k, v in parsed.items() if stems.count(v[1]) > 1 or v[1] in wanted}
     is_meant = any(column_key(stem) in LABEL_KEYS or stem in wanted for _, stem in parsed.values())
     return parsed if is_meant else {}
 
 
-def _named(stem: str, value: object) -> Stored:
-    """A cell array that is a whole split holds both features and labels, so it is taken apart."""
+def _named(stem: str, value: object) -> Arrays:
+    """Names an array. A cell array that is a whole split is taken apart, as it holds labels."""
     if stem != UNNAMED or not isinstance(value, list):
         return {stem: value}
     flat = [x for cell in value for x in (cell if isinstance(cell, list) else [cell])]

@@ -13,8 +13,8 @@ Labels = list[tuple[str, ...] | None]  # each sample's classes; None: unknown
 
 
 @dataclass(frozen=True)
-class Part:
-    """A file, or those of its arrays that are one split."""
+class Subset:
+    """The samples of one file, or of those of its arrays that form one split."""
 
     path: Path
     split: str  # empty: none is given for all
@@ -27,8 +27,8 @@ class Part:
     label_array: str = ""
 
 
-def flagged(flags: np.ndarray, classes: tuple[str, ...]) -> Labels:
-    """From `[samples, classes]` of 1 for true. A sample with a NaN has unknown labels."""
+def labels_from_flags(flags: np.ndarray, classes: tuple[str, ...]) -> Labels:
+    """Returns the classes that are 1 in [samples, classes]. A NaN makes a sample's unknown."""
     return [
         None if np.isnan(row).any() else tuple(classes[n] for n in np.flatnonzero(row == 1))
         for row in flags
@@ -36,6 +36,7 @@ def flagged(flags: np.ndarray, classes: tuple[str, ...]) -> Labels:
 
 
 def check_size(path: Path, samples: int, features: int) -> None:
+    """Refuses a sparse table that would be too large once it is dense."""
     if samples * features > MAX_VALUES:
         raise UserError(
             f"{path}: {samples:,} samples of {features:,} features are over the {MAX_VALUES:,} "

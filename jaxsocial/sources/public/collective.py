@@ -19,11 +19,12 @@ from jaxsocial.errors import UserError
 from jaxsocial.sources.common.annotated import Annotated, annotated_contents, given_scene
 from jaxsocial.sources.common.listing import Contents, children
 from jaxsocial.sources.public.box_rows import (
-    keeping_frames,
-    left_to_right,
-    matches,
+    check_annotation_files,
+    divide_frame_options,
+    left_to_right_order,
+    match_boxes,
+    read_annotation_rows,
     renumbered_tracks,
-    rows_of,
     with_images,
 )
 
@@ -40,6 +41,8 @@ _FORMS = "frame x y w h action pose, or frame x1 y1 x2 y2 action social_activity
 
 @dataclass(frozen=True)
 class CollectiveOptions:
+    """The keys of `prepare collective`."""
+
     # Annotated frames in a clip. None: the paper's 3 with images, and 17 without.
     window: int | None = setting(None, low=1, high=255)
     merge: bool = False  # crossing and walking are one class, moving
@@ -47,18 +50,19 @@ class CollectiveOptions:
     skip_missing: bool = False  # leave out the clips that lack an image, and say how many
 
 
-class Frame(NamedTuple):
-    """An annotated frame's people, from left to right."""
+class AnnotatedFrame(NamedTuple):
+    """The people of one annotated frame, from left to right."""
 
     boxes: np.ndarray
     action: np.ndarray
     track: np.ndarray
     group: np.ndarray  # Social-CAD's, or -1. No dataset holds it.
-    activity: int | None  # as a place in ACTIONS
+    activity: int | None  # an index into ACTIONS
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
-    options, config = keeping_frames(CollectiveOptions(), values, EXTRACTION)
+    """Returns a clip around each annotated frame, with the usual test sequences."""
+    options, config = divide_frame_options(CollectiveOptions(), values, EXTRACTION)
     window = options.window or (3 if config.reads_images else 17)
     if window % 2 == 0:
         raise UserError(f"window={window} has no middle frame to label. Give an odd number.")
@@ -83,13 +87,18 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
 
 
 def _clip(
-    sequence: int, frames: dict[int, Frame], key: int, window: int, classes: np.ndarray
+    sequence: int, frames: dict[int, AnnotatedFrame], key: int, window: int, classes: np.ndarray
 ) -> Annotated:
-    """Past a sequence's ends the window has frames without people, which keep `key` central."""
+    """Returns the window around `key`. Empty frames past a sequence's ends keep `key` central."""
     numbers = key + STEP * (np.arange(window) - window // 2)
-    shown = {place: frames[n] for place, n in enumerate(numbers.tolist()) if n in frames}
-    frame = np.repeat(list(shown), [len(own.boxes) for own in shown.values()])
-    columns = zip(*((own.boxes, own.action, own.track) for own in shown.values()), strict=True)
+    window_frames = {
+        position: frames[n] for position, n in enumerate(numbers.tolist()) if n in frames
+    }
+    frame = np.repeat(list(window_frames), [len(people.boxes) for people in window_frames.values()])
+    columns = zip(
+        *((people.boxes, people.action, people.track) for people in window_frames.values()),
+        strict=True,
+    )
     boxes, action, track = map(np.concatenate, columns)
     labels = {"action": np.where(frame == window // 2, classes[action], -1).astype(np.int32)}
     if (activity := frames[key].activity) is not None:
@@ -100,25 +109,30 @@ def _clip(
     return Annotated(f"seq{sequence:02}/{key}", split, str(sequence), scene)
 
 
-def read_sequence(path: Path) -> dict[int, Frame]:
-    """By frame number."""
+def read_sequence(path: Path) -> dict[int, AnnotatedFrame]:
+    """Returns a sequence's annotated frames by their numbers."""
     listed, width = defaultdict(list), None
-    for row in rows_of(path):
+    for row in read_annotation_rows(path):
         width = width or len(row.cells)
         row.expect(len(row.cells) == width and width in (7, 9), f"{_FORMS}, alike on all lines")
         social = width == 9
-        box, does = row.box(1, corners=social), row.whole(5, "action", 1, len(ACTIONS)) - 1
-        ids = (row.whole(7, "track"), row.whole(8, "group")) if social else (-1, -1)
-        listed[row.whole(0, "frame", 1)].append((box, does, *ids))
+        box, action_index = (
+            row.box(1, corners=social),
+            row.integer(5, "action", 1, len(ACTIONS)) - 1,
+        )
+        ids = (row.integer(7, "track"), row.integer(8, "group")) if social else (-1, -1)
+        listed[row.integer(0, "frame", 1)].append((box, action_index, *ids))
     frames = {}
     for number in sorted(number for number in listed if number % STEP == 1):
         boxes, action, track, group = map(np.array, zip(*listed[number], strict=True))
         # Of tied actions, `most_common` gives the first listed.
         commonest = Counter(action[action > 0].tolist()).most_common(1)
         track[(track[:, None] == track).sum(1) > 1] = -1  # a repeated id says nothing of either
-        order = left_to_right(boxes)
-        columns = (column[order] for column in (boxes, action, track, group))
-        frames[number] = Frame(*columns, commonest[0][0] if commonest else None)  # type: ignore[call-arg]
+        order = left_to_right_order(boxes)
+        activity = commonest[0][0] if commonest else None
+        frames[number] = AnnotatedFrame(
+            boxes[order], action[order], track[order], group[order], activity
+        )
     if not frames:
         raise UserError(f"{path} has none of the annotated frames 1, 11, 21 and so on.")
     if width == 7:
@@ -126,45 +140,44 @@ def read_sequence(path: Path) -> dict[int, Frame]:
     return frames
 
 
-def _link(frames: dict[int, Frame]) -> None:
-    """Fills in tracks from the boxes alone: each goes on at its last speed."""
+def _link(frames: dict[int, AnnotatedFrame]) -> None:
+    """Fills in tracks from the boxes alone, assuming that each keeps its last velocity."""
     count, speeds = 0, {}
-    for number, own in frames.items():
-        speeds[number] = np.zeros(own.boxes.shape)
+    for number, current in frames.items():
+        speeds[number] = np.zeros(current.boxes.shape)
         if before := frames.get(number - STEP):
             expected = before.boxes + speeds[number - STEP]
-            ours, theirs = matches(
-                iou(_squared(own.boxes)[:, None], _squared(expected)), SAME_PERSON
+            now, earlier = match_boxes(
+                iou(_squared(current.boxes)[:, None], _squared(expected)), SAME_PERSON
             )
-            own.track[ours] = before.track[theirs]
-            speeds[number][ours] = own.boxes[ours] - before.boxes[theirs]
-        new = np.flatnonzero(own.track < 0)
-        own.track[new], count = count + np.arange(len(new)), count + len(new)
+            current.track[now] = before.track[earlier]
+            speeds[number][now] = current.boxes[now] - before.boxes[earlier]
+        new = np.flatnonzero(current.track < 0)
+        current.track[new], count = count + np.arange(len(new)), count + len(new)
 
 
 def _squared(boxes: np.ndarray) -> np.ndarray:
-    """As wide as they are high: a walker crosses their own width between two annotated frames."""
+    """Makes boxes square, since a walker crosses their own width between annotated frames."""
     x, half = (boxes[:, 0] + boxes[:, 2]) / 2, (boxes[:, 3] - boxes[:, 1]) / 2
     return np.stack([x - half, boxes[:, 1], x + half, boxes[:, 3]], axis=1)
 
 
 def annotation_files(source: Path) -> dict[int, Path]:
-    """By sequence: Social-CAD's files where there are some, and else the original ones."""
+    """Returns each sequence's file: Social-CAD's if there are any, and else the original one."""
     if files := _numbered(source, _FILE):
         return files
     files = {n: folder / "annotations.txt" for n, folder in _numbered(source, _FOLDER).items()}
-    for path in (path for path in files.values() if not path.is_file()):
-        raise UserError(f"{path} does not exist. Add it, or move its folder away.")
+    check_annotation_files(files.values())
     if not files:
         raise UserError(f"{source} holds neither seq01/annotations.txt nor 1_annotations.txt.")
     return files
 
 
 def _numbered(source: Path, pattern: re.Pattern[str]) -> dict[int, Path]:
-    """What is named like `pattern` in `source`, or else in the first folder of it that has any."""
+    """Returns the matches of `pattern` by number, in `source` or its first folder with any."""
     if not source.is_dir():
         raise UserError(f"{source} is not a folder. Give the one that holds the sequences.")
     for folder in (source, *(path for path in children(source) if path.is_dir())):
-        if found := {int(m[1]): p for p in children(folder) if (m := pattern.fullmatch(p.name))}:
-            return dict(sorted(found.items()))
+        if numbered := {int(m[1]): p for p in children(folder) if (m := pattern.fullmatch(p.name))}:
+            return dict(sorted(numbered.items()))
     return {}

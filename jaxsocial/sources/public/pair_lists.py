@@ -31,12 +31,15 @@ _LIST = re.compile(rf"(.+?)(?:_relation)?_({'|'.join(SPLIT_NAMES)})_images\.txt"
 
 @dataclass(frozen=True)
 class PairListOptions(PhotoOptions):
+    """The keys of `prepare pair_lists`."""
+
     set: str | None = None  # such as pisc_coarse, where the source holds several
     classes: tuple[str, ...] = ()  # of a set of your own, in the order of their numbers
     sizes: str | None = None  # PISC's annotation_image_info.json, since the lists have none
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the photos of one set of lists."""
     options, config = divide_options(PairListOptions(), values, EXTRACTION)
     name, lists = _chosen_set(source, options.set)
     group, classes = KNOWN.get(name, ("relation", ()))
@@ -50,7 +53,7 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
 
 
 def _chosen_set(source: Path, wanted: str | None) -> tuple[str, list[tuple[Path, str]]]:
-    """Its lists of images, each with its split. Sets share photos, so they are never mixed."""
+    """Returns a set's name, and its lists with their splits. Sets share photos and never mix."""
     sets: dict[str, list[tuple[Path, str]]] = {}
     for path in sorted([*source.glob("[!.]*"), *source.glob("*/[!.]*")]):
         if match := _LIST.fullmatch(path.name):

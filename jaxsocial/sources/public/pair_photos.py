@@ -11,7 +11,7 @@ from jaxsocial.data.records import LabelGroup
 from jaxsocial.errors import UserError
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.runtime.progress import log
-from jaxsocial.sources.common.annotated import Annotated, contents_of, given_scene
+from jaxsocial.sources.common.annotated import Annotated, given_scene, unsized_contents
 from jaxsocial.sources.common.listing import Contents
 
 # The detector's proposals are the context, beside the other people.
@@ -20,11 +20,15 @@ EXTRACTION = {"context": 30, "image_size": (448, 448)}
 
 @dataclass(frozen=True)
 class PhotoOptions:
+    """The keys that the formats of photos share."""
+
     images: str | None = None  # their folder; by default `image` in the source
     skip_missing: bool = False  # leave out the photos that are not there, and say how many
 
 
 class Photo(NamedTuple):
+    """A photo with its people's boxes and labelled pairs, which are not checked yet."""
+
     file: str
     split: str
     where: str  # for messages
@@ -41,7 +45,10 @@ def photo_contents(
     options: PhotoOptions,
     config: ExtractionConfig,
 ) -> Contents:
-    """Every person stays, in a labelled pair or not. A pair without a label is not listed."""
+    """Returns the photos as contents, with one label group of pairs that is named `task`.
+
+    Every person stays, in a labelled pair or not. A pair without a label is not listed.
+    """
     splits: dict[str, str] = {}
     for photo in photos:
         if photo.file in splits:
@@ -54,7 +61,7 @@ def photo_contents(
     if options.skip_missing:
         photos = _present(photos, folder)
     clips = [_annotated(photo, task, len(classes), folder) for photo in photos]
-    return contents_of(clips, {task: LabelGroup(classes, multi=False, level="pair")}, config)
+    return unsized_contents(clips, {task: LabelGroup(classes, multi=False, level="pair")}, config)
 
 
 def _present(photos: Sequence[Photo], folder: Path) -> list[Photo]:
@@ -93,7 +100,7 @@ def _annotated(photo: Photo, task: str, classes: int, folder: Path) -> Annotated
 def _unordered(
     where: str, pairs: Iterable[Sequence[int]], people: int, classes: int
 ) -> dict[tuple[int, int], int]:
-    """Each pair's class. A pair that is listed in both orders counts once."""
+    """Returns each pair's class. A pair that is listed in both orders counts once."""
     labelled: dict[tuple[int, int], int] = {}
     for one, other, label in pairs:
         if one == other or one not in range(people) or other not in range(people):

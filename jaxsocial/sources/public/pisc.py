@@ -15,29 +15,34 @@ INFO = "annotation_image_info.json"
 _SPLITS = {"train": "train", "val": "validation", "test": "test"}
 
 
-class Task(NamedTuple):
+class PISCTask(NamedTuple):
+    """One of PISC's two tasks, with the names of its files and classes."""
+
     name: str  # of its label group, its file of labels and its folder of splits
     prefix: str  # of the splits' files
     classes: tuple[str, ...]
 
 
 TASKS = {
-    "fine": Task(
+    "fine": PISCTask(
         "relationship",
         "relation",
         ("friends", "family", "couple", "professional", "commercial", "none"),
     ),
-    "coarse": Task("domain", "domain", ("intimate", "non_intimate", "none")),
+    "coarse": PISCTask("domain", "domain", ("intimate", "non_intimate", "none")),
 }
 
 
 @dataclass(frozen=True)
 class PISCOptions(PhotoOptions):
+    """The keys of `prepare pisc`."""
+
     # A dataset holds one: each task tests on photos that the other trains on.
     task: Literal["fine", "coarse"] = "fine"
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the photos of one task, in its official splits."""
     options, config = divide_options(PISCOptions(), values, EXTRACTION)
     task = TASKS[options.task]
     if not (source / INFO).is_file():
@@ -65,19 +70,19 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
 
 
 def read_info(path: Path) -> dict[str, tuple[tuple[int, int], Any]]:
-    """Each image's size and boxes, by its id. Ids have gaps, so they are not places in the list."""
+    """Returns each image's size and boxes by its id, which is not its index in the file."""
     listed = read_json(path)
     try:
         return {
-            str(int(own["id"])): ((int(own["imgW"]), int(own["imgH"])), own["bbox"])
-            for own in listed
+            str(int(image["id"])): ((int(image["imgW"]), int(image["imgH"])), image["bbox"])
+            for image in listed
         }
     except (KeyError, OverflowError, TypeError, ValueError):
         raise UserError(f"{path} must list each image's id, imgW, imgH and bbox.") from None
 
 
 def _pairs(where: str, labels: Any, image: str) -> list[list[int]]:
-    """The files count people and classes from 1."""
+    """Returns an image's pairs and classes counted from 0. The files count from 1."""
     try:
         return [[int(n) - 1 for n in (*two.split(), label)] for two, label in labels[image].items()]
     except (AttributeError, OverflowError, TypeError, ValueError):

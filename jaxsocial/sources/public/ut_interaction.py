@@ -20,29 +20,32 @@ _NAME = re.compile(r"[0-9]+_([0-9]+)_([0-9]+)")  # index, sequence, class
 
 @dataclass(frozen=True)
 class UTInteractionOptions:
+    """The keys of `prepare ut_interaction`, besides those of the extraction."""
+
     set: int | None = setting(None, low=1, high=2)  # where the source holds both
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the clips of one set, by default with the features of the recipe `pose`."""
     options, config = divide_options(UTInteractionOptions(), {"recipe": "pose", **values})
     items, clips = list_clips(source, options)
     return extract(items, clips, {DEFAULT_GROUP: LabelGroup(CLASSES, multi=False)}, config)
 
 
 def list_clips(source: Path, options: UTInteractionOptions) -> tuple[list[Item], list[Clip]]:
-    """A sequence is a group. Outside of folds, the last sequence is the test split."""
-    found = []
+    """Lists the clips. A sequence is a group, and the last sequence is the test split."""
+    videos = []
     for path in _videos(_folder(source, options.set)):
         match = _NAME.fullmatch(path.stem)
         if not match or int(match[2]) >= len(CLASSES):
             raise UserError(f"{path}: Expected INDEX_SEQUENCE_CLASS.avi, with a class of 0 to 5.")
-        found.append((path, int(match[1]), CLASSES[int(match[2])]))
-    sequences = {sequence for _, sequence, _ in found}
+        videos.append((path, int(match[1]), CLASSES[int(match[2])]))
+    sequences = {sequence for _, sequence, _ in videos}
     items = []
-    for path, sequence, label in found:
+    for path, sequence, label in videos:
         split = "test" if min(sequences) < sequence == max(sequences) else "train"
         items.append(Item(path.name, str(path), {DEFAULT_GROUP: (label,)}, split, str(sequence)))
-    return items, [Clip(path) for path, _, _ in found]
+    return items, [Clip(path) for path, _, _ in videos]
 
 
 def _videos(folder: Path) -> list[Path]:
@@ -66,6 +69,6 @@ def _folder(source: Path, number: int | None) -> Path:
 
 
 def _set_number(folder: Path) -> int:
-    """Set 1 has sequences 1 to 10, and set 2 has 11 to 20."""
+    """Returns 1 for a folder of sequences 1 to 10, and 2 for one of 11 to 20."""
     matches = filter(None, (_NAME.fullmatch(path.stem) for path in _videos(folder)))
     return 1 if min(int(match[1]) for match in matches) <= 10 else 2

@@ -16,12 +16,13 @@ from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.annotated import Annotated, annotated_contents, given_scene
 from jaxsocial.sources.common.listing import Contents, children
 from jaxsocial.sources.public.box_rows import (
-    Row,
-    keeping_frames,
-    left_to_right,
-    matches,
+    AnnotationRow,
+    check_annotation_files,
+    divide_frame_options,
+    left_to_right_order,
+    match_boxes,
+    read_annotation_rows,
     renumbered_tracks,
-    rows_of,
     with_images,
 )
 
@@ -53,6 +54,8 @@ EXTRACTION = {"backbone_size": 960, "image_size": (1280, 720), "people": 12}
 
 @dataclass(frozen=True)
 class VolleyballOptions:
+    """The keys of `prepare volleyball`."""
+
     corrected: str | None = None  # the folder of the corrected labels, to use in the others' place
     tracking: str | None = None  # the folder of the tracks; None: beside the videos, if it is there
     offsets: tuple[int, ...] = setting((-10, 0, 9), low=-10, high=9)  # from the key frame
@@ -60,19 +63,21 @@ class VolleyballOptions:
 
 
 class Players(NamedTuple):
-    """A row a box."""
+    """The players of a clip, with a row for each box."""
 
     frame: np.ndarray
     boxes: np.ndarray
     track: np.ndarray
     action: np.ndarray
 
-    def some(self, rows: np.ndarray) -> "Players":
+    def take(self, rows: np.ndarray) -> "Players":
+        """Returns the rows that an index or a mask selects."""
         return Players(*(column[rows] for column in self))
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
-    options, config = keeping_frames(VolleyballOptions(), values, EXTRACTION)
+    """Returns a clip around each key frame, in the official splits."""
+    options, config = divide_frame_options(VolleyballOptions(), values, EXTRACTION)
     if 0 not in options.offsets:
         raise UserError("'offsets' must include 0, the key frame, as in offsets=-10,0,9.")
     videos, files = _annotation_files(source, options.corrected)
@@ -101,8 +106,8 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
 
 
 def _clip(video: int, key: int, activity: int, players: Players, frames: list[int]) -> Annotated:
-    players = players.some(left_to_right(players.boxes))
-    players = players.some(np.argsort(players.frame, kind="stable"))
+    players = players.take(left_to_right_order(players.boxes))
+    players = players.take(np.argsort(players.frame, kind="stable"))
     labels = {
         "activity": np.arange(len(ACTIVITIES)) == activity,
         "action": np.where(players.frame == key, players.action, -1).astype(np.int32),
@@ -118,10 +123,10 @@ def _clip(video: int, key: int, activity: int, players: Players, frames: list[in
 
 def _key_frames(path: Path) -> dict[int, tuple[int, Players]]:
     clips = {}
-    for where, cells in rows_of(path):
-        row = Row(where, [cells[0].casefold().removesuffix(".jpg"), *cells[1:]])
+    for where, cells in read_annotation_rows(path):
+        row = AnnotationRow(where, [cells[0].casefold().removesuffix(".jpg"), *cells[1:]])
         row.expect(len(cells) % 5 == 2, "FRAME.jpg and an activity, then x y w h action a player")
-        if (key := row.whole(0, "frame")) in clips:
+        if (key := row.integer(0, "frame")) in clips:
             raise UserError(f"{where}: Frame {key} is listed twice. Remove one of its lines.")
         starts = range(2, len(cells), 5)
         boxes = np.array([row.box(n, corners=False) for n in starts], np.float32).reshape(-1, 4)
@@ -132,30 +137,35 @@ def _key_frames(path: Path) -> dict[int, tuple[int, Players]]:
 
 
 def _tracked(path: Path, listed: Players, key: int, frames: list[int]) -> Players:
-    """The tracks' boxes, which are drawn anew and in another order, with the `listed` actions."""
-    found, last = {}, 0
-    for row in rows_of(path):
+    """Returns the tracks' boxes with the actions of the `listed` ones, matched by overlap.
+
+    The tracks' annotators drew their boxes anew, and in another order.
+    """
+    boxes, last = {}, 0
+    for row in read_annotation_rows(path):
         row.expect(len(row.cells) == 10, "player x1 y1 x2 y2 frame lost grouping generated action")
-        last = max(last, frame := row.whole(5, "frame"))
+        last = max(last, frame := row.integer(5, "frame"))
         if frame in frames:
-            if (frame, player := row.whole(0, "player")) in found:
+            if (frame, player := row.integer(0, "player")) in boxes:
                 raise UserError(f"{row.where}: Player {player} is in frame {frame} twice.")
-            action, lost = row.choice(9, "action", ACTIONS), row.whole(6, "'lost' flag", high=1)
-            found[frame, player] = frame, row.box(1, corners=True), player, action, lost
-    if not any(frame == key for frame, _ in found):
+            action, lost = row.choice(9, "action", ACTIONS), row.integer(6, "'lost' flag", high=1)
+            boxes[frame, player] = frame, row.box(1, corners=True), player, action, lost
+    if not any(frame == key for frame, _ in boxes):
         raise UserError(f"{path} has no boxes of its key frame, {key}. Get the file again.")
-    *columns, is_lost = map(np.array, zip(*found.values(), strict=True))
+    *columns, is_lost = map(np.array, zip(*boxes.values(), strict=True))
     players = Players(*columns)
     # Every track is marked as lost where it ends, though the player is in view.
-    players = players.some((is_lost == 0) | (players.frame == last))
+    players = players.take((is_lost == 0) | (players.frame == last))
     at_key = np.flatnonzero(players.frame == key)
-    ours, theirs = matches(iou(players.boxes[at_key, None], listed.boxes[None]), SAME_PLAYER)
-    players.action[at_key[ours]] = listed.action[theirs]
+    in_tracks, in_listed = match_boxes(
+        iou(players.boxes[at_key, None], listed.boxes[None]), SAME_PLAYER
+    )
+    players.action[at_key[in_tracks]] = listed.action[in_listed]
     return players
 
 
 def _annotation_files(source: Path, corrected: str | None) -> tuple[Path, list[Path]]:
-    """The folder of the videos, and a file of labels for each."""
+    """Returns the folder of the videos, and a file of labels for each video."""
     videos, files = _find(source, (ORIGINAL, CORRECTED))
     if corrected is None:
         if files[0].name == ORIGINAL and files[0].with_name(CORRECTED).exists():
@@ -170,7 +180,10 @@ def _annotation_files(source: Path, corrected: str | None) -> tuple[Path, list[P
 
 
 def _find(source: Path, names: tuple[str, ...]) -> tuple[Path, list[Path]]:
-    """Numbered folders in `source` or just below it, with the first of `names` that any has."""
+    """Returns the folder of numbered folders, and in each the first of `names` that any has.
+
+    That folder is `source`, or lies just below it.
+    """
     if not source.is_dir():
         raise UserError(f"{source} is not a folder. Give the one that holds 0/{names[0]}.")
     folders = [source, *(p for p in children(source) if p.is_dir() and not p.name.isdecimal())]
@@ -178,8 +191,7 @@ def _find(source: Path, names: tuple[str, ...]) -> tuple[Path, list[Path]]:
         for folder in folders:
             files = [p / name for p in children(folder) if p.is_dir() and p.name.isdecimal()]
             if any(path.is_file() for path in files):
-                for path in (path for path in files if not path.is_file()):
-                    raise UserError(f"{path} does not exist. Add it, or move its folder away.")
+                check_annotation_files(files)
                 return folder, files
     raise UserError(f"{source} holds no numbered folders of videos, such as 0/{names[0]}.")
 

@@ -8,18 +8,19 @@ from jaxsocial.errors import UserError
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.assign_splits import SPLIT_NAMES
 from jaxsocial.sources.tables.cells import is_missing
-from jaxsocial.sources.tables.table import Table, column_key
+from jaxsocial.sources.tables.table import TextTable, column_key
 
 
 @dataclass(frozen=True)
 class Field:
-    """The names under which a field is found, besides its own, which wins over them."""
+    """The other names that a field's column may have. The field's own name wins over them."""
 
     synonyms: tuple[str, ...] = ()  # the user must choose between two of these
     fallbacks: tuple[str, ...] = ()  # tried in order, where no synonym is present
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Returns the synonyms and then the fallbacks."""
         return self.synonyms + self.fallbacks
 
 
@@ -27,7 +28,7 @@ SPLIT_FIELDS = {"split": Field(("subset", "set", "partition")), "group": Field((
 
 
 class ColumnFinder:
-    """Gives each column of a table to one field at most.
+    """A finder that gives each column of a table to one field at most, in `assigned`.
 
     `settings` holds what the user said of each field: a column's name, several names, None for
     "there is no such column", or an empty value. `section` is the key under which the command
@@ -35,10 +36,10 @@ class ColumnFinder:
     """
 
     def __init__(
-        self, table: Table, settings: Mapping[str, object], section: str = "columns"
+        self, table: TextTable, settings: Mapping[str, object], section: str = "columns"
     ) -> None:
         self.table, self.settings, self.section = table, settings, section
-        self.found: dict[str, int] = {}
+        self.assigned: dict[str, int] = {}
         self._taken: set[int] = set()
         for field, setting in settings.items():
             if isinstance(setting, tuple):
@@ -47,7 +48,8 @@ class ColumnFinder:
                 self.assign(field, table.index(str(setting)))
 
     def assign(self, field: str, column: int) -> None:
-        self.found[field] = column
+        """Gives a column to a field."""
+        self.assigned[field] = column
         self._taken.add(column)
 
     def take(self, columns: Iterable[int]) -> None:
@@ -67,7 +69,7 @@ class ColumnFinder:
 
     def is_open(self, field: str) -> bool:
         """Tells whether a field has no column yet, and the user has not said that it has none."""
-        return field not in self.found and self.settings.get(field, "") == ""
+        return field not in self.assigned and self.settings.get(field, "") == ""
 
     def find(self, fields: Mapping[str, Field]) -> None:
         """Assigns the open fields by their usual names."""
@@ -86,9 +88,9 @@ class ColumnFinder:
     def which(self, field: str, columns: Iterable[int] = ()) -> UserError:
         """Returns the question which column holds a field."""
         names = " or ".join(f"'{self.table.header[column]}'" for column in columns)
-        mend = f"Add {self.key(field, 'NAME')}." if self.section else f"Name it '{field}'."
+        hint = f"Add {self.key(field, 'NAME')}." if self.section else f"Name it '{field}'."
         choices = f", {names}" if names else ""
-        return UserError(f"{self.table.path}: Which column is the {field}{choices}? {mend}")
+        return UserError(f"{self.table.path}: Which column is the {field}{choices}? {hint}")
 
     def ask(self, field: str, resembles: Callable[[int, str], object], meaning: str = "") -> None:
         """Asks about a free column that may be an open field, since ignoring it would misread.
@@ -100,13 +102,13 @@ class ColumnFinder:
         for column, name_words in self.free().items():
             if resembles(column, name_words):
                 name = self.table.header[column]
-                mend = (
+                hint = (
                     f"add {self.key(field, name)}; to ignore it, add {self.key(field, 'none')}"
                     if self.section
                     else f"name it '{field}'; if not, remove it"
                 )
                 raise UserError(
-                    f"{self.table.path}: Is '{name}' the {meaning or field}? If so, {mend}."
+                    f"{self.table.path}: Is '{name}' the {meaning or field}? If so, {hint}."
                 )
 
     def ask_about_splits(self) -> None:
@@ -131,6 +133,7 @@ class ColumnFinder:
         return setting if re.fullmatch(r"[\w.,=-]+", setting) else f"'{setting}'"
 
     def report_ignored(self) -> None:
+        """Logs the columns that nothing has taken."""
         if ignored := [self.table.header[column] for column in self.free()]:
             log.info(f"{self.table.path}: Ignoring the columns {', '.join(ignored[:30])}.")
 

@@ -10,7 +10,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.sources.common.labels import DEFAULT_GROUP
 from jaxsocial.sources.common.listing import ListingOptions, folded
 from jaxsocial.sources.tables.cells import SEPARATORS, flag_values, split_names
-from jaxsocial.sources.tables.table import Table, locate
+from jaxsocial.sources.tables.table import TextTable, locate
 
 Names = tuple[str, ...] | None  # None: unknown
 
@@ -28,15 +28,16 @@ class TableOptions(ListingOptions):
     """The keys of the formats whose source is a table of paths and labels."""
 
     root: str | None = None  # where relative paths start; by default the table's folder
-    separators: str = SEPARATORS  # each of these parts the labels in a cell
+    separators: str = SEPARATORS  # each of these separates the labels in a cell
 
 
-def group_name(table: Table, column: int) -> str:
+def group_name(table: TextTable, column: int) -> str:
+    """Returns the name of the label group that a column holds."""
     return " ".join(table.header[column].lower().split())
 
 
 def read_clip_labels(
-    table: Table, columns: Sequence[int], options: TableOptions
+    table: TextTable, columns: Sequence[int], options: TableOptions
 ) -> tuple[dict[str, list[Names]], dict[str, LabelGroup]]:
     """Returns each row's names for each label group, and the group that the header lists, if any.
 
@@ -55,7 +56,7 @@ def read_clip_labels(
     return {DEFAULT_GROUP: rows}, {DEFAULT_GROUP: LabelGroup(tuple(names), multi=True)}
 
 
-def read_names(table: Table, column: int, options: TableOptions) -> list[Names]:
+def read_names(table: TextTable, column: int, options: TableOptions) -> list[Names]:
     """Returns the class names in each cell. A class that the user has listed is taken as it is."""
     key = group_name(table, column)
     listed = {
@@ -78,7 +79,7 @@ def read_names(table: Table, column: int, options: TableOptions) -> list[Names]:
     return rows
 
 
-def _check_lone_comma(table: Table, column: int, rows: Sequence[Names]) -> None:
+def _check_lone_comma(table: TextTable, column: int, rows: Sequence[Names]) -> None:
     """Asks before one comma makes a whole group multi-label and adds a class of one example."""
     several = [row for row, names in enumerate(rows) if names and len(names) > 1]
     if len(several) != 1 or len(rows) < _MANY_ROWS:

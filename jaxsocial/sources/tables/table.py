@@ -25,7 +25,9 @@ _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
+    """A user's table as text cells, each row under its line number."""
+
     path: Path
     header: list[str]
     rows: dict[int, list[str]]  # by line; as long as the header
@@ -36,12 +38,12 @@ class Table:
 
     def index(self, name: str) -> int:
         """Finds the one column of this name, whatever its letter case and punctuation."""
-        found = [i for i, cell in enumerate(self.header) if column_key(cell) == column_key(name)]
-        if not found:
+        matches = [i for i, cell in enumerate(self.header) if column_key(cell) == column_key(name)]
+        if not matches:
             raise unknown("column", name, filter(None, self.header), str(self.path))
-        if len(found) > 1:
-            raise UserError(f"{self.path} has {len(found)} columns '{name}'. Rename all but one.")
-        return found[0]
+        if len(matches) > 1:
+            raise UserError(f"{self.path} has {len(matches)} columns '{name}'. Rename all but one.")
+        return matches[0]
 
     def texts(self, column: int | None) -> list[str]:
         """Returns a column's cells. Those of a column that the table lacks are empty."""
@@ -107,6 +109,7 @@ def column_key(name: str) -> str:
 
 
 def parse_number(cell: str) -> float | None:
+    """Returns a number with a decimal point or comma, or None if the cell is no number."""
     try:
         return float(cell.replace(",", "."))
     except ValueError:
@@ -114,6 +117,7 @@ def parse_number(cell: str) -> float | None:
 
 
 def read_text(path: Path) -> str:
+    """Returns the text of a UTF-8 file of at most `MAX_BYTES`."""
     _check_file(path)
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -124,6 +128,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    """Returns the content of a JSON file."""
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -168,7 +173,7 @@ def below_title(rows: dict[int, list[str]]) -> dict[int, list[str]]:
 
 def read_table(
     path: Path, landmarks: Collection[str], key: str = "columns.path", *, columns: int = 2
-) -> Table:
+) -> TextTable:
     """Reads a table that must have a header. `key` lets users name their own landmark."""
     table = find_table(path, landmarks, columns=columns)
     if table is None:
@@ -177,8 +182,9 @@ def read_table(
 
 
 def no_header(path: Path, landmark: str, key: str) -> UserError:
-    mend = f"Add one, or name yours with {key}=NAME." if key else "Add one."
-    return UserError(f"{path} has no header row with a column '{landmark}'. {mend}")
+    """Returns the error for a file without a header. `key` names the `landmark`, if any can."""
+    hint = f"Add one, or name yours with {key}=NAME." if key else "Add one."
+    return UserError(f"{path} has no header row with a column '{landmark}'. {hint}")
 
 
 def find_table(
@@ -187,7 +193,7 @@ def find_table(
     *,
     columns: int = 2,
     is_data: Callable[[str], bool] | None = None,
-) -> Table | None:
+) -> TextTable | None:
     """Reads the table below a header of at least so many `columns`, one of them a landmark.
 
     `is_data` tells by its first cell that a row is no header, though it has a landmark.
@@ -203,10 +209,11 @@ def find_table(
         return None
     _check_one_sheet(path, headers)
     [(name, header)] = headers.items()
-    return Table(path, header.names, _rows_below(path, sheets[name], header))
+    return TextTable(path, header.names, _rows_below(path, sheets[name], header))
 
 
 def split_cells(line: str, delimiter: str) -> list[str]:
+    """Returns the stripped cells of one line, which may be quoted."""
     start = line[: csv.field_size_limit()]
     raw = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
     return [cell.strip() for cell in raw]
@@ -275,7 +282,7 @@ def _delimiter(lines: Sequence[str]) -> str | None:
 def _find_header(text: str, landmarks: set[str], columns: int) -> _Header | None:
     """Returns the widest row with a landmark, because a title may hold one too."""
     lines = list(islice(io.StringIO(text), HEADER_WITHIN + 1))
-    found = []
+    candidates = []
     for line, content in enumerate(lines[:HEADER_WITHIN], 1):
         for delimiter in _DELIMITERS + " ":
             names = split_cells(content.replace("# ", "#", 1), delimiter)
@@ -288,5 +295,5 @@ def _find_header(text: str, landmarks: set[str], columns: int) -> _Header | None
             # Titles have spaces too, so the next row must have as many cells.
             following = next((row for row in lines[line:] if row.strip()), "")
             if delimiter != " " or len(split_cells(following.strip(), " ")) == len(names):
-                found.append(_Header(line, delimiter, names))
-    return max(found, key=lambda row: (row.delimiter != " ", len(row.names)), default=None)
+                candidates.append(_Header(line, delimiter, names))
+    return max(candidates, key=lambda row: (row.delimiter != " ", len(row.names)), default=None)

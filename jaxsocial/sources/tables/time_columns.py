@@ -57,6 +57,7 @@ def looks_like_time(finder: ColumnFinder, column: int) -> bool:
 
 
 def counts_frames(name: str) -> bool:
+    """Tells whether a column's name speaks of frames, and not of a time."""
     return bool(_FRAME_LIKE.search(words(name))) and "time" not in words(name) and not _unit(name)
 
 
@@ -83,7 +84,7 @@ def find_span(finder: ColumnFinder) -> None:
     has_onset = any("onset" in name for name in finder.free().values())
     find_time(finder, "start", _EDGES["start"])
     find_time(finder, "end", _EDGES["end"] + ("|offset" if has_onset else ""))
-    if "start" in finder.found and finder.is_open("end"):
+    if "start" in finder.assigned and finder.is_open("end"):
         find_time(finder, "duration", "duration|dur")
 
     def ask(field: str, pattern: re.Pattern[str]) -> None:
@@ -103,12 +104,12 @@ def find_span(finder: ColumnFinder) -> None:
 
     ask("start", _EDGE_LIKE["start"])
     finder.ask("start", is_time, "clips' start")
-    if "duration" not in finder.found:
+    if "duration" not in finder.assigned:
         ask("end", _EDGE_LIKE["end"])
-        if "start" in finder.found and finder.is_open("end"):
+        if "start" in finder.assigned and finder.is_open("end"):
             finder.ask("end", is_time, "clips' end")
             finder.ask("duration", lambda _, name: re.search("dur|length", name), "clips' duration")
-    elif "end" in finder.found:
+    elif "end" in finder.assigned:
         raise UserError(
             f"{finder.section}.duration has no effect beside the column of ends. Leave it out, or "
             f"add {finder.key('end', 'none')}."
@@ -117,18 +118,20 @@ def find_span(finder: ColumnFinder) -> None:
 
 def read_spans(finder: ColumnFinder, videos: Sequence[Path]) -> tuple[Seconds, Seconds]:
     """Returns the start and the end of each row's clip."""
-    table, found = finder.table, finder.found
-    table.check_decimal_marks([found[key] for key in ("start", "end", "duration") if key in found])
+    table, assigned = finder.table, finder.assigned
+    table.check_decimal_marks(
+        [assigned[key] for key in ("start", "end", "duration") if key in assigned]
+    )
 
     def read(field: str) -> Seconds:
-        if field not in found:
+        if field not in assigned:
             return np.full(len(videos), np.nan)
-        if counts_frames(table.header[found[field]]):
+        if counts_frames(table.header[assigned[field]]):
             return _seconds_of_frames(finder, field, videos)
-        return read_seconds(finder, field, found[field])
+        return read_seconds(finder, field, assigned[field])
 
     start = read("start")
-    end = np.nan_to_num(start) + read("duration") if "duration" in found else read("end")
+    end = np.nan_to_num(start) + read("duration") if "duration" in assigned else read("end")
     if (empty := end <= np.nan_to_num(start)).any():
         row = empty.argmax()
         raise UserError(f"{table.where(row)}: The end ({end[row]:g} s) must come after the start.")
@@ -157,7 +160,7 @@ def read_seconds(finder: ColumnFinder, field: str, column: int) -> Seconds:
 
 
 def _seconds_of_frames(finder: ColumnFinder, field: str, videos: Sequence[Path]) -> Seconds:
-    table, column = finder.table, finder.found[field]
+    table, column = finder.table, finder.assigned[field]
     if field == "duration":
         raise UserError(f"{table.path}: Give '{table.header[column]}' in seconds, not frames.")
     frames = table.numbers(column, empty=np.nan, whole=True)

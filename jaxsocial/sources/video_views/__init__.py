@@ -13,7 +13,7 @@ from jaxsocial.data.store import Entry
 from jaxsocial.extract.decode import VIDEO_SUFFIXES, Clip
 from jaxsocial.extract.rates import frame_rates
 from jaxsocial.sources.common.label_words import require_word_model, with_words
-from jaxsocial.sources.common.labels import entries as labelled
+from jaxsocial.sources.common.labels import clip_labels
 from jaxsocial.sources.common.listing import Contents, Origin
 from jaxsocial.sources.extras import require
 from jaxsocial.sources.video_views.annotations import list_videos
@@ -26,6 +26,7 @@ INPUT_SUFFIXES = VIDEO_SUFFIXES
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the visual, audio and motion views of each listed video."""
     options = apply(VideoViewOptions(), values)
     _require_libraries()
     require_word_model(options)
@@ -36,14 +37,15 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     extractor = _extractor(config)
     extraction = {"format": "video_views", **asdict(config)}
 
-    def entries(places: Sequence[int]) -> Iterator[Entry]:
-        records: Any = map(Views, extractor.each(clips[place] for place in places))
-        for entry in labelled([items[place] for place in places], groups, records):
-            classes = {key: np.flatnonzero(hot) for key, hot in entry.scene.labels.items()}
-            yield entry._replace(scene=replace(entry.scene, labels=classes))
+    def entries(indices: Sequence[int]) -> Iterator[Entry]:
+        extracted = extractor.each(clips[index] for index in indices)
+        for index, vectors in zip(indices, extracted, strict=True):
+            item = items[index]
+            classes = {key: np.flatnonzero(hot) for key, hot in clip_labels(item, groups).items()}
+            yield Entry(item.name, item.split, item.group, Views(vectors, labels=classes))
 
-    def origin(place: int) -> Origin:
-        item, clip = items[place], clips[place]
+    def origin(index: int) -> Origin:
+        item, clip = items[index], clips[index]
         return Origin(
             item.split, [clip.path], (item.group, item.labels, clip), (clip.start, clip.end)
         )
@@ -55,7 +57,7 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
 def read_inputs(
     path: Path, schema: Schema, start: float | None = None, end: float | None = None
 ) -> Iterator[tuple[str, Views]]:
-    """A video, or its part from `start` to `end` in seconds."""
+    """Yields the record of a video, or of its part from `start` to `end` in seconds."""
     _require_libraries()
     (vectors,) = _extractor(_config(schema.extraction or {})).each([Clip(path, start, end)])
     yield str(path), Views(vectors)

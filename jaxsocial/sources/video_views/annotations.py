@@ -8,7 +8,7 @@ from jaxsocial.sources.common.assign_splits import with_splits
 from jaxsocial.sources.common.labels import label_groups
 from jaxsocial.sources.common.listing import refuse_keys
 from jaxsocial.sources.common.media_paths import MediaFolder, is_video
-from jaxsocial.sources.tables.table import Table
+from jaxsocial.sources.tables.table import TextTable
 from jaxsocial.sources.video_views.options import VideoViewOptions
 from jaxsocial.sources.videos import grouped_by_video, list_clips
 from jaxsocial.sources.videos.list_file import read_list
@@ -40,7 +40,7 @@ def list_videos(source: Path, options: VideoViewOptions) -> Listing:
     return items, clips, label_groups(items, options, {})
 
 
-def _annotations(path: Path, options: VideoViewOptions) -> Table | None:
+def _annotations(path: Path, options: VideoViewOptions) -> TextTable | None:
     if path.is_dir() or is_video(path) or read_headed(path, options):
         return None
     return read_list(path, MediaFolder(path, options.root), multi_label=True)

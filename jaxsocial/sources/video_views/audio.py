@@ -18,7 +18,10 @@ SILENCE = 1e-3  # of full scale: -60 dB
 
 
 def audio_view(clip: Clip) -> Float32[np.ndarray, " width"] | None:
-    """Quantiles over time, so that neither the clip's length nor its order counts. None: silent."""
+    """Returns quantiles over time of the MFCCs and their changes, or None for a silent clip.
+
+    Neither the clip's length nor the order of its sounds changes quantiles.
+    """
     samples = read_samples(clip)
     if np.abs(samples).max(initial=0) < SILENCE or len(frames := mfcc(samples)) < 2:
         return None
@@ -28,7 +31,7 @@ def audio_view(clip: Clip) -> Float32[np.ndarray, " width"] | None:
 
 
 def mfcc(samples: Float32[np.ndarray, " samples"]) -> Float32[np.ndarray, "frames coefficients"]:
-    """Kaldi's, of 25 ms every 10 ms."""
+    """Returns Kaldi's MFCCs, of 25 ms every 10 ms."""
     options = kaldi.MfccOptions()
     options.frame_opts.samp_freq, options.frame_opts.dither = RATE, 0
     options.mel_opts.num_bins, options.num_ceps = 40, COEFFICIENTS
@@ -40,7 +43,7 @@ def mfcc(samples: Float32[np.ndarray, " samples"]) -> Float32[np.ndarray, "frame
 
 
 def read_samples(clip: Clip) -> Float32[np.ndarray, " samples"]:
-    """The first sound track between the clip's start and end, in mono. Empty if it has none."""
+    """Returns the clip's part of the first sound track, in mono. Without one it is empty."""
     parts = [np.zeros(0, np.float32)]
     if clip.path.is_dir() or clip.path.suffix.lower() in IMAGE_SUFFIXES:
         return parts[0]
@@ -54,8 +57,8 @@ def read_samples(clip: Clip) -> Float32[np.ndarray, " samples"]:
                 for frame in [None] if packet is None else packet.decode():
                     for mono in resampler.resample(frame):
                         end = int(np.clip(stop - done, 0, mono.samples))
-                        own: np.ndarray = mono.to_ndarray()[0, :end]
-                        parts.append(np.nan_to_num(own[max(first - done, 0) :]))
+                        samples: np.ndarray = mono.to_ndarray()[0, :end]
+                        parts.append(np.nan_to_num(samples[max(first - done, 0) :]))
                         done += mono.samples
             if done >= stop:
                 break

@@ -10,7 +10,7 @@ from jaxtyping import Float, Float32, UInt8
 SPACING = 5  # pixels between the points that are followed
 STILL = 0.15  # pixels a frame, against the camera; a slower point is background
 
-Points = Float32[np.ndarray, "frames points 2"]  # x and y, as shares of the frame
+Points = Float32[np.ndarray, "frames points 2"]  # x and y, as fractions of the frame
 
 
 def trajectories(
@@ -44,13 +44,15 @@ def pool_along(
     maps: Float[np.ndarray, "frames rows columns width"],
     points: Sequence[Float32[np.ndarray, "points 2"]],
 ) -> Float32[np.ndarray, " width"] | None:
-    """The mean, over each frame's `points`, of the maps beneath them. None without any.
+    """Returns the mean of the maps beneath each frame's `points`, or None without points.
 
     Each channel is first divided by its peak in the clip: TDD's spatiotemporal normalisation.
     """
     if not (count := sum(map(len, points))):
         return None
     maps, grid = np.asarray(maps, np.float32), maps.shape[1:3]
-    visits = [np.histogramdd(own[:, ::-1], grid, [(0, 1), (0, 1)])[0] for own in points]
+    visits = [
+        np.histogramdd(frame_points[:, ::-1], grid, [(0, 1), (0, 1)])[0] for frame_points in points
+    ]
     pooled = np.tensordot(np.array(visits, np.float32), maps, 3) / count
     return pooled / np.maximum(np.abs(maps).max((0, 1, 2)), 1e-6)

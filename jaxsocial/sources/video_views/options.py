@@ -9,7 +9,7 @@ from jaxsocial.sources.videos import VideoOptions
 
 @dataclass(frozen=True)
 class ViewConfig:
-    """Everything that decides a clip's views. A run keeps it, to read new videos alike."""
+    """The settings that decide a clip's views. A run keeps them, to read new videos alike."""
 
     backbone: str = "timm/resnet50.a1_in1k"  # a hub name, or local safetensors
     size: int = setting(224, low=32, high=1024)  # frames are stretched to this square
@@ -24,4 +24,6 @@ class ViewConfig:
 
 @dataclass(frozen=True)
 class VideoViewOptions(ViewConfig, WordOptions, VideoOptions):
+    """All keys of `prepare video_views`."""
+
     test_file: str | None = None  # a second annotation file

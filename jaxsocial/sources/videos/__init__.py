@@ -31,6 +31,7 @@ class _GivenOptions(VideoOptions, BoxFilters):
 
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
+    """Returns the listed clips, with boxes from the detector or from `boxes=PATH`."""
     if "boxes" not in values:
         box_keys = {"box_columns", *(key.name for key in fields(BoxFilters))}
         for key in flatten(values):
@@ -51,9 +52,9 @@ def _given_boxes(
         raise UserError(f"boxes={options.boxes} does not exist. Give a file or folder of boxes.")
     filters = {key.name: getattr(options, key.name) for key in fields(BoxFilters)}
     box_options = BoxOptions(columns=options.box_columns, **filters)
-    given = read_boxes(path, box_options, section="box_columns", fps=fps)
+    lookup = read_boxes(path, box_options, section="box_columns", fps=fps)
     videos = dict.fromkeys(clip.path for clip in clips)
-    return {video: given.of(video, only=len(videos) == 1).scene() for video in videos}
+    return {video: lookup.of(video, only=len(videos) == 1).scene() for video in videos}
 
 
 def list_clips(
@@ -73,7 +74,10 @@ def list_clips(
 
 
 def grouped_by_video(items: Sequence[Item], clips: Sequence[Clip]) -> list[Item]:
-    """Segments of one video share its people and place, so they are a group unless told apart."""
+    """Checks that the clips exist once each, and makes the segments of a video a group.
+
+    They share its people and its place. Groups that the source gives are kept.
+    """
     missing = [i for i, clip in enumerate(clips) if not os.path.exists(clip.path)]
     if missing:
         others = f", nor do {len(missing) - 1} more" if len(missing) > 1 else ""
@@ -82,9 +86,9 @@ def grouped_by_video(items: Sequence[Item], clips: Sequence[Clip]) -> list[Item]
             "Relative paths start at the table's folder, or at root=FOLDER."
         )
     videos = [clip.path.resolve() for clip in clips]
-    seen: dict[tuple[Path, float | None, float | None], Item] = {}
+    first_items: dict[tuple[Path, float | None, float | None], Item] = {}
     for item, clip, video in zip(items, clips, videos, strict=True):
-        if (first := seen.setdefault((video, clip.start, clip.end), item)) is not item:
+        if (first := first_items.setdefault((video, clip.start, clip.end), item)) is not item:
             raise UserError(
                 f"{item.where}: The same clip as {first.where}. List it once, with all its labels."
             )

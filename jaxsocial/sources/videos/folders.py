@@ -12,6 +12,7 @@ from jaxsocial.sources.common.media_paths import is_video
 
 
 def list_folders(root: Path) -> tuple[list[Item], list[Clip]]:
+    """Returns an item and a clip for each video or folder of frames under `root`."""
     top = _subfolders(root)
     splits = [folder for folder in top if folder.name.casefold() in SPLIT_NAMES]
     # One class may be called `train`, but then it holds clips and not classes.

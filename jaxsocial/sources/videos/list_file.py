@@ -13,7 +13,7 @@ from jaxsocial.sources.common.media_paths import MediaFolder, is_image, is_video
 from jaxsocial.sources.tables.cells import plain_name
 from jaxsocial.sources.tables.table import (
     HEADER_WITHIN,
-    Table,
+    TextTable,
     parse_number,
     read_lines,
     split_cells,
@@ -33,7 +33,7 @@ class _Row(NamedTuple):
     delimiter: str = ""  # empty for spaces
 
 
-def read_list(path: Path, folder: MediaFolder, multi_label: bool) -> Table | None:
+def read_list(path: Path, folder: MediaFolder, multi_label: bool) -> TextTable | None:
     """Returns the list as a table of `path` and `label`, or None if the file is no list."""
     lines = [(number, line.strip()) for number, line in enumerate(read_lines(path), 1)]
     lines = [(number, line) for number, line in lines if line.strip(',;|\t "') and line[0] != "#"]
@@ -59,7 +59,7 @@ def read_list(path: Path, folder: MediaFolder, multi_label: bool) -> Table | Non
         cells[number] = [name, "\n".join(labels)]
     if not multi_label and any("\n" in labels for _, labels in cells.values()):
         _check_ragged(path, cells)
-    return Table(path, ["path", "label"], cells)
+    return TextTable(path, ["path", "label"], cells)
 
 
 def _split(line: str, multi_label: bool) -> _Row:

@@ -19,7 +19,7 @@ from jaxsocial.sources.common.media_paths import (
 )
 from jaxsocial.sources.tables.columns import SPLIT_FIELDS, ColumnFinder, Field
 from jaxsocial.sources.tables.label_cells import CLASS_LIKE, TableOptions, read_clip_labels
-from jaxsocial.sources.tables.table import Table, find_table, locate, no_header
+from jaxsocial.sources.tables.table import TextTable, find_table, locate, no_header
 from jaxsocial.sources.tables.time_columns import find_span, read_spans
 from jaxsocial.sources.videos.list_file import read_list
 
@@ -41,8 +41,8 @@ _REMARK = re.compile(
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The table's own names. Empty: one of the usual names. None: the table has no such column."""
+class VideoColumns:
+    """The user's names for the table's columns. Empty means a usual name, and None no column."""
 
     path: str = ""
     label: tuple[str, ...] = ()
@@ -55,7 +55,9 @@ class Columns:
 
 @dataclass(frozen=True)
 class VideoOptions(TableOptions):
-    columns: Columns = field(default_factory=Columns)
+    """The keys of `prepare videos`, besides those of the extraction."""
+
+    columns: VideoColumns = field(default_factory=VideoColumns)
 
 
 def list_table(path: Path, options: VideoOptions) -> Listing:
@@ -70,16 +72,17 @@ def list_table(path: Path, options: VideoOptions) -> Listing:
     return list_rows(table, options)
 
 
-def read_headed(path: Path, options: VideoOptions) -> Table | None:
+def read_headed(path: Path, options: VideoOptions) -> TextTable | None:
     """Reads the table if it has a header."""
-    given = options.columns.path
-    return find_table(path, [given] if given else ["path", *_PATH.names], is_data=is_video)
+    user_name = options.columns.path
+    return find_table(path, [user_name] if user_name else ["path", *_PATH.names], is_data=is_video)
 
 
-def list_rows(table: Table, options: VideoOptions) -> Listing:
+def list_rows(table: TextTable, options: VideoOptions) -> Listing:
+    """Returns a table's items, their clips, and the label group that its header lists, if any."""
     finder = ColumnFinder(table, asdict(options.columns))
     finder.find({"path": _PATH, **SPLIT_FIELDS})
-    if "path" not in finder.found:
+    if "path" not in finder.assigned:
         raise finder.which("path")
     labels = [table.index(name) for name in options.columns.label] or _named_labels(finder)
     find_span(finder)
@@ -88,11 +91,14 @@ def list_rows(table: Table, options: VideoOptions) -> Listing:
         labels = _label_columns(finder, labels)
     finder.report_ignored()
 
-    refuse_web_addresses(table, finder.found["path"])
-    names, folder = read_paths(table, finder.found["path"]), MediaFolder(table.path, options.root)
+    refuse_web_addresses(table, finder.assigned["path"])
+    names, folder = (
+        read_paths(table, finder.assigned["path"]),
+        MediaFolder(table.path, options.root),
+    )
     videos = [folder.resolve(name) for name in names]
     starts, ends = (np.nan_to_num(times).tolist() for times in read_spans(finder, videos))
-    splits, groups = (table.texts(finder.found.get(key)) for key in SPLIT_FIELDS)
+    splits, groups = (table.texts(finder.assigned.get(key)) for key in SPLIT_FIELDS)
     classes, stored = read_clip_labels(table, labels, options)
     items, clips = [], []
     for row, line in enumerate(table.rows):
@@ -127,17 +133,17 @@ def _label_columns(finder: ColumnFinder, named: list[int]) -> list[int]:
     if not candidates:
         raise UserError(f"{table.path} has no label column. Add one named 'label'.")
     if candidates != named and len(candidates) > 1:
-        every = finder.key("label", ",".join(table.header[i] for i in candidates))
+        all_columns = finder.key("label", ",".join(table.header[i] for i in candidates))
         first = finder.key("label", ",".join(table.header[i] for i in named or candidates[:1]))
         raise UserError(
             f"{table.path}: Say which columns hold labels, as in {first} or, for all that may, "
-            f"{every}"
+            f"{all_columns}"
         )
     finder.take(candidates)
     return candidates
 
 
-def _distinct(table: Table, named: list[int], columns: list[int]) -> list[int]:
+def _distinct(table: TextTable, named: list[int], columns: list[int]) -> list[int]:
     """Drops each column that only renames the classes of another, keeping names over numbers."""
 
     def renames(column: int, other: int) -> bool:
