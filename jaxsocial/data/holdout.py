@@ -65,6 +65,10 @@ def carve_validation(
         if assignment.units["validation"] < max(wanted, 1):
             assignment.hold_out(unit, "validation")
     assignment.complete(["validation"])
+    if not assignment.units["validation"]:
+        # Every unit has a class of its own, as the titles of a catalogue do.
+        chosen = set(order[: min(wanted, len(order) - 1)])
+        return [unit in chosen for unit in units]
     return [assignment.split_of[unit] == "validation" for unit in units]
 
 

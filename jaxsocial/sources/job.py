@@ -87,7 +87,7 @@ class Job:
         pairs = zip(rows, footage_digests(contents), strict=True)
         digests = np.array([(row.content, footage or row.content) for row, footage in pairs], "u8")
         written = self.stamps.splits or [place.part.split for place in places]
-        splits = with_copies_together(rows, written, digests, contents.holdout)
+        splits = with_copies_together(contents.items, digests) or written
         fingerprint = fingerprint if splits == written else None  # it covers the splits
         notes = {_SOURCES: self.stamps.whole}
         self.draft.publish(

@@ -41,7 +41,7 @@ class Contents(NamedTuple):
     entries: Callable[[Sequence[int]], Iterable[Entry]]  # for ascending places in `names`
     # Of a place. None: every entry depends on all files under the source and the options' paths.
     origins: Callable[[int], Origin] | None = None
-    holdout: Holdout | None = None  # how the splits were chosen; None: the source gave them
+    items: Sequence["Item"] = ()  # of all entries, from `with_splits`, if the reader uses that
 
     @classmethod
     def of(
@@ -52,8 +52,7 @@ class Contents(NamedTuple):
         origins: Callable[[int], Origin] | None = None,
     ) -> "Contents":
         """Returns the contents with an entry for each of the `items` from `with_splits`."""
-        names, holdout = [item.name for item in items], items[0].holdout if items else None
-        return cls(schema, names, entries, origins, holdout)
+        return cls(schema, [item.name for item in items], entries, origins, items)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxsocial.data.copies import Digests, merge_copies
 from jaxsocial.data.holdout import Holdout, choose_splits
-from jaxsocial.data.parts import Row
 from jaxsocial.data.records import SPLITS
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.progress import log
@@ -31,22 +30,20 @@ def with_splits(items: Sequence[Item], options: ListingOptions) -> list[Item]:
         holdout, splits = None, _given(items)
     else:
         holdout = Holdout(options.test, options.validation, options.split_seed)
-        splits = _chosen(items, holdout)
+        splits = choose_splits(_units(items), map(_classes, items), holdout)
     pairs = zip(items, splits, strict=True)
     return [replace(item, split=split, holdout=holdout) for item, split in pairs]
 
 
-def with_copies_together(
-    rows: Sequence[Row], splits: Sequence[str], digests: Digests, holdout: Holdout | None
-) -> Sequence[str]:
-    """Returns the splits of finished records, chosen anew if they part copies of a record."""
-    if holdout is None:
-        return splits
-    units = merge_copies(np.array([_unit(row.name, row.group) for row in rows]), digests).tolist()
-    if len(set(zip(units, splits, strict=True))) == len(set(units)):
-        return splits
+def with_copies_together(items: Sequence[Item], digests: Digests) -> list[str] | None:
+    """Returns new splits for the items if those that were chosen part copies, and else None."""
+    if not items or (holdout := items[0].holdout) is None:
+        return None
+    units = merge_copies(np.array(_units(items)), digests).tolist()
+    if len({(unit, item.split) for unit, item in zip(units, items, strict=True)}) == len({*units}):
+        return None
     log.info("Some clips are copies of others. Each set of copies is kept in one split.")
-    return choose_splits(units, (row.classes for row in rows), holdout)
+    return choose_splits(units, map(_classes, items), holdout)
 
 
 def _given(items: Sequence[Item]) -> list[str]:
@@ -67,15 +64,10 @@ def _given(items: Sequence[Item]) -> list[str]:
     return splits
 
 
-def _unit(name: str, group: str) -> str:
-    """Returns a name for the clips that must share a split with this one."""
-    return f"group {group}" if group else f"clip {name}"
+def _units(items: Sequence[Item]) -> list[str]:
+    """Returns, for each item, a name for the clips that must share its split."""
+    return [f"group {item.group}" if item.group else f"clip {item.name}" for item in items]
 
 
-def _chosen(items: Sequence[Item], holdout: Holdout) -> list[str]:
-    labels = (
-        [(group, folded(name)) for group, names in item.labels.items() for name in names or ()]
-        for item in items
-    )
-    units = [_unit(item.name, item.group) for item in items]
-    return choose_splits(units, labels, holdout)
+def _classes(item: Item) -> list[tuple[str, str]]:
+    return [(group, folded(name)) for group, names in item.labels.items() for name in names or ()]

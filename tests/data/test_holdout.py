@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from jaxsocial.data.holdout import Holdout, choose_splits
+from jaxsocial.data.holdout import Holdout, carve_validation, choose_splits
 from jaxsocial.data.records import SPLITS
 
 
@@ -31,3 +31,9 @@ def test_three_groups_of_a_class_go_to_three_splits(classes):
     labels = [[n % classes] for n in range(3 * classes)]
     splits = choose_splits(list(map(str, range(len(labels)))), labels, Holdout(0.15, 0.15, 0))
     assert coverage(splits, labels) == (classes, True, True, classes, classes)
+
+
+@pytest.mark.parametrize(("units", "carved"), [(3, 0), (50, 5)])
+def test_classes_of_one_unit_each_are_validated_on_only_where_there_are_many(units, carved):
+    names = list(map(str, range(units)))
+    assert sum(carve_validation(names, [[name] for name in names], 0.1)) == carved

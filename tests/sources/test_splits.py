@@ -68,3 +68,10 @@ def test_prepare_names_the_classes_that_the_groups_leave_a_split_without(tmp_pat
 def test_keys_for_choosing_splits_are_refused_where_the_source_has_them(tmp_path, key):
     with pytest.raises(jaxsocial.UserError, match="has no effect"):
         prepare_noise(tmp_path, [0, 1], key, labels=[0, 1], split=["train", "test"])
+
+
+def test_a_catalogue_whose_queries_repeat_still_holds_titles_out(tmp_path):
+    rows = "".join(f"Title {n},Actor {n // 2}\n" for n in range(100))
+    (tmp_path / "titles.csv").write_text("title,cast\n" + rows)
+    described = jaxsocial.prepare("films", tmp_path / "titles.csv", out=tmp_path / "data")
+    assert described["splits"] == {"train": 68, "validation": 16, "test": 16}

@@ -108,7 +108,7 @@ def read_labelled(source: Path, values: Mapping[str, Any]) -> Contents:
     for item, scene, encoded, picture in zip(items, scenes, subject_labels, pictures, strict=True):
         scene = replace(scene, labels=clip_labels(item, clip_groups) | encoded)
         clips.append(Annotated(item.name, item.split, item.group, scene, picture))
-    return contents_of(clips, groups, config)._replace(holdout=items[0].holdout)
+    return contents_of(clips, groups, config)._replace(items=items)
 
 
 def _find_columns(table: Table, options: LabelledOptions) -> tuple[ColumnFinder, dict[int, Level]]:
