@@ -144,7 +144,7 @@ class PrepareJob:
         pairs = zip(rows, footage_digests(contents), strict=True)
         digests = np.array([(row.content, footage or row.content) for row, footage in pairs], "u8")
         source_splits = self.keys.splits or [location.part.split for location in locations]
-        splits = with_copies_together(rows, source_splits, digests, contents)
+        splits = with_copies_together(contents.items, digests) or source_splits
         fingerprint = fingerprint if splits == source_splits else None  # it covers the splits
         notes = {_SOURCES: self.keys.dataset}
         self.writer.publish(
