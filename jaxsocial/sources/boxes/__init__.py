@@ -9,7 +9,7 @@ from jaxsocial.sources.common.listing import Contents
 
 def read(source: Path, values: Mapping[str, Any]) -> Contents:
     """Returns the clips of a table of boxes and labels."""
-    # The formats that it builds on import this package for `given`.
+    # Imported late, since `predict` and `prepare videos` need this package only for `given.py`.
     from jaxsocial.sources.boxes.labelled import read_labelled
 
     return read_labelled(source, values)

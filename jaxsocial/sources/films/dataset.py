@@ -56,12 +56,8 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
     if Path(options.clip).expanduser().exists():
         options = replace(options, clip=str(Path(options.clip).expanduser().absolute()))
     user_names = [name for name in asdict(options.columns).values() if name]
-    landmarks = [
-        *user_names,
-        "title",
-        *FIELDS,
-        *(n for field in FIELDS.values() for n in field.names),
-    ]
+    usual_names = [name for field in FIELDS.values() for name in field.names]
+    landmarks = [*user_names, "title", *FIELDS, *usual_names]
     table = read_records(source, landmarks, "columns.title", 2)
     if options.catalogue or _has_content(table, options):
         return _sample_contents(table, options)
@@ -114,9 +110,13 @@ def _sample_contents(table: TextTable, options: FilmOptions) -> Contents:
     numbers = {key: {folded(n): i for i, n in enumerate(g.names)} for key, g in levels.items()}
 
     def labels(index: int) -> dict[str, list[int]]:
-        named = {key: items[index].labels[key] for key in levels}
-        classes = {k: [numbers[k][folded(n)] for n in names] for k, names in named.items() if names}
-        return classes | ({} if (title := titles[index]) is None else {"title": [title]})
+        classes = {}
+        for key in levels:
+            if names := items[index].labels[key]:
+                classes[key] = [numbers[key][folded(name)] for name in names]
+        if (title := titles[index]) is not None:
+            classes["title"] = [title]
+        return classes
 
     def entries(indices: Sequence[int]) -> Iterator[Entry]:
         records = embed_samples([samples[index] for index in indices], schema)
@@ -227,9 +227,8 @@ def _catalogue_contents(catalogue: FilmCatalogue, schema: Schema, options: FilmO
             shown_actors = rng.permutation(list(catalogue.titles[title].cast))[:count]
             if options.wrong:
                 strangers = rng.integers(len(catalogue.actors), size=len(shown_actors))
-                shown_actors = np.where(
-                    rng.random(len(shown_actors)) < options.wrong, strangers, shown_actors
-                )
+                is_replaced = rng.random(len(shown_actors)) < options.wrong
+                shown_actors = np.where(is_replaced, strangers, shown_actors)
             actors = np.array(list(dict.fromkeys(shown_actors.tolist())), np.int32)
             record = Views({}, {"actors": actors}, {"title": np.array([title], np.int32)})
             yield Entry(item.name, item.split, "", record)

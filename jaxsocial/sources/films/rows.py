@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from jaxsocial.errors import UserError
 from jaxsocial.sources.tables.cells import split_names
@@ -75,7 +74,7 @@ def unique_names(cell: str, separators: str, where: str) -> list[str]:
     return list(names.values())
 
 
-def _entries(path: Path) -> Iterable[tuple[int, Any]]:
+def _entries(path: Path) -> Iterable[tuple[int, object]]:
     """Numbers the entries of a list, of an object's one list of objects, or the lone object."""
     top = read_json(path)
     if isinstance(top, dict):
@@ -85,7 +84,7 @@ def _entries(path: Path) -> Iterable[tuple[int, Any]]:
     return enumerate(top if isinstance(top, list) else [top], 1)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, Any]]:
+def _lines(path: Path) -> Iterator[tuple[int, object]]:
     for line, text in enumerate(read_text(path).split("\n"), 1):
         try:
             yield line, json.loads(text) if text.strip() else {}
@@ -95,7 +94,7 @@ def _lines(path: Path) -> Iterator[tuple[int, Any]]:
             ) from None
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False) if value else ""
     return "" if value is None or value != value else str(value).strip()  # NaN: as pandas writes

@@ -70,9 +70,8 @@ def read(source: Path, values: Mapping[str, Any]) -> Contents:
                 view_vectors(slices, subset.arrays, row, FEATURE_DTYPES[dtype], item.where)
             )
             if (names := subset.labels[row]) is not None:
-                record.labels[DEFAULT_GROUP] = np.array(
-                    sorted(map(numbers.__getitem__, names)), "i4"
-                )
+                classes = sorted(numbers[name] for name in names)
+                record.labels[DEFAULT_GROUP] = np.array(classes, np.int32)
             yield Entry(item.name, item.split, groups[index], record)
 
     return Contents.of(with_words(schema, options), items, entries)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -305,13 +304,14 @@ def _texts(stored: Arrays, *keys: str) -> list[str]:
     return []
 
 
-def _is_text(value: Any) -> bool:
-    return not isinstance(value, list) and value.dtype.kind in "US"
+def _is_text(value: np.ndarray) -> bool:
+    return value.dtype.kind in "US"
 
 
-def _is_numbers(x: Any) -> bool:
-    is_array = isinstance(x, np.ndarray)
-    return is_array and (x.dtype.kind in "biuf" or x.dtype == FEATURE_DTYPES["bfloat16"])
+def _is_numbers(x: object) -> bool:
+    if not isinstance(x, np.ndarray):
+        return False
+    return x.dtype.kind in "biuf" or x.dtype == FEATURE_DTYPES["bfloat16"]
 
 
 def _shapes(arrays: Arrays) -> str:
