@@ -20,11 +20,12 @@ OURS, THEIRS = "#1f6fb5", "#b4b9c0"
 
 
 def title(workload: str) -> str:
+    """Returns a workload's name as the docs show it."""
     return TITLES.get(workload, workload.capitalize())
 
 
 def table(result: dict[str, Any]) -> str:
-    """Every contender. A twin that disagrees with the product gets no ratio."""
+    """Returns a Markdown table of all forms. A twin that disagrees with jaxsocial gets no ratio."""
     columns = ["workload", "form", "ms (range)", "ratio", "x floor", "compile s", "peak MiB"]
     lines = [[*columns, "error: logits, gradients"], ["---"] * 8]
     for name, entry in result["workloads"].items():
@@ -49,19 +50,23 @@ def table(result: dict[str, Any]) -> str:
 
 
 def pairs(result: dict[str, Any]) -> list[tuple[str, dict, dict]]:
-    """A label, the product's row and the peer's. A grid also meets runs made one after another."""
-    found = []
+    """Returns a label, jaxsocial's row and PyTorch's row for each comparison.
+
+    A grid is compared both with `vmap` and with runs made one after another.
+    """
+    compared = []
     for name, entry in result["workloads"].items():
         rows = entry["rows"]
         peers = dict.fromkeys(filter(None, map(entry.get, ("peer_one_after_another", "peer"))))
         for peer in peers:
             how = "vmap" if peer.startswith("vmap") else "run by run"
             label = f"{title(name)}, {how}" if entry["size"]["members"] > 1 else title(name)
-            found.append((label, rows["jaxsocial"], rows[peer]))
-    return found
+            compared.append((label, rows["jaxsocial"], rows[peer]))
+    return compared
 
 
 def draw(result: dict[str, Any], path: Path) -> None:
+    """Saves a bar chart of the comparisons to `path`."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -74,8 +79,8 @@ def draw(result: dict[str, Any], path: Path) -> None:
         ("PyTorch, fastest form", THEIRS, 0.19, [1] * len(labels), theirs),
     )
     for side, colour, offset, speeds, rows in sides:
-        places = [place + offset for place in range(len(labels))]
-        bars = axes.barh(places, speeds, 0.36, color=colour, label=side)
+        positions = [position + offset for position in range(len(labels))]
+        bars = axes.barh(positions, speeds, 0.36, color=colour, label=side)
         notes = [f"{row['ms']:.3g} ms" for row in rows]
         if rows is ours:
             notes = [f"{ratio:.1f}x, {note}" for ratio, note in zip(ratios, notes, strict=True)]
@@ -91,6 +96,7 @@ def draw(result: dict[str, Any], path: Path) -> None:
 
 
 def main() -> None:
+    """Runs the command."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, help="of one device")
     parser.add_argument("--out", type=Path, help="the chart, as .svg or .png")

@@ -24,11 +24,11 @@ def normal(seed, *shape, scale=1.0, dtype=jnp.bfloat16):
 
 
 def assert_matches_formula(function, values, *fixed, kernel, tolerance=1e-2):
-    """`function(target, values, *fixed)` with kernels equals it without, and so do gradients."""
+    """`function(backend, values, *fixed)` with kernels equals it without, and so do gradients."""
 
     def with_gradients(backend, values, *fixed):
-        out, pull = jax.vjp(lambda values: function(backend, values, *fixed), values)
-        return out, pull(jax.tree.map(lambda x: jnp.cos(_ramp(x)).astype(x.dtype), out))
+        out, vjp_fn = jax.vjp(lambda values: function(backend, values, *fixed), values)
+        return out, vjp_fn(jax.tree.map(lambda x: jnp.cos(_ramp(x)).astype(x.dtype), out))
 
     run = jax.jit(with_gradients, static_argnums=0)
     traced = run.trace(KERNELS, values, *fixed)

@@ -1,15 +1,14 @@
 """CLIP's ResNet and text towers (Radford et al., 2021), from open_clip's tensors."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int32, UInt8
 
 from jaxsocial.backbones.resnet import Conv
-from jaxsocial.backbones.weights import Params, Weights
+from jaxsocial.backbones.weights import Params, TorchWeights
 from jaxsocial.core.backend import Backend
 from jaxsocial.errors import UserError
 from jaxsocial.layers.transformer import Encoder
@@ -17,17 +16,17 @@ from jaxsocial.layers.transformer import Encoder
 HEAD_WIDTH = 64
 STRIDE = 32
 _MEAN = 255 * np.array([[[[0.48145466, 0.4578275, 0.40821073]]]], np.float32)
-_DEVIATION = 255 * np.array([[[[0.26862954, 0.26130258, 0.27577711]]]], np.float32)
+_STD = 255 * np.array([[[[0.26862954, 0.26130258, 0.27577711]]]], np.float32)
 
-Maps = Float[Array, "batch rows columns channels"]
+Maps = Float[Array, "batch _rows _columns _channels"]
 
 
-def _halved(x: Maps) -> Maps:
+def _avg_pool(x: Maps) -> Maps:
     return (x[:, ::2, ::2] + x[:, 1::2, ::2] + x[:, ::2, 1::2] + x[:, 1::2, 1::2]) / 4
 
 
 class Bottleneck(nn.Module):
-    """Unlike a plain ResNet's, it shrinks the map by averaging and not by a stride."""
+    """A bottleneck that shrinks the map by averaging, where a plain ResNet's has a stride."""
 
     width: int
     halves: bool
@@ -36,25 +35,27 @@ class Bottleneck(nn.Module):
     def __call__(self, x: Maps) -> Maps:
         y = nn.relu(Conv(self.width, 1, name="conv1")(x))
         y = nn.relu(Conv(self.width, 3, name="conv2")(y))
-        x, y = (_halved(x), _halved(y)) if self.halves else (x, y)
+        x, y = (_avg_pool(x), _avg_pool(y)) if self.halves else (x, y)
         if x.shape[-1] != 4 * self.width:
             x = Conv(4 * self.width, 1, name="shortcut")(x)
         return nn.relu(x + Conv(4 * self.width, 1, name="conv3")(y))
 
 
 class ImageTower(nn.Module):
+    """Embeds RGB images with a ResNet and attention pooling."""
+
     stem: int
     depths: tuple[int, ...]
     side: int  # of the square images that it takes
     width: int  # of an embedding
-    dtype: Any = jnp.float32
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, pixels: UInt8[Array, "batch side side 3"]) -> Float[Array, "batch width"]:
-        x = ((pixels - _MEAN) / _DEVIATION).astype(self.dtype)
+        x = ((pixels - _MEAN) / _STD).astype(self.dtype)
         for i, channels in enumerate((self.stem // 2, self.stem // 2, self.stem), 1):
             x = nn.relu(Conv(channels, 3, 2 if i == 1 else 1, name=f"conv{i}")(x))
-        x = _halved(x)
+        x = _avg_pool(x)
         for stage, depth in enumerate(self.depths):
             for block in range(depth):
                 halves = stage > 0 and block == 0
@@ -66,8 +67,8 @@ class ImageTower(nn.Module):
         x = jnp.concatenate([x.mean(1, keepdims=True), x], axis=1)
         x += self.param("positions", nn.initializers.normal(), x.shape[1:])[None]
         query, key, value = (
-            nn.Dense(channels, name=name)(own).reshape(batch, own.shape[1], -1, HEAD_WIDTH)
-            for name, own in (("q", x[:, :1]), ("k", x), ("v", x))
+            nn.Dense(channels, name=name)(source).reshape(batch, source.shape[1], -1, HEAD_WIDTH)
+            for name, source in (("q", x[:, :1]), ("k", x), ("v", x))
         )
         pooled = jax.nn.dot_product_attention(query, key, value).reshape(batch, channels)
         return nn.Dense(self.width, name="c")(pooled)
@@ -78,43 +79,45 @@ def _quick_gelu(x: Array) -> Array:
 
 
 class TextTower(nn.Module):
-    """Rows of token numbers, padded with zeros. No token sees a later one, so any length serves."""
+    """Embeds rows of token ids, which are padded with zeros.
+
+    No token sees a later one, so any length serves.
+    """
 
     vocabulary: int
     positions: int
     layers: int
     inner: int
     width: int  # of an embedding
-    dtype: Any = jnp.float32
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, tokens: Int32[Array, "batch length"]) -> Float[Array, "batch width"]:
         batch, length = tokens.shape
-        places = self.param("positions", nn.initializers.normal(), (self.positions, self.inner))
-        x = nn.Embed(self.vocabulary, self.inner, name="words")(tokens) + places[None, :length]
+        positions = self.param("positions", nn.initializers.normal(), (self.positions, self.inner))
+        x = nn.Embed(self.vocabulary, self.inner, name="words")(tokens) + positions[None, :length]
         heads, earlier = self.inner // HEAD_WIDTH, jnp.tri(length, dtype=bool)[None, None]
-        encoder = Encoder(
-            self.layers, heads, 4 * self.inner, Backend(dtype=self.dtype), _quick_gelu, name="text"
-        )
+        backend = Backend(dtype=self.dtype, custom_gradients=False)  # it is never trained
+        encoder = Encoder(self.layers, heads, 4 * self.inner, backend, _quick_gelu, name="text")
         last = encoder(x, earlier)[jnp.arange(batch), tokens.argmax(-1)]  # the end is the highest
         return nn.Dense(self.width, use_bias=False, name="projection")(last)
 
 
 def read_clip(
-    weights: Weights, dtype: Any = jnp.float32
+    weights: TorchWeights, dtype: DTypeLike = jnp.float32
 ) -> tuple[tuple[ImageTower, Params], tuple[TextTower, Params]]:
-    """Each tower with its parameters."""
+    """Returns the image tower and the text tower, each with its parameters."""
     if not {"visual.attnpool.positional_embedding", "text_projection"} <= weights.tensors.keys():
         raise UserError(
             f"{weights.source} is not a CLIP with a ResNet, in open_clip's format. For another "
-            "model, bring your own embeddings."
+            "model, bring your source embeddings."
         )
     towers = _read_image(weights, dtype), _read_text(weights, dtype)
     weights.finish("logit_scale")
     return towers
 
 
-def _read_image(weights: Weights, dtype: Any) -> tuple[ImageTower, Params]:
+def _read_image(weights: TorchWeights, dtype: DTypeLike) -> tuple[ImageTower, Params]:
     def convs(name: str) -> Params:
         return {f"conv{i}": weights.conv(f"{name}.conv{i}", f"{name}.bn{i}") for i in (1, 2, 3)}
 
@@ -131,7 +134,7 @@ def _read_image(weights: Weights, dtype: Any) -> tuple[ImageTower, Params]:
     return tower, params | {"positions": positions}
 
 
-def _read_text(weights: Weights, dtype: Any) -> tuple[TextTower, Params]:
+def _read_text(weights: TorchWeights, dtype: DTypeLike) -> tuple[TextTower, Params]:
     layers = weights.count("transformer.resblocks.{}.ln_1.weight")
     encoder = {"norm": weights.layer_norm("ln_final")}
     for i in range(layers):

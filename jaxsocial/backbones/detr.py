@@ -7,16 +7,19 @@ import numpy as np
 from jaxtyping import Array, Float, Float32
 
 from jaxsocial.backbones.resnet import ResNet, read_resnet
-from jaxsocial.backbones.weights import Params, Weights
+from jaxsocial.backbones.weights import Params, TorchWeights
 
 Tokens = Float[Array, "batch tokens width"]
+Memory = Float[Array, "batch keys width"]
 
 
-class Attention(nn.Module):
+class DETRAttention(nn.Module):
+    """Multi-head attention, with separate inputs for queries, keys and values."""
+
     heads: int
 
     @nn.compact
-    def __call__(self, queries: Tokens, keys: Tokens, values: Tokens) -> Tokens:
+    def __call__(self, queries: Tokens, keys: Memory, values: Memory) -> Tokens:
         width = queries.shape[-1]
         q, k, v = (
             nn.Dense(width, name=name)(x).reshape(*x.shape[:2], self.heads, -1)
@@ -26,30 +29,36 @@ class Attention(nn.Module):
         return nn.Dense(width, name="out")(mixed.reshape(queries.shape))
 
 
-class Layer(nn.Module):
+class DETRLayer(nn.Module):
     """An encoder layer or, given the encoder's keys and values, a decoder layer."""
 
     heads: int
     hidden: int
 
     @nn.compact
-    def __call__(self, x: Tokens, position: Tokens, *memory: Tokens) -> Tokens:
+    def __call__(
+        self, x: Tokens, position: Float[Array, "1 tokens width"], *memory: Memory
+    ) -> Tokens:
         def norm(name: str, x: Tokens) -> Tokens:
             return nn.LayerNorm(1e-5, name=f"{name}_layer_norm")(x)
 
-        placed = x + position
-        x = norm("self_attn", x + Attention(self.heads, name="self_attn")(placed, placed, x))
+        with_position = x + position
+        x = norm(
+            "self_attn",
+            x + DETRAttention(self.heads, name="self_attn")(with_position, with_position, x),
+        )
         if memory:
-            seen = Attention(self.heads, name="encoder_attn")(x + position, *memory)
-            x = norm("encoder_attn", x + seen)
+            attended = DETRAttention(self.heads, name="encoder_attn")(x + position, *memory)
+            x = norm("encoder_attn", x + attended)
         hidden = nn.relu(nn.Dense(self.hidden, name="fc1")(x))
         return norm("final", x + nn.Dense(x.shape[-1], name="fc2")(hidden))
 
 
 class DETR(nn.Module):
-    """Normalised images in; each query's class logits (the last: no object) and box out.
+    """Maps normalised images to each query's class logits and box.
 
-    Boxes are x1, y1, x2, y2 as fractions of the image, and may reach past its edges.
+    The last class means no object. Boxes are x1, y1, x2, y2 as fractions of the image, and may
+    reach past its edges.
     """
 
     backbone: ResNet
@@ -65,17 +74,19 @@ class DETR(nn.Module):
     @nn.compact
     def __call__(
         self, images: Float[Array, "batch height width 3"]
-    ) -> tuple[Float32[Array, "batch queries classes+1"], Float32[Array, "batch queries 4"]]:
+    ) -> tuple[Float32[Array, "batch queries logits"], Float32[Array, "batch queries 4"]]:
         maps, _ = self.backbone(images)
         batch, rows, columns, _ = maps.shape
         memory = nn.Dense(self.width, name="projection")(maps).reshape(batch, -1, self.width)
         position = jnp.asarray(_sine_positions(rows, columns, self.width)[None], memory.dtype)
         for i in range(self.encoder_layers):
-            memory = Layer(self.heads, self.hidden, name=f"encoder{i}")(memory, position)
+            memory = DETRLayer(self.heads, self.hidden, name=f"encoder{i}")(memory, position)
         queries = self.param("queries", nn.initializers.normal(), (self.queries, self.width))
         x, keys = jnp.zeros((batch, *queries.shape), memory.dtype), memory + position
         for i in range(self.decoder_layers):
-            x = Layer(self.heads, self.hidden, name=f"decoder{i}")(x, queries[None], keys, memory)
+            x = DETRLayer(self.heads, self.hidden, name=f"decoder{i}")(
+                x, queries[None], keys, memory
+            )
         # bfloat16 would round a box to 1/256 of the frame.
         x = nn.LayerNorm(1e-5, name="norm")(x.astype(jnp.float32))
         logits = nn.Dense(self.classes + 1, name="classifier")(x)
@@ -86,13 +97,13 @@ class DETR(nn.Module):
 
 
 def _sine_positions(rows: int, columns: int, width: int) -> Float[np.ndarray, "tokens width"]:
-    places = (np.indices((rows, columns)).reshape(2, -1).T + 1) / [rows + 1e-6, columns + 1e-6]
-    angles = 2 * np.pi * places[..., None] / 10000 ** (np.arange(width // 4) / (width // 4))
+    positions = (np.indices((rows, columns)).reshape(2, -1).T + 1) / [rows + 1e-6, columns + 1e-6]
+    angles = 2 * np.pi * positions[..., None] / 10000 ** (np.arange(width // 4) / (width // 4))
     return np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(-1, width)
 
 
-def read_detr(weights: Weights) -> tuple[DETR, Params]:
-    """The module that the tensors of transformers' DetrForObjectDetection describe."""
+def read_detr(weights: TorchWeights) -> tuple[DETR, Params]:
+    """Returns the module and the parameters of transformers' DetrForObjectDetection."""
     config = weights.config
     if config.get("dilation"):
         raise weights.unsupported("DETR with dilation is not supported")
@@ -130,7 +141,7 @@ def read_detr(weights: Weights) -> tuple[DETR, Params]:
     return module, params
 
 
-def _read_layer(weights: Weights, name: str, attentions: list[str]) -> Params:
+def _read_layer(weights: TorchWeights, name: str, attentions: list[str]) -> Params:
     params = {part: weights.dense(f"{name}.{part}") for part in ("fc1", "fc2")}
     for part in attentions:
         params[part] = {p: weights.dense(f"{name}.{part}.{p}_proj") for p in ("q", "k", "v", "out")}

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxsocial.backbones.weights import Params, Weights
+from jaxsocial.backbones.weights import Params, TorchWeights
 from jaxsocial.layers.convolution import convolve
 
 
@@ -28,12 +28,12 @@ class Conv(nn.Module):
         if self.size == 1:  # as a matrix product, XLA fuses it with its neighbours
             y = x[:, :: self.stride, :: self.stride] @ kernel[0, 0]
         else:
-            margins = (sides[0] // 2, sides[1] // 2) if self.padded else (0, 0)
-            y = convolve(x, kernel, self.stride, margins)
+            padding = (sides[0] // 2, sides[1] // 2) if self.padded else (0, 0)
+            y = convolve(x, kernel, self.stride, padding)
         return y + bias[None, None, None]
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     """A basic block (two widths) or a bottleneck (three), strided in its first 3x3."""
 
     widths: tuple[int, ...]
@@ -51,25 +51,32 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Normalised images in; the last feature map and its mean out, in the dtype of both."""
+    """Maps normalised images to the last feature map and its mean.
+
+    It computes in the type of its images and parameters.
+    """
 
     stem: int
     stages: tuple[tuple[tuple[int, ...], ...], ...]  # the widths of each block of each stage
 
     @property
     def map_width(self) -> int:
+        """The number of channels of the last feature map."""
         return self.stages[-1][-1][-1]
 
     @property
     def width(self) -> int:
+        """The width of an image's embedding."""
         return self.map_width
 
     @property
     def depth(self) -> int:
+        """The number of stages."""
         return len(self.stages)
 
     @nn.nowrap
     def up_to(self, stage: int) -> "ResNet":
+        """Returns the network that ends after `stage`."""
         return self.clone(stages=self.stages[:stage])
 
     def __call__(
@@ -80,26 +87,27 @@ class ResNet(nn.Module):
 
     @nn.compact
     def maps(self, images: Float[Array, "batch height width 3"]) -> list[Array]:
-        """The feature map after each stage."""
+        """Returns the feature map after each stage."""
         maps = []
         x = nn.relu(Conv(self.stem, 7, 2, name="stem")(images))
         x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
         for stage, blocks in enumerate(self.stages, 1):
             for block, widths in enumerate(blocks):
                 stride = 2 if stage > 1 and block == 0 else 1
-                x = Block(widths, stride, name=f"layer{stage}_{block}")(x)
+                x = ResidualBlock(widths, stride, name=f"layer{stage}_{block}")(x)
             maps.append(x)
         return maps
 
 
 @functools.cache
 def parameter_shapes(network: nn.Module) -> Params:
+    """Returns the shapes of a convolutional network's parameters, without making them."""
     images = jax.ShapeDtypeStruct((1, 224, 224, 3), jnp.float32)
     return jax.eval_shape(lambda x: network.init(jax.random.key(0), x), images)["params"]
 
 
-def read_resnet(weights: Weights, prefix: str = "") -> tuple[ResNet, Params]:
-    """The module that timm's or torchvision's tensors describe, and its parameters."""
+def read_resnet(weights: TorchWeights, prefix: str = "") -> tuple[ResNet, Params]:
+    """Returns the module that timm's or torchvision's tensors describe, and its parameters."""
     params = {"stem": weights.conv(f"{prefix}conv1", f"{prefix}bn1")}
     stages = []
     for stage in range(1, 5):
@@ -114,7 +122,7 @@ def read_resnet(weights: Weights, prefix: str = "") -> tuple[ResNet, Params]:
     return ResNet(len(params["stem"]["bias"]), tuple(stages)), params
 
 
-def _read_block(weights: Weights, name: str) -> tuple[tuple[int, ...], Params]:
+def _read_block(weights: TorchWeights, name: str) -> tuple[tuple[int, ...], Params]:
     convs = (1, 2, 3) if f"{name}.conv3.weight" in weights.tensors else (1, 2)
     params = {f"conv{i}": weights.conv(f"{name}.conv{i}", f"{name}.bn{i}") for i in convs}
     widths = tuple(len(conv["bias"]) for conv in params.values())

@@ -5,12 +5,13 @@ differ a thousandfold between channels would give each channel a learning rate o
 """
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from jaxsocial.backbones.inception import Inception
@@ -35,7 +36,7 @@ _VGGS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
 
 
 def architecture(name: Name, narrow: int = 1) -> Convolutional:
-    """With every width divided by `narrow`."""
+    """Returns the network called `name`, with every width divided by `narrow`."""
     widths = [width // narrow for width in (64, 128, 256, 512, 512)]
     if name in _VGGS:
         stages = zip(widths, _VGGS[name], strict=True)
@@ -48,11 +49,12 @@ def architecture(name: Name, narrow: int = 1) -> Convolutional:
 
 
 def hub_name(name: Name) -> str:
+    """Returns where the hub keeps an architecture's ImageNet weights."""
     return f"timm/{name}.{'a1' if name in _RESNETS else 'tv'}_in1k"
 
 
 def initial_weights(key: Array | None, network: Convolutional) -> Params:
-    """He's normal kernels or, without a key, zeros for pretrained weights to replace."""
+    """Returns He's normal kernels or, without a key, zeros for pretrained weights to replace."""
     shapes = _shapes(network)
     kernels = {path: shape for path, shape in shapes.items() if path[-1] == "kernel"}
     params = {path: jnp.full(shape, float(path[-1] == "scale")) for path, shape in shapes.items()}
@@ -66,26 +68,26 @@ def initial_weights(key: Array | None, network: Convolutional) -> Params:
 
 
 def pretrained_weights(source: str, network: Convolutional, name: str) -> Params:
-    """The part of the weights at `source` that `network`, a `name`, uses."""
+    """Returns the part of the weights at `source` that `network` uses. `name` is for messages."""
     weights = load_weights(source)
     weights.folds = False
-    found, params = read_backbone(weights)
-    given, shapes = flatten_dict(params), _shapes(network)
-    fits = type(found) is type(network) and _layers(found, network.depth) == _layers(network)
-    if not fits or any(np.shape(given.get(path)) != shape for path, shape in shapes.items()):
+    stored, params = read_backbone(weights)
+    flat, shapes = flatten_dict(params), _shapes(network)
+    fits = type(stored) is type(network) and _layers(stored, network.depth) == _layers(network)
+    if not fits or any(np.shape(flat.get(path)) != shape for path, shape in shapes.items()):
         raise UserError(
             f"{source} does not hold a {name}. Name its architecture, or other weights."
         )
-    if normalisation(found, weights.config) != normalisation(network):
+    if normalisation(stored, weights.config) != normalisation(network):
         raise UserError(
             f"{source} was trained on images normalised otherwise than a {name} usually is. "
             "Give other weights."
         )
-    return unflatten_dict({path: given[path] for path in shapes})
+    return unflatten_dict({path: flat[path] for path in shapes})
 
 
-def folded(params: Params, dtype: Any) -> Params:
-    """The weights as the network takes them. No gradient reaches a scale."""
+def folded(params: Params, dtype: DTypeLike) -> Params:
+    """Folds each batch norm's scale into its kernel. No gradient reaches a scale."""
     flat = flatten_dict(params)
     for path in [path for path in flat if path[-1] == "scale"]:
         scale = jax.lax.stop_gradient(flat.pop(path))

@@ -8,28 +8,30 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsocial.backbones.resnet import Conv
-from jaxsocial.backbones.weights import Params, Weights
+from jaxsocial.backbones.weights import Params, TorchWeights
 
 GRID = 7  # the side of the map that the first dense layer reads
 
 
 class VGG(nn.Module):
-    """Normalised images in; the last feature map and the second dense layer's output out."""
+    """Maps normalised images to the last feature map and the second dense layer's output."""
 
     stages: tuple[tuple[int, ...], ...]  # the widths of the convolutions before each pooling
     width: int  # of the dense layers
 
     @property
     def map_width(self) -> int:
+        """The number of channels of the last feature map."""
         return self.stages[-1][-1]
 
     @property
     def depth(self) -> int:
+        """The number of stages."""
         return len(self.stages)
 
     @nn.nowrap
     def up_to(self, stage: int) -> "VGG":
-        """Without the dense layers."""
+        """Returns the network that ends after `stage`, without the dense layers."""
         return self.clone(stages=self.stages[:stage], width=0)
 
     def setup(self) -> None:
@@ -43,7 +45,7 @@ class VGG(nn.Module):
 
     @nn.compact
     def maps(self, images: Float[Array, "batch height width 3"]) -> list[Array]:
-        """The feature map after each pooling."""
+        """Returns the feature map after each pooling."""
         x, maps = images, []
         for stage, widths in enumerate(self.stages):
             for i, width in enumerate(widths):
@@ -53,22 +55,23 @@ class VGG(nn.Module):
         return maps
 
     def dense(self, x: Float[Array, "batch h w map_width"]) -> Float[Array, "batch features"]:
+        """Pools a feature map to 7 x 7, and applies the two dense layers."""
         rows, columns = (_adaptive_mean(cells).astype(x.dtype) for cells in x.shape[1:3])
         y = jnp.einsum("rh,bhwd,cw->bdrc", rows, x, columns).reshape(len(x), -1)
         return nn.relu(self.fc2(nn.relu(self.fc1(y))))
 
 
 def _adaptive_mean(cells: int) -> Float[np.ndarray, "grid cells"]:
-    """PyTorch's adaptive average pooling along one axis. The identity at 224 pixels."""
+    """Returns PyTorch's adaptive average pooling along one axis: the identity at 224 pixels."""
     bins, cell = np.arange(GRID)[:, None], np.arange(cells)
     inside = (cell >= bins * cells // GRID) & (cell * GRID < (bins + 1) * cells)
     return inside / inside.sum(1, keepdims=True)
 
 
-def read_vgg(weights: Weights) -> tuple[VGG, Params]:
-    """The module that timm's or torchvision's tensors describe, and its parameters."""
-    found = (re.fullmatch(r"features\.(\d+)\.weight", name) for name in weights.tensors)
-    layers = sorted(int(match[1]) for match in found if match)
+def read_vgg(weights: TorchWeights) -> tuple[VGG, Params]:
+    """Returns the module that timm's or torchvision's tensors describe, and its parameters."""
+    matches = (re.fullmatch(r"features\.(\d+)\.weight", name) for name in weights.tensors)
+    layers = sorted(int(match[1]) for match in matches if match)
     if any(name.endswith("running_mean") for name in weights.tensors):
         raise weights.unsupported("VGG with batch norm is not supported")
     params, stages = {}, list[list[int]]()

@@ -19,7 +19,7 @@ _TENSORS, _CONFIG = "model.safetensors", "config.json"
 
 
 @dataclass
-class Weights:
+class TorchWeights:
     """Tensors under their PyTorch names. Each method takes some out, in Flax's layout."""
 
     source: str
@@ -28,32 +28,36 @@ class Weights:
     folds: bool = True  # false: a convolution keeps its batch norm's `scale` apart
 
     def unsupported(self, reason: str) -> UserError:
+        """Returns the error for weights of an architecture that cannot be read."""
         return UserError(
             f"{self.source}: {reason}. Use a DETR from transformers as the detector, "
             "and a plain ResNet, VGG or Inception-v3 from timm or torchvision as a backbone."
         )
 
     def count(self, pattern: str, start: int = 0) -> int:
-        """How many tensors in a row fit `pattern`, with {} counting up from `start`."""
-        found = 0
-        while pattern.format(start + found) in self.tensors:
-            found += 1
-        return found
+        """Returns how many tensors in a row fit `pattern`, with {} counting up from `start`."""
+        count = 0
+        while pattern.format(start + count) in self.tensors:
+            count += 1
+        return count
 
     def take(self, name: str) -> np.ndarray:
+        """Removes the tensor `name`, and returns it in float32."""
         if name not in self.tensors:
             raise self.unsupported(f"There is no tensor '{name}'")
         return self.tensors.pop(name).astype(np.float32, copy=False)
 
     def dense(self, name: str) -> Params:
+        """Takes the parameters of a linear layer or a 1 x 1 convolution."""
         kernel = self.take(f"{name}.weight")
         return {"kernel": kernel.reshape(len(kernel), -1).T, "bias": self.take(f"{name}.bias")}
 
     def layer_norm(self, name: str) -> Params:
+        """Takes the parameters of a layer norm."""
         return {"scale": self.take(f"{name}.weight"), "bias": self.take(f"{name}.bias")}
 
     def conv(self, name: str, batch_norm: str | None = None, epsilon: float = 1e-5) -> Params:
-        """A convolution, with the frozen batch norm that follows it folded in."""
+        """Takes the parameters of a convolution, with the batch norm that follows it folded in."""
         kernel = self.take(f"{name}.weight").transpose(2, 3, 1, 0)
         if batch_norm is None:
             return {"kernel": kernel, "bias": self.take(f"{name}.bias")}
@@ -72,7 +76,7 @@ class Weights:
                 raise self.unsupported(f"The tensor '{name}' belongs to another architecture")
 
 
-def load_weights(source: str, tensors: str = _TENSORS) -> Weights:
+def load_weights(source: str, tensors: str = _TENSORS) -> TorchWeights:
     """Reads a .safetensors file, a folder with `tensors`, or a hub model: `repo[@revision]`."""
     path = Path(source).expanduser()
     file = path if path.is_file() else find_file(source, tensors)
@@ -82,13 +86,13 @@ def load_weights(source: str, tensors: str = _TENSORS) -> Weights:
     except ValueError as error:
         raise UserError(f"{config}: This is not JSON ({error}). Correct or remove it.") from None
     try:
-        return Weights(source, load_file(file), settings)
+        return TorchWeights(source, load_file(file), settings)
     except (OSError, SafetensorError) as error:
         raise UserError(f"{file}: Cannot read weights ({error}). Give safetensors.") from None
 
 
 def find_file(source: str, name: str) -> Path:
-    """The file `name` in a folder, beside a file, or of a hub model."""
+    """Returns the path of the file `name` in a folder, beside a file, or of a hub model."""
     path = Path(source).expanduser()
     if not path.exists():
         return _from_hub(source, name)

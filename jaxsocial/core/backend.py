@@ -1,4 +1,4 @@
-"""What a computation is traced for, and the one way that Pallas kernels are launched."""
+"""The platform and precision that a computation is traced for, and how kernels are launched."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Backend:
     def launch(
         self, kernel: Callable[..., None], *, warps: int, stages: int, **options: Any
     ) -> Callable[..., Any]:
-        """`pallas_call` for a Triton kernel that indexes whole arrays by its program ids."""
+        """Returns `pallas_call` for a Triton kernel that indexes whole arrays by program id."""
         import jax.experimental.pallas.triton as triton
         from jax.experimental import pallas
 

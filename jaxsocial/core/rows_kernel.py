@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jax.experimental import pallas as pl
 from jaxtyping import Array
 
 from jaxsocial.core.backend import Backend, Ref, has_triton
+from jaxsocial.core.rows import Packed
 
 if has_triton():
     import jax.experimental.pallas.triton as plt
@@ -21,6 +21,7 @@ PROGRAMS = 128  # that fill an H100
 
 
 def fits(table: Array, weights: Array) -> bool:
+    """Returns whether the kernels take this table and these weights."""
     return table.dtype == weights.dtype and all(size % ROWS == 0 for size in weights.shape)
 
 
@@ -29,7 +30,7 @@ def _product(
 ) -> None:
     first, column = pl.program_id(1) * ROWS, pl.program_id(0) * columns + jnp.arange(columns)[None]
     rows, slots = (ref[pl.ds(first, ROWS)][:, None] for ref in (row, slot))
-    real = (first + jnp.arange(ROWS) < filled[0])[:, None]
+    is_filled = (first + jnp.arange(ROWS) < filled[0])[:, None]
     zeros = jnp.zeros((ROWS, columns), out.dtype)
 
     def add(step: Array, total: Array) -> Array:
@@ -40,11 +41,11 @@ def _product(
     @pl.when(first < filled[0])
     def _() -> None:
         total = lax.fori_loop(0, weights.shape[0] // DEPTH, add, zeros.astype(jnp.float32))
-        plt.store(out.at[slots, column], total.astype(out.dtype), mask=real)
+        plt.store(out.at[slots, column], total.astype(out.dtype), mask=is_filled)
 
     @pl.when(first + ROWS > filled[0])
     def _() -> None:
-        plt.store(out.at[slots, column], zeros, mask=~real & (slots < out.shape[0]))
+        plt.store(out.at[slots, column], zeros, mask=~is_filled & (slots < out.shape[0]))
 
 
 def _gradient(
@@ -55,11 +56,11 @@ def _gradient(
     part, count = pl.program_id(2), filled[0]
 
     def add(block: Array, total: Array) -> Array:
-        places = pl.ds(block * DEPTH, DEPTH)
-        real = (block * DEPTH + jnp.arange(DEPTH) < count)[:, None]
-        x = plt.load(table.at[row[places][:, None], inputs[None]], mask=real, other=0)
-        incoming = plt.load(d_out.at[slot[places][:, None], outputs[None]], mask=real, other=0)
-        return total + jnp.dot(x.T, incoming, preferred_element_type=jnp.float32)
+        positions = pl.ds(block * DEPTH, DEPTH)
+        is_filled = (block * DEPTH + jnp.arange(DEPTH) < count)[:, None]
+        x = plt.load(table.at[row[positions][:, None], inputs[None]], mask=is_filled, other=0)
+        dy = plt.load(d_out.at[slot[positions][:, None], outputs[None]], mask=is_filled, other=0)
+        return total + jnp.dot(x.T, dy, preferred_element_type=jnp.float32)
 
     blocks = lax.div(count + DEPTH - 1, DEPTH)
     start, stop = (lax.div(blocks * p, parts.shape[0]) for p in (part, part + 1))
@@ -72,13 +73,14 @@ def _columns(width: int) -> int:
 
 
 @dataclass(frozen=True)
-class Products:
-    """The two products of `rows.project_rows`."""
+class KernelProducts:
+    """The two products of `rows.project_rows`, each as one kernel."""
 
     backend: Backend
     block: int = ROWS
 
-    def forward(self, slots: int, table: Array, packed: Any, weights: Array) -> Array:
+    def forward(self, slots: int, table: Array, packed: Packed, weights: Array) -> Array:
+        """Returns each slot's row times `weights`, and zeros for an empty slot."""
         width = weights.shape[1]
         return self.backend.launch(
             partial(_product, columns=_columns(width)),
@@ -89,7 +91,8 @@ class Products:
             stages=4,
         )(table, packed.slot, packed.row, packed.filled[None], weights)
 
-    def gradient(self, table: Array, packed: Any, d_out: Array) -> Array:
+    def gradient(self, table: Array, packed: Packed, d_out: Array) -> Array:
+        """Returns the gradient of the weights, in float32."""
         inputs, width = table.shape[1], d_out.shape[1]
         tiles = (width // _columns(width), inputs // ROWS)
         # Too few tiles to fill the GPU: each is summed in parts, of 2,048 rows or more.

@@ -2,11 +2,11 @@
 
 from jaxsocial.graph.band import band_to_dense, mask_band
 from jaxsocial.graph.banded_gcn import multi_scale_gcn
-from jaxsocial.graph.person_object import cosine_distances, link_people, person_object_graph
+from jaxsocial.graph.cosine import cosine_distances, cosine_similarities
+from jaxsocial.graph.person_object import link_people, person_object_graph
 from jaxsocial.graph.propagation import normalize, propagate_band, propagate_dense
 from jaxsocial.graph.sparse import propagate_jraph, to_graphs_tuple
 from jaxsocial.graph.sub_groups import (
-    cosine_similarities,
     divide_sub_groups,
     normalize_relations,
     relation_matrix,

@@ -14,21 +14,22 @@ SlotMask = Bool[Array, "*batch frames slots"]
 
 
 def reach_of(band: Band) -> int:
+    """Returns the most frames that an edge of `band` can span."""
     return band.shape[-2] // 2
 
 
-def shift(x: Shaped[Array, "..."], by: int, axis: int) -> Shaped[Array, "..."]:
-    """`out[t] = x[t + by]` along `axis`, and zero past either end."""
-    edges = [(0, 0, 0)] * x.ndim
+def shift(x: Shaped[Array, "*shape"], by: int, axis: int) -> Shaped[Array, "*shape"]:
+    """Returns `out[t] = x[t + by]` along `axis`, with zeros past either end."""
+    padding = [(0, 0, 0)] * x.ndim
     by = max(-x.shape[axis], min(by, x.shape[axis]))
-    edges[axis] = (-by, by, 0)
-    return lax.pad(x, jnp.zeros((), x.dtype), edges)
+    padding[axis] = (-by, by, 0)
+    return lax.pad(x, jnp.zeros((), x.dtype), padding)
 
 
 def senders(
     x: Shaped[Array, "*batch frames slots"], reach: int
 ) -> Shaped[Array, "*batch frames 1 offsets slots"]:
-    """A value for each slot, laid out to meet the band's senders."""
+    """Lays out a value for each slot so that it broadcasts along the band's senders."""
     shifted = [shift(x, offset, axis=-2) for offset in range(-reach, reach + 1)]
     return jnp.stack(shifted, axis=-2)[..., None, :, :]
 
@@ -43,7 +44,7 @@ def mask_band(band: Band, mask: SlotMask) -> Band:
 
 
 def band_to_dense(band: Band) -> Float[Array, "*batch nodes nodes"]:
-    """The full adjacency, with nodes ordered by frame: node = frame * slots + slot.
+    """Returns the full adjacency, with nodes ordered by frame: node = frame * slots + slot.
 
     >>> band_to_dense(jnp.ones((3, 1, 3, 1))).tolist()
     [[1.0, 1.0, 0.0], [1.0, 1.0, 1.0], [0.0, 1.0, 1.0]]

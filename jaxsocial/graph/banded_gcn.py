@@ -14,26 +14,29 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsocial.core.backend import PORTABLE, Backend
-from jaxsocial.graph.band import Band, SlotMask, mask_band, reach_of, shift
+from jaxsocial.graph.band import Band, mask_band, reach_of, shift
 from jaxsocial.graph.propagation import band_product, inverse_sqrt
 from jaxsocial.graph.windows import Scale
 
 Variants = Float[Array, "batch variants frames slots offsets slots"]
 
 
-class Contexts(NamedTuple):
+class FrameContexts(NamedTuple):
+    """The distinct positions that each frame has in its windows, as variants of each scale."""
+
     scale: tuple[int, ...]  # of each variant
     behind: Int[np.ndarray, "variants frames"]  # frames of the window before this one
     ahead: Int[np.ndarray, "variants frames"]
-    share: Float[np.ndarray, "variants frames"]  # 0 where a frame has fewer contexts
+    weight: Float[np.ndarray, "variants frames"]  # in the means; 0 where a frame has fewer contexts
 
 
-def frame_contexts(frames: int, scales: Sequence[Scale], reach: int) -> Contexts:
-    owners, rows = [], []
-    for owner, scale in enumerate(scales):
+def frame_contexts(frames: int, scales: Sequence[Scale], reach: int) -> FrameContexts:
+    """Returns the contexts of a clip of `frames`, whose edges span at most `reach` frames."""
+    scale_of, rows = [], []
+    for index, scale in enumerate(scales):
         counts: list[Counter[tuple[int, int]]] = [Counter() for _ in range(frames)]
         for span in scale.spans(frames):
             for t in span:
@@ -45,14 +48,16 @@ def frame_contexts(frames: int, scales: Sequence[Scale], reach: int) -> Contexts
         for t, count in enumerate(counts):
             for v, (context, windows) in enumerate(count.items()):
                 table[v, t] = (*context, windows / count.total() / len(scales))
-        owners += [owner] * len(table)
+        scale_of += [index] * len(table)
         rows.append(table)
-    behinds, aheads, shares = np.moveaxis(np.concatenate(rows), -1, 0)
-    return Contexts(tuple(owners), behinds.astype(int), aheads.astype(int), shares.astype("f4"))
+    behinds, aheads, weights = np.moveaxis(np.concatenate(rows), -1, 0)
+    return FrameContexts(
+        tuple(scale_of), behinds.astype(int), aheads.astype(int), weights.astype("f4")
+    )
 
 
-def normalized_variants(band: Band, contexts: Contexts) -> Variants:
-    """The band normalised inside each context, times the context's share."""
+def normalized_variants(band: Band, contexts: FrameContexts) -> Variants:
+    """Returns the band normalised inside each context, times the context's weight."""
     reach = reach_of(band)
     offsets = range(-reach, reach + 1)
     edges = band.sum(-1)[:, None]  # [batch, 1, frames, slots, offsets]
@@ -65,34 +70,36 @@ def normalized_variants(band: Band, contexts: Contexts) -> Variants:
         return inverse_sqrt(jnp.multiply(degree, inside(offset)))
 
     scales = jnp.stack([scale_at(offset) for offset in offsets], axis=-2)
-    own = scales[..., reach, :] * contexts.share[None, ..., None]
-    return own[..., None, None] * band[:, None] * scales[..., None, :, :]
+    receivers = scales[..., reach, :] * contexts.weight[None, ..., None]
+    return receivers[..., None, None] * band[:, None] * scales[..., None, :, :]
 
 
 def sum_variants(
-    projected: Float[Array, "batch frames slots scales*width"],
+    projected: Float[Array, "batch frames slots scales_x_width"],
     variants: Variants,
-    owners: tuple[int, ...],
+    scale_of: tuple[int, ...],
 ) -> Float[Array, "batch frames slots width"]:
-    """sum_v ReLU(A_v Y_scale(v)), where Y holds each scale's X W side by side."""
-    scales = jnp.split(projected, owners[-1] + 1, axis=-1)
+    """Returns sum_v ReLU(A_v Y_scale(v)), where Y holds each scale's X W side by side."""
+    scales = jnp.split(projected, scale_of[-1] + 1, axis=-1)
     total = sum(
-        jax.nn.relu(band_product(variants[:, v], scales[owner])).astype(jnp.float32)
-        for v, owner in enumerate(owners)
+        jax.nn.relu(band_product(variants[:, v], scales[index])).astype(jnp.float32)
+        for v, index in enumerate(scale_of)
     )
     return jnp.asarray(total, projected.dtype)
 
 
 def multi_scale_gcn(
     x: Float[Array, "batch frames slots width"],
-    band: Band,
-    mask: SlotMask,
-    weights: Sequence[Sequence[Float[Array, "width out"]]],
+    band: Float[Array, "batch frames slots offsets slots"],
+    mask: Bool[Array, "batch frames slots"],
+    weights: Sequence[Sequence[Float[Array, "_ _"]]],
     *,
     scales: Sequence[Scale],
     backend: Backend = PORTABLE,
 ) -> Float[Array, "batch frames slots out"]:
-    """Layers of mean_scales mean_windows ReLU(D^-1/2 A D^-1/2 X W), with `weights[layer][scale]`.
+    """Applies layers of mean_scales mean_windows ReLU(D^-1/2 A D^-1/2 X W).
+
+    W is `weights[layer][scale]`. Each layer must take the width that the one before it gives.
 
     >>> x, mask = jnp.array([1.0, 3.0, 5.0]).reshape(1, 3, 1, 1), jnp.ones((1, 3, 1), bool)
     >>> band, weights = jnp.ones((1, 3, 1, 3, 1)), [[jnp.eye(1)]]
@@ -109,11 +116,11 @@ def multi_scale_gcn(
 
 
 def _fused_sum(
-    projected: Array, variants: Variants, owners: tuple[int, ...], backend: Backend
+    projected: Array, variants: Variants, scale_of: tuple[int, ...], backend: Backend
 ) -> Array:
     if backend.kernels:
         from jaxsocial.graph import band_kernel
 
-        if band_kernel.fits(projected, variants, owners):
-            return band_kernel.sum_variants(projected, variants, owners, sum_variants, backend)
-    return sum_variants(projected, variants, owners)
+        if band_kernel.fits(projected, variants, scale_of):
+            return band_kernel.sum_variants(projected, variants, scale_of, sum_variants, backend)
+    return sum_variants(projected, variants, scale_of)

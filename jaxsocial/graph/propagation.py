@@ -1,4 +1,4 @@
-"""D^-1/2 A D^-1/2 X on a dense adjacency and on the band. Degrees are row sums."""
+"""Propagation, D^-1/2 A D^-1/2 X, on a dense adjacency and on the band. Degrees are row sums."""
 
 import jax.numpy as jnp
 from jax import lax
@@ -7,15 +7,15 @@ from jaxtyping import Array, Bool, Float
 from jaxsocial.graph.band import Band, SlotMask, mask_band, reach_of, senders, shift
 
 
-def inverse_sqrt(degree: Float[Array, "..."]) -> Float[Array, "..."]:
-    """degree^-1/2, and 0 with a finite gradient for a node without edges."""
+def inverse_sqrt(degree: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Returns degree^-1/2, and 0 with a finite gradient for a node without edges."""
     return jnp.where(degree > 0, lax.rsqrt(jnp.where(degree > 0, degree, 1)), 0)
 
 
 def normalize(
     adjacency: Float[Array, "*batch nodes nodes"], mask: Bool[Array, "*batch nodes"]
 ) -> Float[Array, "*batch nodes nodes"]:
-    """D^-1/2 A D^-1/2 among the nodes of `mask`, in float32. No self-loops are added.
+    """Returns D^-1/2 A D^-1/2 among the nodes of `mask`, in float32. No self-loops are added.
 
     >>> normalize(jnp.full((2, 2), 4.0), jnp.array([True, False])).round(3).tolist()
     [[1.0, 0.0], [0.0, 0.0]]
@@ -30,7 +30,7 @@ def propagate_dense(
     adjacency: Float[Array, "*batch nodes nodes"],
     mask: Bool[Array, "*batch nodes"],
 ) -> Float[Array, "*batch nodes width"]:
-    """D^-1/2 A D^-1/2 X.
+    """Returns D^-1/2 A D^-1/2 X among the nodes of `mask`, and zeros for the others.
 
     >>> x, adjacency = jnp.array([[1.0], [3.0]]), jnp.ones((2, 2))
     >>> propagate_dense(x, adjacency, jnp.array([True, True])).round(3).tolist()
@@ -42,7 +42,7 @@ def propagate_dense(
 def band_product(
     band: Band, x: Float[Array, "*batch frames slots width"]
 ) -> Float[Array, "*batch frames slots width"]:
-    """A X, for a finite X."""
+    """Returns A X. `x` must be finite, even in empty slots."""
     reach = reach_of(band)
     nearby = jnp.concatenate([shift(x, o, axis=-3) for o in range(-reach, reach + 1)], axis=-2)
     return band.reshape(*band.shape[:-2], nearby.shape[-2]).astype(x.dtype) @ nearby
@@ -51,7 +51,7 @@ def band_product(
 def propagate_band(
     x: Float[Array, "*batch frames slots width"], band: Band, mask: SlotMask
 ) -> Float[Array, "*batch frames slots width"]:
-    """D^-1/2 A D^-1/2 X, at a cost linear in the number of frames.
+    """Returns D^-1/2 A D^-1/2 X, at a cost linear in the number of frames.
 
     >>> x, band = jnp.array([[[1.0]], [[3.0]]]), jnp.ones((2, 1, 3, 1))
     >>> propagate_band(x, band, jnp.ones((2, 1), bool)).round(3).ravel().tolist()

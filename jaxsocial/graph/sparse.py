@@ -15,11 +15,11 @@ def to_graphs_tuple(
     *,
     bandwidth: int | None = None,
 ) -> jraph.GraphsTuple:
-    """One graph, with edge weights as `edges`, and a padding graph of one last node.
+    """Returns the graph with its weights as `edges`, followed by a padding graph of one node.
 
     Shapes must be static, so each pair of nodes at most `bandwidth` apart (by default, every pair)
     has an edge slot. Slots without an edge come last, as loops of weight 0 on the padding node.
-    Masked nodes keep their place, with zero features and no edges.
+    Masked nodes keep their index, with zero features and no edges.
 
     >>> adjacency = jnp.array([[0.0, 0.5], [0.0, 0.0]])
     >>> graph = to_graphs_tuple(jnp.ones((2, 1)), adjacency, jnp.array([True, True]))
@@ -32,20 +32,20 @@ def to_graphs_tuple(
     weights = jnp.where(mask[receivers] & mask[senders], adjacency[receivers, senders], 0)
     order = jnp.argsort(weights == 0, stable=True)
     weights = weights[order]
-    real = weights != 0
+    is_edge = weights != 0
     return jraph.GraphsTuple(
         nodes=jnp.pad(jnp.where(mask[:, None], x, 0), ((0, 1), (0, 0))),
         edges=weights[:, None],
-        senders=jnp.where(real, jnp.asarray(senders)[order], nodes),
-        receivers=jnp.where(real, jnp.asarray(receivers)[order], nodes),
+        senders=jnp.where(is_edge, jnp.asarray(senders)[order], nodes),
+        receivers=jnp.where(is_edge, jnp.asarray(receivers)[order], nodes),
         globals=None,
         n_node=jnp.array([nodes, 1]),
-        n_edge=jnp.stack([real.sum(), (~real).sum()]),
+        n_edge=jnp.stack([is_edge.sum(), (~is_edge).sum()]),
     )
 
 
 def propagate_jraph(graph: jraph.GraphsTuple) -> Float[Array, "nodes width"]:
-    """D^-1/2 A D^-1/2 X for every node. Unlike `jraph.GraphConvolution`, it honours weights.
+    """Returns D^-1/2 A D^-1/2 X. Unlike `jraph.GraphConvolution`, it honours edge weights.
 
     >>> x, mask = jnp.array([[1.0], [3.0]]), jnp.array([True, True])
     >>> propagate_jraph(to_graphs_tuple(x, jnp.ones((2, 2)), mask)).round(3).tolist()

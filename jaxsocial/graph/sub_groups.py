@@ -13,34 +13,19 @@ from jaxtyping import Array, Bool, Float, Float32, Int32
 
 from jaxsocial.core.backend import PLAIN, Backend
 
-Mask = Bool[Array, "... people"]
-Between = Float32[Array, "... people people"]
-Members = Int32[Array, "... people size"]
+Mask = Bool[Array, "*batch people"]
+Pairwise = Float32[Array, "*batch people people"]
+Members = Int32[Array, "*batch people size"]
 EPSILON = 1e-5
 
 
 def squash(x: Array | float) -> Array:
-    """h(x) = (tanh x + 1) / 2."""
+    """Returns the paper's h(x) = (tanh x + 1) / 2."""
     return (jnp.tanh(x) + 1) / 2
 
 
-def cosine_similarities(x: Float[Array, "... people width"], mask: Mask) -> Between:
-    """cos(x_i, x_j), which is 0 for an empty slot or a vector of zeros.
-
-    >>> x, mask = jnp.array([[2.0, 0], [-1, 0], [1, 1]]), jnp.array([True, True, False])
-    >>> cosine_similarities(x, mask)[0].round().tolist()
-    [1.0, -1.0, 0.0]
-    """
-    x = jnp.where(mask[..., None], x, 0)
-    products = jnp.einsum(
-        "...id,...jd->...ij", x, x, precision="highest", preferred_element_type=jnp.float32
-    )
-    scale = lax.rsqrt((products * jnp.eye(mask.shape[-1])).sum(-1) + 1e-12)
-    return products * scale[..., :, None] * scale[..., None, :]
-
-
-def squared_distances(p: Float[Array, "... people channels"], mask: Mask) -> Between:
-    """|p_i - p_j|^2. An empty slot lies at the origin.
+def squared_distances(p: Float[Array, "*batch people channels"], mask: Mask) -> Pairwise:
+    """Returns |p_i - p_j|^2. An empty slot lies at the origin.
 
     >>> squared_distances(jnp.array([[1.0, 1], [4, 5]]), jnp.array([True, True])).tolist()
     [[0.0, 25.0], [25.0, 0.0]]
@@ -50,19 +35,21 @@ def squared_distances(p: Float[Array, "... people channels"], mask: Mask) -> Bet
     return reduce(jnp.add, squares)
 
 
-def divide_sub_groups(similarity: Between, mask: Mask, size: int, dilation: int = 1) -> Members:
-    """Row a is person a, then the others by falling `similarity[a]`: every `dilation`-th of those.
+def divide_sub_groups(similarity: Pairwise, mask: Mask, size: int, dilation: int = 1) -> Members:
+    """Returns the slots of each person's sub-group of `size`.
 
-    -1 fills a row where people run out, and that of an empty slot. Ties go to the lower slot.
+    Row a lists person a and then the others by falling `similarity[a]`, and keeps every
+    `dilation`-th of that list. Ties go to the lower slot. Where people run out, and in the row of
+    an empty slot, it holds -1.
 
-    >>> place = jnp.array([[0.0], [1.0], [5.0], [9.0]])
+    >>> positions = jnp.array([[0.0], [1.0], [5.0], [9.0]])
     >>> mask = jnp.array([True, True, True, False])
-    >>> divide_sub_groups(-squared_distances(place, mask), mask, 2).tolist()
+    >>> divide_sub_groups(-squared_distances(positions, mask), mask, 2).tolist()
     [[0, 1], [1, 0], [2, 1], [-1, -1]]
     """
     people = mask.shape[-1]
     score = jnp.where(jnp.eye(people, dtype=bool), jnp.inf, lax.stop_gradient(similarity))
-    score = jnp.where(_both(mask), score, -jnp.inf)
+    score = jnp.where(_pair_mask(mask), score, -jnp.inf)
     best, members = lax.top_k(score, min((size - 1) * dilation + 1, people))
     members = jnp.where(best > -jnp.inf, members, -1)[..., ::dilation]
     padding = [*[(0, 0)] * mask.ndim, (0, size - members.shape[-1])]
@@ -70,27 +57,31 @@ def divide_sub_groups(similarity: Between, mask: Mask, size: int, dilation: int 
 
 
 def relation_matrix(
-    similarity: Between,
-    positions: Float[Array, "... people channels"],
+    similarity: Pairwise,
+    positions: Float[Array, "*batch people channels"],
     mask: Mask,
     *,
     alpha: Array | float = 0.5,
     threshold: Array | float = 0.5,
-) -> Between:
-    """RAM = alpha h(similarity) + (1 - alpha) exp(-|p_i - p_j|^2 / channels), or 0 if it is less
+) -> Pairwise:
+    """Returns the paper's relation matrix, RAM, between all people.
+
+    RAM = alpha h(similarity) + (1 - alpha) exp(-|p_i - p_j|^2 / channels), or 0 where that is less
     than `threshold`. The RAM of two sub-groups is the block of their rows and columns.
 
-    >>> place, mask = jnp.array([[0.0], [3.0]]), jnp.array([True, True])
-    >>> relation_matrix(jnp.zeros((2, 2)), place, mask).tolist()
+    >>> positions, mask = jnp.array([[0.0], [3.0]]), jnp.array([True, True])
+    >>> relation_matrix(jnp.zeros((2, 2)), positions, mask).tolist()
     [[0.75, 0.0], [0.0, 0.75]]
     """
     near = jnp.exp(-squared_distances(positions, mask) / positions.shape[-1])
-    relations = alpha * squash(jnp.where(_both(mask), similarity, 0)) + (1 - alpha) * near
-    return jnp.where(_both(mask) & (relations >= threshold), relations, 0)
+    relations = alpha * squash(jnp.where(_pair_mask(mask), similarity, 0)) + (1 - alpha) * near
+    return jnp.where(_pair_mask(mask) & (relations >= threshold), relations, 0)
 
 
-def normalize_relations(block: Float[Array, "... rows columns"]) -> Array:
-    """RAM_ij / sqrt(rowsum_i colsum_j + 1e-5). Unlike a softmax, it leaves a zero at zero.
+def normalize_relations(
+    block: Float[Array, "*batch rows columns"],
+) -> Float[Array, "*batch rows columns"]:
+    """Returns RAM_ij / sqrt(rowsum_i colsum_j + 1e-5). Unlike a softmax, it keeps zeros at zero.
 
     >>> [round(x, 3) for x in normalize_relations(jnp.array([[1.0, 3.0, 0.0]]))[0].tolist()]
     [0.5, 0.866, 0.0]
@@ -99,20 +90,28 @@ def normalize_relations(block: Float[Array, "... rows columns"]) -> Array:
 
 
 def sub_group_gcn(
-    x: Float[Array, "... people width"],
-    relations: Between,
+    x: Float[Array, "*batch people width"],
+    relations: Pairwise,
     members: Members,
     *,
     normalize: bool = True,
     pool_first: bool = False,
     unroll: bool = False,
     backend: Backend = PLAIN,
-) -> Float32[Array, "... people width"]:
-    """For each sub-group a, what its centre hears of Z_a = mean over b != a of ReLU(RAM_ab x_b).
+) -> Float32[Array, "*batch people width"]:
+    """Returns the state of each sub-group's centre, after a GCN between all pairs of sub-groups.
 
-    The centre hears through D^-1/2 A D^-1/2, for the star A with self-loops. `x` is already
-    projected. `pool_first` takes the mean inside the ReLU, which is `people` times less work.
-    A `backend` with custom gradients trains faster on a CPU, but does not allow `jax.jvp`.
+    The members of sub-group a get Z_a = mean over b != a of ReLU(RAM_ab x_b). Its centre then
+    aggregates Z_a through D^-1/2 A D^-1/2, where A is the star with self-loops.
+
+    Args:
+        x: the people's features, already projected.
+        relations: from `relation_matrix`.
+        members: from `divide_sub_groups`.
+        normalize: whether each RAM_ab goes through `normalize_relations`.
+        pool_first: takes the mean inside the ReLU, which is `people` times less work.
+        unroll: unrolls the loop over b, which is faster on an accelerator.
+        backend: one with custom gradients trains faster on a CPU, but does not allow `jax.jvp`.
 
     >>> x, alone = jnp.array([[1.0], [2.0]]), jnp.array([[0], [1]])
     >>> sub_group_gcn(x, jnp.ones((2, 2)), alone, normalize=False).tolist()
@@ -121,57 +120,57 @@ def sub_group_gcn(
     matmul = _matmul if backend.custom_gradients else jnp.matmul
     people, size = members.shape[-2:]
     present, filled = members[..., 0] >= 0, members >= 0
-    x, relations = jnp.where(present[..., None], x, 0), jnp.where(_both(present), relations, 0)
-    chosen = (members[..., None] == jnp.arange(people)).astype(jnp.float32)
+    x, relations = jnp.where(present[..., None], x, 0), jnp.where(_pair_mask(present), relations, 0)
+    one_hot = (members[..., None] == jnp.arange(people)).astype(jnp.float32)
     count = jnp.maximum(filled.sum(-1, keepdims=True), 1)
     star = jnp.where(jnp.arange(size) == 0, 1 / count, (2 * count) ** -0.5)
     # The star's and the mean's weights are positive, so they may go inside the ReLU.
     weights = star / jnp.maximum(present.sum(-1) - 1, 1)[..., None, None]
-    rows = _exact("...aim,...mn->...ain", chosen * weights[..., None], relations)
+    rows = _exact_einsum("...aim,...mn->...ain", one_hot * weights[..., None], relations)
     if pool_first:
-        heard = rows * _pooled_scale(relations, chosen, normalize)
-        return _activated(heard, x, matmul)
+        return _aggregate(rows * _pooled_scale(relations, one_hot, normalize), x, matmul)
 
-    blocks = _exact("...ain,...bjn->b...aij", rows, chosen)
+    blocks = _exact_einsum("...ain,...bjn->b...aij", rows, one_hot)
     if normalize:
         weights = weights[..., None]
         blocks = normalize_relations(blocks / weights) * weights
     blocks *= 1 - jnp.eye(people).reshape(people, *[1] * (x.ndim - 2), people, 1, 1)
-    partners = jnp.moveaxis(chosen.astype(x.dtype), -3, 0)
+    partners = jnp.moveaxis(one_hot.astype(x.dtype), -3, 0)
 
     # A partner at a time, computed again for the gradient: all at once is people^2 size width.
     @partial(jax.checkpoint, prevent_cse=unroll)
     def from_partner(block: Array, partner: Array) -> Array:
-        return _activated(block, matmul(partner, x), matmul)
+        return _aggregate(block, matmul(partner, x), matmul)
 
-    def add(total: Array, one: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + from_partner(*one), None
+    def add(total: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + from_partner(*inputs), None
 
     return lax.scan(add, jnp.zeros(x.shape), (blocks, partners), unroll=unroll)[0]
 
 
-def _pooled_scale(relations: Between, chosen: Array, normalize: bool) -> Array:
-    """[a, i, n]: the sum over partners b that hold n of the factor that normalises RAM_ab there.
+def _pooled_scale(relations: Pairwise, one_hot: Array, normalize: bool) -> Array:
+    """Returns at [a, i, n] the factor that normalises RAM_ab, summed over the b that hold n.
 
     With the 1e-5 in each of the two sums, the factor splits, and no block is ever formed.
     """
-    inside = chosen.sum(-2)
+    inside = one_hot.sum(-2)
     by_row = by_column = jnp.ones_like(relations)
     if normalize:
-        by_row = lax.rsqrt(_exact("...mn,...bn->...mb", relations, inside) + EPSILON)
-        by_column = lax.rsqrt(_exact("...am,...mn->...an", inside, relations) + EPSILON)
-    partners = _exact("...aim,...mb->...aib", chosen, by_row)
+        by_row = lax.rsqrt(_exact_einsum("...mn,...bn->...mb", relations, inside) + EPSILON)
+        by_column = lax.rsqrt(_exact_einsum("...am,...mn->...an", inside, relations) + EPSILON)
+    partners = _exact_einsum("...aim,...mb->...aib", one_hot, by_row)
     partners *= 1 - jnp.eye(relations.shape[-1])[:, None]
-    return _exact("...aib,...bn->...ain", partners, inside) * by_column[..., None, :]
+    return _exact_einsum("...aib,...bn->...ain", partners, inside) * by_column[..., None, :]
 
 
-def _activated(
-    heard: Float[Array, "... people size senders"],
+def _aggregate(
+    edges: Float[Array, "*batch people size senders"],
     x: Array,
     matmul: Callable[[Array, Array], Array],
 ) -> Array:
-    *leading, people, size, senders = heard.shape
-    states = jax.nn.relu(matmul(heard.astype(x.dtype).reshape(*leading, people * size, senders), x))
+    """Returns the sum of ReLU(edges @ x) over each sub-group's members."""
+    *leading, people, size, senders = edges.shape
+    states = jax.nn.relu(matmul(edges.astype(x.dtype).reshape(*leading, people * size, senders), x))
     states = states.reshape(*leading, people, size, -1).astype(jnp.float32)
     return reduce(jnp.add, jnp.unstack(states, axis=-2))
 
@@ -181,18 +180,18 @@ def _matmul(weights: Array, x: Array) -> Array:
     return weights @ x
 
 
-def _matmul_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    """Turns the small `weights` around. Autodiff would turn the wide gradient, slowly on a CPU."""
-    weights, x = saved
+def _matmul_backward(residuals: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    """Transposes the small `weights`. Autodiff would transpose the wide gradient, which is slow."""
+    weights, x = residuals
     return jnp.einsum("...id,...jd->...ij", dy, x), weights.mT @ dy
 
 
 _matmul.defvjp(lambda weights, x: (weights @ x, (weights, x)), _matmul_backward)
 
 
-def _exact(formula: str, *operands: Array) -> Array:
+def _exact_einsum(formula: str, *operands: Array) -> Array:
     return jnp.einsum(formula, *operands, precision="highest")
 
 
-def _both(mask: Mask) -> Bool[Array, "... people people"]:
+def _pair_mask(mask: Mask) -> Bool[Array, "*batch people people"]:
     return mask[..., :, None] & mask[..., None, :]

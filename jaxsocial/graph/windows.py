@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxsocial.graph.band import band_to_dense, reach_of
 
 # (x [nodes, width], adjacency [nodes, nodes], mask [nodes], *extras) -> [nodes, width]
-Operator = Callable[..., Array]
+OperatorFn = Callable[..., Array]
 Adjacency = Float[Array, "frames slots offsets slots"] | Float[Array, "nodes nodes"]
 
 # Longer windows are cut into pieces of about this many nodes, where the operator's hops allow.
@@ -22,7 +21,7 @@ PIECE_NODES = 256
 
 @dataclass(frozen=True)
 class Scale:
-    """Windows of `window` frames that start `stride` frames apart. The last may be short."""
+    """A scale has windows of `window` frames, `stride` frames apart. The last may be short."""
 
     window: int
     stride: int
@@ -32,7 +31,7 @@ class Scale:
             raise ValueError(f"A stride must be from 1 to its window's length, got {self}.")
 
     def spans(self, frames: int) -> list[range]:
-        """The frames of each window.
+        """Returns the frames of each window.
 
         >>> Scale(window=4, stride=3).spans(9)
         [range(0, 4), range(3, 7), range(6, 9)]
@@ -42,10 +41,10 @@ class Scale:
 
 
 def _pieces(spans: list[range], slots: int, halo: int) -> list[tuple[range, range]]:
-    """Each span as (frames read, frames kept). Past `halo`, frames cannot affect kept ones."""
-    pieces, most = [], max(PIECE_NODES // slots, 4 * halo, 1)
+    """Cuts spans into (frames read, frames kept). Frames beyond `halo` affect no kept one."""
+    pieces, max_length = [], max(PIECE_NODES // slots, 4 * halo, 1)
     for span in spans:
-        length = math.ceil(len(span) / math.ceil(len(span) / most))
+        length = math.ceil(len(span) / math.ceil(len(span) / max_length))
         for start in range(span.start, span.stop, length):
             kept = range(start, min(start + length, span.stop))
             read = range(max(kept.start - halo, span.start), min(kept.stop + halo, span.stop))
@@ -54,11 +53,11 @@ def _pieces(spans: list[range], slots: int, halo: int) -> list[tuple[range, rang
 
 
 def sliding_windows(
-    operator: Operator,
+    operator: OperatorFn,
     x: Float[Array, "frames slots width"],
     adjacency: Adjacency,
     mask: Bool[Array, "frames slots"],
-    *extras: Any,
+    *extras: PyTree,
     scale: Scale,
     hops: int | None = None,
 ) -> Float[Array, "frames slots out"]:
@@ -86,14 +85,14 @@ def sliding_windows(
     frame = start + np.arange((stop - start).max())
     inside, kept = frame < stop, (frame >= first_kept) & (frame < stop_kept)
     frame = np.minimum(frame, frames - 1)
-    share = kept / np.bincount(frame[kept])[frame]
+    weight = kept / np.bincount(frame[kept])[frame]
 
     present = (jnp.asarray(mask)[frame] & inside[..., None]).reshape(len(frame), -1)
 
     def as_nodes(values: Array) -> Array:
         values = jnp.asarray(values)[frame].reshape(*present.shape, *values.shape[2:])
-        real = jnp.expand_dims(present, range(2, values.ndim))
-        return jnp.where(real, values, jnp.zeros((), values.dtype))
+        is_present = jnp.expand_dims(present, range(2, values.ndim))
+        return jnp.where(is_present, values, jnp.zeros((), values.dtype))
 
     if is_band:
         blocks = band_to_dense(adjacency[frame])
@@ -104,19 +103,19 @@ def sliding_windows(
     out = jax.vmap(operator)(as_nodes(x), blocks, present, *jax.tree.map(as_nodes, extras))
     out = jnp.where(present[..., None], out, 0).reshape(*frame.shape, slots, -1)
     total = jnp.zeros((frames, *out.shape[2:]), jnp.float32)
-    return total.at[frame].add(out * share[..., None, None].astype(np.float32)).astype(x.dtype)
+    return total.at[frame].add(out * weight[..., None, None].astype(np.float32)).astype(x.dtype)
 
 
 def multi_scale(
-    operators: Sequence[Operator],
+    operators: Sequence[OperatorFn],
     x: Float[Array, "frames slots width"],
     adjacency: Adjacency,
     mask: Bool[Array, "frames slots"],
-    *extras: Any,
+    *extras: PyTree,
     scales: Sequence[Scale],
     hops: int | None = None,
 ) -> Float[Array, "frames slots out"]:
-    """The mean over scales of `sliding_windows`, each scale with its own operator.
+    """Returns the mean over scales of `sliding_windows`, each scale with its own operator.
 
     >>> def size(x, adjacency, mask):
     ...     return x * mask.sum()

@@ -14,15 +14,17 @@ Mask = Bool[Array, "*batch slots"]
 
 
 class Attended(NamedTuple):
+    """The gates of a clip's nodes, and the states that are pooled with them."""
+
     gates: Float32[Array, "batch frames slots gates"]  # 0 outside the context
     subjects: Float32[Array, "batch width"]  # their mean state
     context: Float32[Array, "batch gates width"]  # its mean of gate * state
 
 
 class GatedAttention(nn.Module):
-    """a = sigmoid(W ReLU(x + w * query) + b) for each `context` node, with w a vector.
+    """Gates each `context` node by a = sigmoid(W ReLU(x + w * query) + b), and pools a * state.
 
-    It pools the `subjects` too, so that the states are read once.
+    w is a vector. The layer pools the `subjects` too, so that the states are read once.
     """
 
     gates: int
@@ -33,7 +35,7 @@ class GatedAttention(nn.Module):
         self,
         x: Nodes,
         states: Nodes,
-        query: Float[Array, "batch frames_or_1 width"] | None,
+        query: Float[Array, " batch #frames width"] | None,
         subjects: Mask,
         context: Mask,
     ) -> Attended:
@@ -44,9 +46,13 @@ class GatedAttention(nn.Module):
         if query is not None:
             weight = self.param("query_weight", nn.initializers.ones, (width,))
             offset += (weight * query).astype(x.dtype)
-        sums = gated_sums(x, states, offset, kernel, bias, subjects, context, self.backend)
-        counts = [jnp.maximum(mask.sum((1, 2)), 1)[:, None] for mask in (subjects, context)]
-        return Attended(sums[0], sums[1] / counts[0], sums[2] / counts[1][..., None])
+        gates, subject_sum, context_sums = gated_sums(
+            x, states, offset, kernel, bias, subjects, context, self.backend
+        )
+        subject_count, context_count = (
+            jnp.maximum(mask.sum((1, 2)), 1)[:, None] for mask in (subjects, context)
+        )
+        return Attended(gates, subject_sum / subject_count, context_sums / context_count[..., None])
 
 
 def gated_sums(
@@ -59,20 +65,20 @@ def gated_sums(
     context: Mask,
     backend: Backend = PORTABLE,
 ) -> tuple[Array, Array, Array]:
-    """The gates, the sum of the subjects' states, and each gate's sum over the context."""
+    """Returns the gates, the sum of the subjects' states, and each gate's sum over the context."""
     if kernel.shape[1] == 1:
         if backend.kernels:
             from jaxsocial.layers import attention_kernel
 
             if attention_kernel.fits(x):
-                gates, own, gated = attention_kernel.gated_sums(
+                gates, subject_sums, context_sums = attention_kernel.gated_sums(
                     x, states, offset, kernel[:, 0], bias, subjects, context, one_gate, backend
                 )
-                return gates[..., None], own, gated[:, None]
-        gates, own, gated = one_gate(
+                return gates[..., None], subject_sums, context_sums[:, None]
+        gates, subject_sums, context_sums = one_gate(
             x, states, offset[:, :, None], kernel[:, 0], bias, subjects, context
         )
-        return gates[..., None], own.sum((1, 2)), gated.sum((1, 2))[:, None]
+        return gates[..., None], subject_sums.sum((1, 2)), context_sums.sum((1, 2))[:, None]
     hidden = nn.relu(jnp.where(context[..., None], x, 0) + offset[:, :, None])
     scores = jnp.dot(hidden, kernel.astype(x.dtype), preferred_element_type=jnp.float32)
     gates = jnp.where(context[..., None], jax.nn.sigmoid(scores + bias), 0)
@@ -91,7 +97,7 @@ def one_gate(
     subjects: Mask,
     context: Mask,
 ) -> tuple[Array, Array, Array]:
-    """A node's gate, and its terms of the two sums. One gate needs no matrix product."""
+    """Returns each node's gate, and its terms of the two sums, with no matrix product."""
     zeros = jnp.zeros(x.shape, jnp.float32)
     total = jnp.where(context[..., None], x.astype(jnp.float32), zeros) + offset.astype(jnp.float32)
     hidden = jnp.where(total > 0, total, zeros)

@@ -19,12 +19,13 @@ if has_triton():
     import jax.experimental.pallas.triton as plt
 
 SLOTS = 4  # taken at a time
-NODES = 32  # a program, in whole frames
+NODES = 32  # for each program, in whole frames
 Formula = Callable[..., tuple[Array, Array, Array]]
 _SUBJECT, _CONTEXT = 1, 2
 
 
 def fits(x: Array) -> bool:
+    """Returns whether the kernels take nodes of this width."""
     return x.shape[-1] in (64, 128, 256, 512)
 
 
@@ -38,9 +39,9 @@ class _Block:
     def __init__(self, inputs: tuple[Ref, ...], clip: Array, frame: Array, block: Array) -> None:
         x, states, offset, kernel, bias, roles = inputs
         slot = block * SLOTS + jnp.arange(SLOTS)
-        self.real, self.slots = slot < x.shape[2], (clip, frame, slot)
+        self.in_range, self.slots = slot < x.shape[2], (clip, frame, slot)
         self.nodes = (clip, frame, slot[:, None], jnp.arange(x.shape[3])[None])
-        role = plt.load(roles.at[self.slots], mask=self.real, other=0)
+        role = plt.load(roles.at[self.slots], mask=self.in_range, other=0)
         self.masks = role == _SUBJECT, role == _CONTEXT
         self.values = (
             plt.load(x.at[self.nodes], mask=self.masks[1][:, None], other=0),
@@ -57,28 +58,28 @@ def _over_frames(inputs: tuple[Ref, ...], part: Array, body: Callable, start: An
 
 
 def _forward(*refs: Ref, formula: Formula) -> None:
-    inputs, (gates, own_sums, gated_sums) = refs[:6], refs[6:]
+    inputs, (gates, subject_sums, gated_sums) = refs[:6], refs[6:]
     part, clip, (_, _, slots, width) = pl.program_id(0), pl.program_id(1), refs[0].shape
 
     def add_block(frame: Array, number: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         block = _Block(inputs, clip, frame, number)
-        gate, own, gated = formula(*block.values, *block.masks)
-        plt.store(gates.at[block.slots], gate, mask=block.real)
-        return sums[0] + own, sums[1] + gated
+        gate, subject_sum, gated = formula(*block.values, *block.masks)
+        plt.store(gates.at[block.slots], gate, mask=block.in_range)
+        return sums[0] + subject_sum, sums[1] + gated
 
     def add_frame(frame: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         return lax.fori_loop(0, pl.cdiv(slots, SLOTS), partial(add_block, frame), sums)
 
-    own, gated = _over_frames(inputs, part, add_frame, (jnp.zeros((SLOTS, width)),) * 2)
-    own_sums[clip, part, :], gated_sums[clip, part, :] = own.sum(0), gated.sum(0)
+    subject_sum, gated = _over_frames(inputs, part, add_frame, (jnp.zeros((SLOTS, width)),) * 2)
+    subject_sums[clip, part, :], gated_sums[clip, part, :] = subject_sum.sum(0), gated.sum(0)
 
 
 def _backward(*refs: Ref, formula: Formula) -> None:
-    inputs, (d_gates, d_own, d_gated) = refs[:6], refs[6:9]
+    inputs, (d_gates, d_subject_sum, d_gated) = refs[:6], refs[6:9]
     d_x, d_states, d_offset, d_kernel, d_bias = refs[9:]
     part, clip, (_, _, slots, width) = pl.program_id(0), pl.program_id(1), refs[0].shape
     shape = (SLOTS, width)
-    d_sums = [jnp.broadcast_to(d[clip, :][None], shape) for d in (d_own, d_gated)]
+    d_sums = [jnp.broadcast_to(d[clip, :][None], shape) for d in (d_subject_sum, d_gated)]
 
     def add_block(frame: Array, number: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         block = _Block(inputs, clip, frame, number)
@@ -87,17 +88,17 @@ def _backward(*refs: Ref, formula: Formula) -> None:
         spread = [
             jnp.broadcast_to(v, s) for v, s in ((offset, shape), (kernel, shape), (bias, shape[:1]))
         ]
-        _, pull = jax.vjp(lambda *values: formula(*values, *block.masks), x, states, *spread)
-        d_gate = plt.load(d_gates.at[block.slots], mask=block.real, other=0)
-        to_x, to_states, *terms = pull((d_gate, *d_sums))
-        plt.store(d_x.at[block.nodes], to_x, mask=block.real[:, None])
-        plt.store(d_states.at[block.nodes], to_states, mask=block.real[:, None])
+        _, vjp_fn = jax.vjp(lambda *values: formula(*values, *block.masks), x, states, *spread)
+        d_gate = plt.load(d_gates.at[block.slots], mask=block.in_range, other=0)
+        dx_block, d_states_block, *terms = vjp_fn((d_gate, *d_sums))
+        plt.store(d_x.at[block.nodes], dx_block, mask=block.in_range[:, None])
+        plt.store(d_states.at[block.nodes], d_states_block, mask=block.in_range[:, None])
         return tuple(total + term for total, term in zip(sums, terms, strict=True))
 
     def add_frame(frame: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         blocks, start = pl.cdiv(slots, SLOTS), (jnp.zeros(shape), *sums)
-        to_offset, *others = lax.fori_loop(0, blocks, partial(add_block, frame), start)
-        d_offset[clip, frame, :] = to_offset.sum(0).astype(d_offset.dtype)
+        d_offset_block, *others = lax.fori_loop(0, blocks, partial(add_block, frame), start)
+        d_offset[clip, frame, :] = d_offset_block.sum(0).astype(d_offset.dtype)
         return tuple(others)
 
     kernel, bias = _over_frames(inputs, part, add_frame, (jnp.zeros(shape), jnp.zeros(SLOTS)))
@@ -105,7 +106,7 @@ def _backward(*refs: Ref, formula: Formula) -> None:
 
 
 def _partial_sums(x: Array, *shape: int) -> jax.ShapeDtypeStruct:
-    """A result for each program, to be added up."""
+    """Returns the shape of a result for each program, to be added up."""
     batch, frames, slots, _ = x.shape
     return jax.ShapeDtypeStruct((batch, pl.cdiv(frames, _frames_each(slots)), *shape), jnp.float32)
 
@@ -116,7 +117,7 @@ def _launch(
     outputs: list[jax.ShapeDtypeStruct],
     formula: Formula,
     backend: Backend,
-) -> list[Array]:
+) -> tuple[Array, ...]:
     return backend.launch(
         partial(kernel, formula=formula),
         name=f"gate{kernel.__name__}",
@@ -138,7 +139,7 @@ def gated_sums(
     formula: Formula,
     backend: Backend,
 ) -> tuple[Array, Array, Array]:
-    """`formula`'s gates, and its other two results summed over each clip's nodes."""
+    """Returns `formula`'s gates, and its other two results summed over each clip's nodes."""
     roles = subjects * _SUBJECT + context * _CONTEXT
     return _sums((x, states, offset, kernel, bias, roles), formula, backend)
 
@@ -149,13 +150,13 @@ def _sums(
 ) -> tuple[Array, Array, Array]:
     *slots, width = inputs[0].shape
     outputs = [jax.ShapeDtypeStruct(slots, jnp.float32), *[_partial_sums(inputs[0], width)] * 2]
-    gates, own, gated = _launch(_forward, inputs, outputs, formula, backend)
-    return gates, own.sum(1), gated.sum(1)
+    gates, subject_sum, gated = _launch(_forward, inputs, outputs, formula, backend)
+    return gates, subject_sum.sum(1), gated.sum(1)
 
 
 def _sums_backward(
-    formula: Formula, backend: Backend, inputs: tuple[Array, ...], d_out: Any
-) -> Any:
+    formula: Formula, backend: Backend, inputs: tuple[Array, ...], d_out: tuple[Array, ...]
+) -> tuple[tuple[Array | None, ...]]:
     outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in inputs[:3]]
     outputs += [_partial_sums(inputs[0], inputs[0].shape[-1]), _partial_sums(inputs[0])]
     *d_whole, d_kernel, d_bias = _launch(_backward, (*inputs, *d_out), outputs, formula, backend)

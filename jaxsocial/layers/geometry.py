@@ -12,7 +12,7 @@ from jaxsocial.layers.pooling import masked_pool
 from jaxsocial.layers.tracks import from_track_mean
 
 Boxes = Float32[Array, "batch frames slots 4"]
-SMALLEST_SIDE = 1e-2
+MIN_SIDE = 1e-2
 
 
 def box_geometry(
@@ -21,14 +21,18 @@ def box_geometry(
     mask: Bool[Array, "batch frames slots"],
     people: int,
 ) -> Float32[Array, "batch frames slots features"]:
-    """Each box's kind, place, size, place among its frame's people, and its corners' motion."""
+    """Returns features of each box that need no pixels, and zeros for an empty slot.
+
+    They are its kind, position and size, its offset from its frame's people, and the motion of its
+    corners. The first `people` slots hold people.
+    """
     boxes = jnp.where(mask[..., None], boxes, 0)
     is_person = mask & (np.arange(mask.shape[-1]) < people)
     # A clip without people is measured by its objects.
     anchors = jnp.where(is_person.any((1, 2), keepdims=True), is_person, mask)
-    usual = masked_pool(boxes, anchors, (1, 2))[:, None, None]
-    height = usual[..., 3:] - usual[..., 1:2]
-    origin = jnp.tile((usual[..., :2] + usual[..., 2:]) / 2, 2)
+    mean_box = masked_pool(boxes, anchors, (1, 2))[:, None, None]
+    height = mean_box[..., 3:] - mean_box[..., 1:2]
+    origin = jnp.tile((mean_box[..., :2] + mean_box[..., 2:]) / 2, 2)
     boxes = (boxes - origin) / jnp.where(height > 0, height, 1)
 
     centre, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
@@ -36,11 +40,11 @@ def box_geometry(
     ids = jnp.where(mask, track + 1, 0)
     moves = [_motion(boxes, ids, -1), _motion(boxes, ids, 1), from_track_mean(boxes, track, mask)]
     # Mirrored so that the others stand to the right: a step towards them looks one way only.
-    on_the_right = offset[..., :1] > SMALLEST_SIDE
+    on_the_right = offset[..., :1] > MIN_SIDE
     features = [
         is_person[..., None],
         centre,
-        jnp.log(jnp.maximum(sides, SMALLEST_SIDE)),
+        jnp.log(jnp.maximum(sides, MIN_SIDE)),
         offset,
         jnp.abs(offset),
         *(jnp.where(on_the_right, _mirrored(move), move) for move in moves),
@@ -49,7 +53,10 @@ def box_geometry(
 
 
 def _motion(boxes: Boxes, ids: Int[Array, "batch frames slots"], gap: int) -> Boxes:
-    """The way to the same track's box `gap` frames on. Zero without one; id 0 is no track."""
+    """Returns the displacement to the same track's box `gap` frames later, or zero without one.
+
+    An id of 0 means no track.
+    """
     same = (ids[..., :, None] == shift(ids, gap, axis=1)[..., None, :]) & (ids[..., :, None] > 0)
     return masked_pool(shift(boxes, gap, axis=1)[:, :, None] - boxes[:, :, :, None], same, (3,))
 

@@ -1,7 +1,7 @@
 """An LSTM over frames, with everything that can leave the loop taken out of it."""
 
 from functools import partial
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import flax.linen as nn
 import jax
@@ -12,14 +12,17 @@ from jaxtyping import Array, Bool, Float
 from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.graph.band import shift
 from jaxsocial.layers.dense import FeatureStats, StandardizedDense
-from jaxsocial.layers.lstm_cell import cell
 
-Gates = Float[Array, "batch frames 4*width"]
-Sequence = Float[Array, "batch frames width"]
+Gates = Float[Array, "batch frames gates"]  # four for each unit
+States = Float[Array, "batch frames width"]
+State = Float[Array, "batch width"]
 
 
 class LSTM(nn.Module):
-    """Gates are ordered as in PyTorch. Padding follows a clip's frames, and gives zeros."""
+    """An LSTM whose gates are ordered as in PyTorch.
+
+    Padding must follow a clip's frames, and gives zeros. `stats` standardise the input.
+    """
 
     width: int
     backend: Backend = PORTABLE
@@ -30,15 +33,38 @@ class LSTM(nn.Module):
         x: Float[Array, "batch frames features"],
         mask: Bool[Array, "batch frames"],
         stats: FeatureStats | None = None,
-    ) -> Sequence:
+    ) -> States:
         x = jnp.where(mask[..., None], x, 0)
         inputs = StandardizedDense(4 * self.width, self.backend, name="input")(x, stats)
-        shape = (self.width, 4 * self.width)
-        weights = self.param(
-            "recurrent", nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), shape
-        )
+        init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+        weights = self.param("recurrent", init, (self.width, 4 * self.width))
         outputs = recurrence(inputs, weights.astype(inputs.dtype), self.backend)
         return jnp.where(mask[..., None], outputs, 0)
+
+
+def cell(gates: list[State], c: State) -> tuple[State, State]:
+    """Returns the output h and the next cell state c, for the scan and the kernel alike."""
+    i, f, g, o = gates
+    c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
+    return jax.nn.sigmoid(o) * jnp.tanh(c), c
+
+
+def recurrence(inputs: Gates, weights: Float[Array, "width gates"], backend: Backend) -> States:
+    """Returns the outputs h_t of the cell on gates `inputs[t] + h_(t-1) @ weights`, from zeros."""
+    if backend.custom_gradients:
+        return _recurrence(inputs, weights, backend)
+    return _Scans(len(inputs), weights, backend).forward(inputs)[0]
+
+
+@runtime_checkable
+class _Loops(Protocol):
+    """The loops over frames, which `_Scans` and the kernels both implement."""
+
+    def forward(self, inputs: Gates) -> tuple[States, Gates, States]:
+        """Returns the outputs, each frame's gates, and the cell state that it began with."""
+
+    def backward(self, d_outputs: States, gates: Gates, cells: States) -> Gates:
+        """Returns the gradient of the gates."""
 
 
 class _Scans:
@@ -48,67 +74,61 @@ class _Scans:
         self.weights, self.zeros = weights, jnp.zeros((clips, len(weights)), jnp.float32)
         self.scan = partial(lax.scan, unroll=16 if backend.platform == "gpu" else 1)
 
-    def forward(self, inputs: Gates) -> tuple[Sequence, Gates, Sequence]:
-        """The outputs, and for `backward` each frame's gates and the memory that it began with."""
+    def forward(self, inputs: Gates) -> tuple[States, Gates, States]:
         dtype = self.weights.dtype
 
-        def step(state: Any, incoming: Array) -> Any:
-            output, memory = state
-            gates = incoming + jnp.dot(output, self.weights, preferred_element_type=jnp.float32)
-            output, updated = cell(jnp.split(gates, 4, axis=1), memory)
-            return (output.astype(dtype), updated), (
-                output.astype(dtype),
-                gates.astype(dtype),
-                memory,
-            )
+        def step(
+            state: tuple[State, State], frame: Array
+        ) -> tuple[tuple[State, State], tuple[State, Array, State]]:
+            h, c = state
+            gates = frame + jnp.dot(h, self.weights, preferred_element_type=jnp.float32)
+            h, next_c = cell(jnp.split(gates, 4, axis=1), c)
+            return (h.astype(dtype), next_c), (h.astype(dtype), gates.astype(dtype), c)
 
-        _, saved = self.scan(step, (self.zeros.astype(dtype), self.zeros), inputs.swapaxes(0, 1))
-        return jax.tree.map(lambda stacked: stacked.swapaxes(0, 1), saved)
+        _, stacked = self.scan(step, (self.zeros.astype(dtype), self.zeros), inputs.swapaxes(0, 1))
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), stacked)
 
-    def backward(self, d_outputs: Sequence, gates: Gates, memories: Sequence) -> Gates:
+    def backward(self, d_outputs: States, gates: Gates, cells: States) -> Gates:
         transposed = self.weights.T
 
-        def step(later: Any, frame: Any) -> Any:
-            (d_heard, d_memory), (d_output, gates, memory) = later, frame
-            _, pull = jax.vjp(cell, jnp.split(gates.astype(jnp.float32), 4, axis=1), memory)
-            d_parts, d_memory = pull((d_output + d_heard, d_memory))
+        def step(
+            d_state: tuple[State, State], frame: list[Array]
+        ) -> tuple[tuple[State, State], Array]:
+            (dh, dc), (d_output, gates, c) = d_state, frame
+            _, vjp_fn = jax.vjp(cell, jnp.split(gates.astype(jnp.float32), 4, axis=1), c)
+            d_parts, dc = vjp_fn((d_output + dh, dc))
             d_gates = jnp.concatenate(d_parts, axis=1).astype(transposed.dtype)
-            d_heard = jnp.dot(d_gates, transposed, preferred_element_type=jnp.float32)
-            return (d_heard, d_memory), d_gates
+            dh = jnp.dot(d_gates, transposed, preferred_element_type=jnp.float32)
+            return (dh, dc), d_gates
 
-        frames = [array.swapaxes(0, 1) for array in (d_outputs, gates, memories)]
+        frames = [array.swapaxes(0, 1) for array in (d_outputs, gates, cells)]
         return self.scan(step, (self.zeros, self.zeros), frames, reverse=True)[1].swapaxes(0, 1)
 
 
-def _loops(clips: int, weights: Array, backend: Backend) -> Any:
+def _loops(clips: int, weights: Array, backend: Backend) -> _Loops:
     if backend.kernels:
         from jaxsocial.layers import lstm_kernel
 
         if lstm_kernel.fits(clips, weights):
-            return lstm_kernel.Loops(clips, weights, backend)
+            return lstm_kernel.KernelLoops(clips, weights, backend)
     return _Scans(clips, weights, backend)
 
 
-def recurrence(inputs: Gates, weights: Float[Array, "width 4*width"], backend: Backend) -> Sequence:
-    """Outputs h_t of the cell on gates `inputs[t] + h_(t-1) @ weights`, from a state of zeros."""
-    if backend.custom_gradients:
-        return _recurrence(inputs, weights, backend)
-    return _Scans(len(inputs), weights, backend).forward(inputs)[0]
-
-
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _recurrence(inputs: Gates, weights: Array, backend: Backend) -> Sequence:
+def _recurrence(inputs: Gates, weights: Array, backend: Backend) -> States:
     return _forward(inputs, weights, backend)[0]
 
 
-def _forward(inputs: Gates, weights: Array, backend: Backend) -> tuple[Sequence, Any]:
-    outputs, gates, memories = _loops(len(inputs), weights, backend).forward(inputs)
-    return outputs, (outputs, gates, memories, weights)
+def _forward(inputs: Gates, weights: Array, backend: Backend) -> tuple[States, tuple[Array, ...]]:
+    outputs, gates, cells = _loops(len(inputs), weights, backend).forward(inputs)
+    return outputs, (outputs, gates, cells, weights)
 
 
-def _backward(backend: Backend, saved: Any, d_outputs: Sequence) -> tuple[Gates, Array]:
-    outputs, gates, memories, weights = saved
-    d_gates = _loops(len(gates), weights, backend).backward(d_outputs, gates, memories)
+def _backward(
+    backend: Backend, residuals: tuple[Array, ...], d_outputs: States
+) -> tuple[Gates, Array]:
+    outputs, gates, cells, weights = residuals
+    d_gates = _loops(len(gates), weights, backend).backward(d_outputs, gates, cells)
     # One large product, where autodiff would add up a small one for each frame.
     return d_gates, jnp.einsum("btw,btg->wg", shift(outputs, -1, axis=1), d_gates)
 

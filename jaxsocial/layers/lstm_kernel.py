@@ -9,21 +9,21 @@ can post step s + 2 until everybody has read step s.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from jaxsocial.core.backend import Backend, Ref, has_triton
-from jaxsocial.layers.lstm_cell import cell
+from jaxsocial.layers.lstm import cell
 
 if has_triton():
     import jax.experimental.pallas.triton as plt
 
-CLIPS = 8  # a program
+CLIPS = 8  # for each program
 MAX_CLIPS = 128  # the most at which it was measured to beat the scan
 FEW_PROGRAMS = 64  # half of an H100: the graph layers run on the rest meanwhile
 MAX_POLLS = 1 << 20  # then the result is NaN, so no GPU hangs, and the plain path redoes the work
@@ -32,24 +32,28 @@ MAX_POLLS = 1 << 20  # then the result is NaN, so no GPU hangs, and the plain pa
 _SHRINK = 2.0**-64
 _STAMP_BIT = 1 << 14
 
+_Frame = tuple[Array, list[Array], Array]  # the output's gradient, the gates and the cell state
+
 
 def fits(clips: int, weights: Array) -> bool:
+    """Returns whether the kernels take this many clips and these weights."""
     width = len(weights)
     return weights.dtype == jnp.bfloat16 and width in (64, 128, 256, 512) and clips <= MAX_CLIPS
 
 
 def _stamp(step: Array) -> Array:
-    """Differs from the stamp of a box's last use, and at first from its zeros."""
+    """Returns a stamp that differs from that of a box's last use, and at first from its zeros."""
     return ((2 - (step & 2)) * (_STAMP_BIT // 2)).astype(jnp.int16)
 
 
 def post(box: Ref, value: Array, step: Array) -> None:
+    """Writes a step's values into a box of the mailbox, each with the step's stamp."""
     bits = lax.bitcast_convert_type((value * _SHRINK).astype(jnp.bfloat16), jnp.int16)
     box[...] = bits & ~_STAMP_BIT | _stamp(step)
 
 
 def collect(box: Ref, step: Array) -> tuple[Array, Array]:
-    """Waits for all of a step's values. They are the two results' product."""
+    """Waits for all of a step's values. Returns them as bfloat16, and the scale to multiply by."""
 
     def poll(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         bits = plt.load(box, volatile=True) ^ _stamp(step)
@@ -67,29 +71,29 @@ def _forward(
     _: Ref,
     outputs: Ref,
     gates: Ref,
-    memories: Ref,
+    cells: Ref,
     mail: Ref,
     *,
     count: int,
 ) -> None:
-    """Each program hears every unit's last output, and posts those of its own `count` units."""
+    """Each program reads every unit's last output, and posts those of its `count` units."""
     units, clips = pl.ds(pl.program_id(0) * count, count), pl.ds(pl.program_id(1) * CLIPS, CLIPS)
     frames = inputs.shape[1]
     # Weights go on the left: the tensor cores want more rows than there are clips.
-    own = weights[:, :, units].reshape(-1, 4 * count).T
+    local_weights = weights[:, :, units].reshape(-1, 4 * count).T
 
     def step(t: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        memory, incoming = state
+        c, incoming = state
         upcoming = inputs[clips, jnp.minimum(t + 1, frames - 1), :, units]  # arrives as we wait
-        heard, scale = collect(mail.at[t & 1, clips, :], t)
-        heard = jnp.dot(own, heard.T, preferred_element_type=jnp.float32) * scale
-        total = incoming + heard.T.reshape(incoming.shape)
-        output, updated = cell(jnp.split(total.reshape(CLIPS, -1), 4, axis=1), memory)
+        h, scale = collect(mail.at[t & 1, clips, :], t)
+        recurrent = jnp.dot(local_weights, h.T, preferred_element_type=jnp.float32) * scale
+        total = incoming + recurrent.T.reshape(incoming.shape)
+        output, next_c = cell(jnp.split(total.reshape(CLIPS, -1), 4, axis=1), c)
         post(mail.at[(t + 1) & 1, clips, units], output, t + 1)
         gates[clips, t, :, units] = total.astype(gates.dtype)
-        memories[clips, t, units] = memory
+        cells[clips, t, units] = c
         outputs[clips, t, units] = output.astype(outputs.dtype)
-        return updated, upcoming
+        return next_c, upcoming
 
     zeros = jnp.zeros((CLIPS, count))
     post(mail.at[0, clips, units], zeros, jnp.int32(0))
@@ -99,7 +103,7 @@ def _forward(
 def _backward(
     d_outputs: Ref,
     gates: Ref,
-    memories: Ref,
+    cells: Ref,
     weights: Ref,
     _: Ref,
     d_gates: Ref,
@@ -107,62 +111,67 @@ def _backward(
     *,
     count: int,
 ) -> None:
-    """Each program posts what its own gates add to every unit's gradient, and sums what it gets."""
-    me, team = pl.program_id(0), pl.program_id(1)
+    """Each program posts what its gates add to every unit's gradient, and sums what it gets."""
+    program, team = pl.program_id(0), pl.program_id(1)
     frames, programs = gates.shape[1], weights.shape[0] // count
-    own = weights[:, :, pl.ds(me * count, count)].reshape(-1, 4 * count)
+    local_weights = weights[:, :, pl.ds(program * count, count)].reshape(-1, 4 * count)
     # All four columns of a unit repeat its arithmetic: cheaper than moving values between threads.
     column = jnp.arange(4 * count)[None]
     clip = team * CLIPS + jnp.arange(CLIPS)[:, None]
-    unit, gate = me * count + (column & (count - 1)), lax.div(column, count)
+    unit, gate = program * count + (column & (count - 1)), lax.div(column, count)
 
-    def read(t: Array | int) -> Any:
+    def read(t: Array | int) -> _Frame:
         saved = [gates[clip, t, g, unit] for g in range(4)]
-        return d_outputs[clip, t, unit], saved, memories[clip, t, unit]
+        return d_outputs[clip, t, unit], saved, cells[clip, t, unit]
 
-    def step(done: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
-        t, (d_memory, (d_output, saved, memory)) = frames - 1 - done, state
+    def step(done: Array, state: tuple[Array, _Frame]) -> tuple[Array, _Frame]:
+        t, (dc, (d_output, saved, c)) = frames - 1 - done, state
         upcoming = read(jnp.maximum(t - 1, 0))
-        _, pull = jax.vjp(cell, [part.astype(jnp.float32) for part in saved], memory)
-        terms, scale = collect(mail.at[done & 1, team, me, :, :], done)
-        d_heard = terms.astype(jnp.float32).sum(0).reshape(count, CLIPS).T * scale
-        d_heard = jnp.broadcast_to(d_heard[:, None], (CLIPS, 4, count)).reshape(CLIPS, -1)
-        (d_own, *others), d_memory = pull((d_output + d_heard, d_memory))
+        _, vjp_fn = jax.vjp(cell, [part.astype(jnp.float32) for part in saved], c)
+        terms, scale = collect(mail.at[done & 1, team, program, :, :], done)
+        dh = terms.astype(jnp.float32).sum(0).reshape(count, CLIPS).T * scale
+        dh = jnp.broadcast_to(dh[:, None], (CLIPS, 4, count)).reshape(CLIPS, -1)
+        (d_gate, *others), dc = vjp_fn((d_output + dh, dc))
         for g, other in enumerate(others, start=1):
-            d_own = jnp.where(gate == g, other, d_own)
-        d_own = d_own.astype(own.dtype)
-        terms = jnp.dot(own, d_own.T, preferred_element_type=jnp.float32).reshape(programs, -1)
-        post(mail.at[(done + 1) & 1, team, :, me, :], terms, done + 1)
-        d_gates[clip, t, gate * weights.shape[0] + unit] = d_own
-        return d_memory, upcoming
+            d_gate = jnp.where(gate == g, other, d_gate)
+        d_gate = d_gate.astype(local_weights.dtype)
+        terms = jnp.dot(local_weights, d_gate.T, preferred_element_type=jnp.float32).reshape(
+            programs, -1
+        )
+        post(mail.at[(done + 1) & 1, team, :, program, :], terms, done + 1)
+        d_gates[clip, t, gate * weights.shape[0] + unit] = d_gate
+        return dc, upcoming
 
-    post(mail.at[0, team, :, me, :], jnp.zeros((programs, count * CLIPS)), jnp.int32(0))
+    post(mail.at[0, team, :, program, :], jnp.zeros((programs, count * CLIPS)), jnp.int32(0))
     lax.fori_loop(0, frames, step, (jnp.zeros((CLIPS, 4 * count)), read(frames - 1)))
 
 
 @dataclass(frozen=True)
-class Loops:
+class KernelLoops:
     """The two loops of `lstm.recurrence`, for `clips` clips and these `weights`."""
 
     clips: int
     weights: Array
     backend: Backend
 
-    def forward(self, inputs: Array) -> list[Array]:
+    def forward(self, inputs: Array) -> tuple[Array, Array, Array]:
+        """Returns the outputs, each frame's gates, and the cell state that it began with."""
         width, dtype = len(self.weights), self.weights.dtype
         outputs = [((width,), dtype), ((4, width), dtype), ((width,), jnp.float32)]
         mail = (2, self._teams * CLIPS, width)
-        return self._launch(_forward, [self._by_gate(inputs)], outputs, mail)
+        states, gates, cells = self._launch(_forward, [self._by_gate(inputs)], outputs, mail)
+        return states, gates, cells
 
-    def backward(self, d_outputs: Array, gates: Array, memories: Array) -> Array:
+    def backward(self, d_outputs: Array, gates: Array, cells: Array) -> Array:
+        """Returns the gradient of the gates."""
         width, programs = len(self.weights), len(self.weights) // self._count
         mail = (2, self._teams, programs, programs, self._count * CLIPS)
-        arrays = [d_outputs, self._by_gate(gates), memories]
+        arrays = [d_outputs, self._by_gate(gates), cells]
         return self._launch(_backward, arrays, [((4 * width,), self.weights.dtype)], mail)[0]
 
     @property
     def _count(self) -> int:
-        """Units a program."""
+        """The number of units that a program computes."""
         # The interpreter runs programs one after another, so they could not wait for each other.
         width = len(self.weights)
         if self.backend.platform == "cpu":
@@ -180,7 +189,7 @@ class Loops:
         self,
         kernel: Callable[..., None],
         arrays: list[Array],
-        outputs: list[tuple[tuple[int, ...], Any]],
+        outputs: list[tuple[tuple[int, ...], DTypeLike]],
         mail: tuple[int, ...],
     ) -> list[Array]:
         padded, frames = self._teams * CLIPS, arrays[0].shape[1]

@@ -1,36 +1,33 @@
-"""Layers of a graph operator in sliding windows, with weights for each layer and scale."""
+"""Graph layers in sliding windows, with separate weights for each layer and scale."""
 
 from functools import partial
 from typing import Literal
 
 import flax.linen as nn
 import jax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxsocial.core.backend import PORTABLE, Backend
-from jaxsocial.graph.band import Band, SlotMask, reach_of
+from jaxsocial.graph.band import reach_of
 from jaxsocial.graph.banded_gcn import multi_scale_gcn
 from jaxsocial.graph.propagation import propagate_dense
 from jaxsocial.graph.sparse import propagate_jraph, to_graphs_tuple
 from jaxsocial.graph.windows import Scale, multi_scale
+from jaxsocial.operators.adapter import Builder, Operator
+from jaxsocial.operators.common import Edges, Features, Mask, NodeAttrs
 
 Propagation = Literal["band", "dense", "jraph"]
 Nodes = Float[Array, "batch frames slots width"]
-
-
-def weights_name(layer: int, scale: int) -> str:
-    return f"layer{layer}_scale{scale}"
-
-
-def bandwidth_of(adjacency: Array) -> int | None:
-    """How far apart linked nodes can be in a batch of bands. None for dense adjacencies."""
-    return (reach_of(adjacency) + 1) * adjacency.shape[-1] - 1 if adjacency.ndim == 5 else None
+NodeMask = Bool[Array, "batch frames slots"]
+# For each clip, a band or a dense adjacency.
+Graphs = Float[Array, "batch frames slots offsets slots"] | Float[Array, "batch nodes nodes"]
 
 
 class MultiScaleGCN(nn.Module):
-    """All three kinds of `propagation` have the same weights and the same result.
+    """Layers of mean_scales mean_windows ReLU(D^-1/2 A D^-1/2 X W).
 
-    In place of the band it takes a dense `[batch, nodes, nodes]`, which has no shortcut.
+    All three kinds of `propagation` have the same weights and the same result. "band" is the
+    fastest, and falls back to "dense" if the adjacency is dense.
     """
 
     layers: int
@@ -39,20 +36,23 @@ class MultiScaleGCN(nn.Module):
     backend: Backend = PORTABLE
 
     @nn.compact
-    def __call__(self, x: Nodes, band: Band, mask: SlotMask) -> Nodes:
-        def initial(key: Array) -> dict[str, Array]:
+    def __call__(self, x: Nodes, adjacency: Graphs, mask: NodeMask) -> Nodes:
+        def init(key: Array) -> dict[str, Array]:
             return {"kernel": nn.initializers.he_normal()(key, (x.shape[-1], x.shape[-1]))}
 
         weights = [
-            [self.param(weights_name(i, k), initial)["kernel"] for k in range(len(self.scales))]
+            [self.param(_param_name(i, k), init)["kernel"] for k in range(len(self.scales))]
             for i in range(self.layers)
         ]
-        bandwidth = bandwidth_of(band)
+        bandwidth = _bandwidth(adjacency)
         if self.propagation == "band" and bandwidth is not None:
-            return multi_scale_gcn(x, band, mask, weights, scales=self.scales, backend=self.backend)
-        for layer in weights:
-            operators = [partial(self._convolve, kernel, bandwidth) for kernel in layer]
-            x = jax.vmap(partial(multi_scale, operators, scales=self.scales, hops=1))(x, band, mask)
+            return multi_scale_gcn(
+                x, adjacency, mask, weights, scales=self.scales, backend=self.backend
+            )
+        for kernels in weights:
+            operators = [partial(self._convolve, kernel, bandwidth) for kernel in kernels]
+            layer = partial(multi_scale, operators, scales=self.scales, hops=1)
+            x = jax.vmap(layer)(x, adjacency, mask)
         return x
 
     @nn.nowrap
@@ -60,13 +60,59 @@ class MultiScaleGCN(nn.Module):
         self,
         kernel: Float[Array, "width width"],
         bandwidth: int | None,
-        x: Float[Array, "nodes width"],
-        adjacency: Float[Array, "nodes nodes"],
-        mask: Bool[Array, " nodes"],
-    ) -> Float[Array, "nodes width"]:
+        x: Features,
+        adjacency: Edges,
+        mask: Mask,
+    ) -> Features:
         x = x @ kernel.astype(x.dtype)
         if self.propagation != "jraph":
             return nn.relu(propagate_dense(x, adjacency, mask))
-        return nn.relu(
-            propagate_jraph(to_graphs_tuple(x, adjacency, mask, bandwidth=bandwidth))[:-1]
-        )
+        graph = to_graphs_tuple(x, adjacency, mask, bandwidth=bandwidth)
+        return nn.relu(propagate_jraph(graph)[:-1])
+
+
+class MultiScaleOperator(nn.Module):
+    """Layers of mean_scales mean_windows ReLU(operator), for any operator."""
+
+    operator: Operator
+    layers: int
+    scales: tuple[Scale, ...]
+
+    @nn.compact
+    def __call__(self, x: Nodes, adjacency: Graphs, mask: NodeMask, attrs: NodeAttrs) -> Nodes:
+        operator, bandwidth = self.operator, _bandwidth(adjacency)
+        init = partial(operator.init, width=x.shape[-1], dtype=x.dtype)
+        attrs = {name: attrs[name] for name in operator.attr_names}
+
+        def activated(
+            params: PyTree, x: Features, adjacency: Edges, mask: Mask, attrs: NodeAttrs
+        ) -> Features:
+            return nn.relu(operator.apply(params, x, adjacency, mask, attrs, bandwidth))
+
+        for i in range(self.layers):
+            weights = [self.param(_param_name(i, k), init) for k in range(len(self.scales))]
+            operators = [partial(activated, params) for params in weights]
+            layer = partial(multi_scale, operators, scales=self.scales, hops=operator.hops)
+            x = jax.vmap(layer)(x, adjacency, mask, attrs)
+        return x
+
+
+class BuiltGraph(nn.Module):
+    """Runs a graph builder on each clip of a batch. `attrs` includes the default `band`."""
+
+    builder: Builder
+
+    @nn.compact
+    def __call__(self, x: Nodes, mask: NodeMask, attrs: NodeAttrs) -> Graphs:
+        reach = reach_of(attrs["band"])
+        params = self.param("weights", self.builder.init, x.shape[1:], reach, x.dtype)
+        return jax.vmap(partial(self.builder.apply, params))(x, mask, attrs)
+
+
+def _param_name(layer: int, scale: int) -> str:
+    return f"layer{layer}_scale{scale}"
+
+
+def _bandwidth(adjacency: Graphs) -> int | None:
+    """Returns how far apart linked nodes can be in bands, or None for dense adjacencies."""
+    return (reach_of(adjacency) + 1) * adjacency.shape[-1] - 1 if adjacency.ndim == 5 else None

@@ -29,7 +29,7 @@ def pool_regions(
     size: tuple[int, int],
     samples: int = 2,
 ) -> Float[Array, "boxes rows columns channels"]:
-    """`roi_align` of boxes that are given as fractions of the image."""
+    """Returns `roi_align` of boxes that are given as fractions of the image."""
     height, width, _ = image.shape
     return roi_align(image, boxes * jnp.array([[width, height] * 2]), size, samples=samples)
 
@@ -37,7 +37,7 @@ def pool_regions(
 def _weights(
     low: Float[Array, " boxes"], high: Float[Array, " boxes"], bins: int, samples: int, cells: int
 ) -> Float[Array, "boxes bins cells"]:
-    """The share of each cell in each bin, along one axis."""
+    """Returns the weight of each cell in each bin, along one axis."""
     steps = (jnp.arange(bins * samples) + 0.5) / (bins * samples)
     points = (low[:, None] + (high - low)[:, None] * steps[None] - 0.5)[..., None]
     distance = jnp.abs(jnp.clip(points, 0, cells - 1) - jnp.arange(cells)[None, None])

@@ -1,4 +1,4 @@
-"""A pre-norm transformer encoder whose heads may each have their own mask."""
+"""A pre-norm transformer encoder whose heads may head_width have their own mask."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +14,9 @@ from jaxsocial.layers import dense as dense_layers
 from jaxsocial.layers.wide_dense import product
 
 Tokens = Float[Array, "batch tokens width"]
-Heads = Float[Array, "batch tokens heads each"]
-# Whether a token (rows) may attend to another (columns). Either leading axis may have length 1.
-Visible = Bool[Array, "batch heads tokens tokens"]
+Heads = Float[Array, "batch tokens heads head_width"]
+# Whether a token (rows) may attend to another (columns). It is broadcast.
+Visible = Bool[Array, "#batch #heads #tokens tokens"]
 
 
 def _times(x: Float[Array, "rows features"], kernel: Array, *_: Any, **__: Any) -> Array:
@@ -29,22 +29,23 @@ Dense = partial(nn.Dense, kernel_init=INITIAL, dot_general=_times)  # for rows o
 
 
 def attend(query: Heads, key: Heads, value: Heads, visible: Visible) -> Heads:
-    """softmax(Q K^T / sqrt(d)) V over the visible tokens. Every token also sees itself."""
-    tokens, each = query.shape[1], query.shape[-1]
+    """Returns softmax(Q K^T / sqrt(d)) V over the visible tokens. Every token sees itself too."""
+    tokens, head_width = query.shape[1], query.shape[-1]
     query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
     few = tokens <= 4  # thousands of 2 x 2 matrix products are slower than one fused sum
     scores = (query[:, :, :, None] * key[:, :, None]).sum(-1) if few else query @ key.mT
     visible = visible | jnp.eye(tokens, dtype=bool)[None, None]
-    scores = jnp.where(visible, scores.astype(jnp.float32) * each**-0.5, -jnp.inf)
-    shares = jax.nn.softmax(scores).astype(value.dtype)
-    mixed = (shares[..., None] * value[:, :, None]).sum(3) if few else shares @ value
+    scores = jnp.where(visible, scores.astype(jnp.float32) * head_width**-0.5, -jnp.inf)
+    weights = jax.nn.softmax(scores).astype(value.dtype)
+    mixed = (weights[..., None] * value[:, :, None]).sum(3) if few else weights @ value
     return mixed.swapaxes(1, 2)
 
 
 class Encoder(nn.Module):
-    """`layers` of x + attention(norm(x)) and x + MLP(norm(x)), and a last norm.
+    """Applies `layers` of x + attention(norm(x)) and x + MLP(norm(x)), and a last norm.
 
-    Where `heads` does not divide the width, a head's width is rounded up.
+    `hidden` is the MLP's width. Where `heads` does not divide the width of x, a head's width is
+    rounded up.
     """
 
     layers: int

@@ -16,6 +16,6 @@ from jaxsocial.operators.sage import SAGE
 from jaxsocial.operators.transformer import Transformer
 
 OPERATORS: dict[str, type[nn.Module]] = {
-    kind.__name__.lower(): kind
-    for kind in (GCN, GAT, SAGE, GIN, Chebyshev, APPNP, Transformer, Identity)
+    operator.__name__.lower(): operator
+    for operator in (GCN, GAT, SAGE, GIN, Chebyshev, APPNP, Transformer, Identity)
 }

@@ -4,17 +4,18 @@ import flax.linen as nn
 
 from jaxsocial.config.fields import setting
 from jaxsocial.graph import normalize
-from jaxsocial.operators.edges import Edges, Features, Mask
+from jaxsocial.operators.common import Edges, Features, Mask
 
 
 class APPNP(nn.Module):
-    """From Z = H = X W + b, `steps` times: Z = (1 - alpha) D^-1/2 A D^-1/2 Z + alpha H."""
+    """Repeats Z = (1 - alpha) D^-1/2 A D^-1/2 Z + alpha H, `steps` times, from Z = H = X W + b."""
 
     steps: int = setting(10, low=1, high=64)
     alpha: float = setting(0.1, low=0, high=1)
 
     @property
     def hops(self) -> int:
+        """Each step looks one edge further."""
         return self.steps
 
     @nn.compact

@@ -5,19 +5,20 @@ import jax.numpy as jnp
 
 from jaxsocial.config.fields import setting
 from jaxsocial.graph import normalize
-from jaxsocial.operators.edges import Edges, Features, Mask, without_loops
+from jaxsocial.operators.common import Edges, Features, Mask, without_loops
 
 
 class Chebyshev(nn.Module):
-    """sum_k T_k(L) X W_k + b for k = 0 .. order, where L = -D^-1/2 A D^-1/2 without self-loops.
+    """Computes sum_k T_k(L) X W_k + b for k = 0 .. order.
 
-    That is the Laplacian scaled for a largest eigenvalue of 2.
+    L = -D^-1/2 A D^-1/2, without self-loops, is the Laplacian scaled for a largest eigenvalue of 2.
     """
 
     order: int = setting(2, low=1, high=64)
 
     @property
     def hops(self) -> int:
+        """Each order looks one edge further."""
         return self.order
 
     @nn.compact

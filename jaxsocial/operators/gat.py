@@ -3,11 +3,14 @@
 import flax.linen as nn
 
 from jaxsocial.config.fields import setting
-from jaxsocial.operators.edges import Edges, Features, Mask, attend, split_heads
+from jaxsocial.operators.common import Edges, Features, Mask, attend, split_heads
 
 
 class GAT(nn.Module):
-    """sum_j softmax_j(LeakyReLU(a W x_i + a' W x_j)) W x_j + b, by head. Edges weigh alike."""
+    """Computes sum_j softmax_j(LeakyReLU(a W x_i + a' W x_j)) W x_j + b for each head.
+
+    It ignores the weights of edges.
+    """
 
     heads: int = setting(4, low=1)
     slope: float = 0.2
@@ -18,11 +21,11 @@ class GAT(nn.Module):
         width = x.shape[-1]
         projected = nn.Dense(width, use_bias=False, dtype=x.dtype, name="project")(x)
         values = split_heads(projected, self.heads)
-        initial, shape = nn.initializers.glorot_uniform(), (self.heads, width // self.heads)
-        own, other = (
-            (values * self.param(name, initial, shape)[:, None]).sum(-1)
+        init, shape = nn.initializers.glorot_uniform(), (self.heads, width // self.heads)
+        receiver, sender = (
+            (values * self.param(name, init, shape)[:, None]).sum(-1)
             for name in ("receiver", "sender")
         )
-        scores = nn.leaky_relu(own[:, :, None] + other[:, None, :], self.slope)
+        scores = nn.leaky_relu(receiver[:, :, None] + sender[:, None, :], self.slope)
         bias = self.param("bias", nn.initializers.zeros, (width,))
         return attend(scores, values, adjacency) + bias.astype(x.dtype)

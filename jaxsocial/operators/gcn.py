@@ -3,11 +3,11 @@
 import flax.linen as nn
 
 from jaxsocial.graph import propagate_dense
-from jaxsocial.operators.edges import Edges, Features, Mask
+from jaxsocial.operators.common import Edges, Features, Mask
 
 
 class GCN(nn.Module):
-    """D^-1/2 A D^-1/2 X W."""
+    """Computes D^-1/2 A D^-1/2 X W."""
 
     hops = 1
 

@@ -2,11 +2,11 @@
 
 import flax.linen as nn
 
-from jaxsocial.operators.edges import Edges, Features, Mask, without_loops
+from jaxsocial.operators.common import Edges, Features, Mask, without_loops
 
 
 class GIN(nn.Module):
-    """MLP((1 + epsilon) x_i + sum_j A_ij x_j) over the other neighbours. It learns epsilon."""
+    """Computes MLP((1 + epsilon) x_i + sum_j A_ij x_j) over j != i, and learns epsilon."""
 
     hops = 1
 

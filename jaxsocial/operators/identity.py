@@ -2,10 +2,12 @@
 
 import flax.linen as nn
 
-from jaxsocial.operators.edges import Edges, Features, Mask
+from jaxsocial.operators.common import Edges, Features, Mask
 
 
 class Identity(nn.Module):
+    """Returns its input, which shows what a model scores without a graph."""
+
     hops = 0
 
     def __call__(self, x: Features, adjacency: Edges, mask: Mask) -> Features:

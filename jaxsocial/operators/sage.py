@@ -3,11 +3,11 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
-from jaxsocial.operators.edges import Edges, Features, Mask, without_loops
+from jaxsocial.operators.common import Edges, Features, Mask, without_loops
 
 
 class SAGE(nn.Module):
-    """W x_i + W' mean_j x_j + b, where the mean is weighted, over the other neighbours."""
+    """Computes W x_i + W' mean_j x_j + b, where the mean over j != i is weighted by the edges."""
 
     hops = 1
 
@@ -16,5 +16,5 @@ class SAGE(nn.Module):
         others = without_loops(adjacency)
         degree = others.sum(-1, keepdims=True)
         mean = (others / jnp.where(degree > 0, degree, 1)).astype(x.dtype) @ x
-        own = nn.Dense(x.shape[-1], use_bias=False, dtype=x.dtype, name="own")(x)
-        return own + nn.Dense(x.shape[-1], dtype=x.dtype, name="neighbours")(mean)
+        root = nn.Dense(x.shape[-1], use_bias=False, dtype=x.dtype, name="own")(x)
+        return root + nn.Dense(x.shape[-1], dtype=x.dtype, name="neighbours")(mean)

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from jaxsocial.backbones.clip import read_clip
-from jaxsocial.backbones.weights import Weights, find_file
+from jaxsocial.backbones.weights import TorchWeights, find_file
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip
 from jaxsocial.sources.films.embedder import Embedder, centre_square
@@ -37,7 +37,7 @@ def test_random_towers_match():
         if tensor.ndim == 1:  # far from the identity, so that a wrong norm shows
             tensor.uniform_(*((0.5, 1.5) if name.endswith(("weight", "var")) else (-0.2, 0.2)))
     tensors = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    (image, of_image), (words, of_words) = read_clip(Weights("random", tensors, {}))
+    (image, of_image), (words, of_words) = read_clip(TorchWeights("random", tensors, {}))
 
     pixels = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
     transform = open_clip.image_transform(64, is_train=False)
@@ -59,7 +59,7 @@ def test_the_square_is_open_clips(size):
 
 def test_other_weights_are_refused():
     with pytest.raises(UserError, match="not a CLIP with a ResNet"):
-        read_clip(Weights("vit", {"visual.proj": np.zeros(1)}, {}))
+        read_clip(TorchWeights("vit", {"visual.proj": np.zeros(1)}, {}))
 
 
 def test_the_published_model_matches(real_data):

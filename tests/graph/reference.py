@@ -86,11 +86,11 @@ def assert_gradients(function, point, gradients):
     """Each leaf's gradient against a central difference along a random direction."""
     rng, step = np.random.default_rng(0), 1e-7
     leaves, tree = jax.tree.flatten(point)
-    for place, (path, gradient) in enumerate(jax.tree.leaves_with_path(gradients)):
+    for index, (path, gradient) in enumerate(jax.tree.leaves_with_path(gradients)):
         direction = rng.normal(size=gradient.shape)
         ahead, behind = (
-            function(tree.unflatten([*leaves[:place], moved, *leaves[place + 1 :]]))
-            for moved in (leaves[place] + step * direction, leaves[place] - step * direction)
+            function(tree.unflatten([*leaves[:index], moved, *leaves[index + 1 :]]))
+            for moved in (leaves[index] + step * direction, leaves[index] - step * direction)
         )
         ours, theirs = (np.asarray(gradient) * direction).sum(), (ahead - behind) / (2 * step)
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4, err_msg=str(path))
@@ -103,7 +103,7 @@ def random_graph(frames, slots=3, reach=1, width=4, seed=0):
     mask[0, 0], mask[3:4] = True, False
     shape = (frames, slots, 2 * reach + 1, slots)
     band = rng.uniform(0.1, 2, shape) * (rng.random(shape) < 0.7)
-    band[-1, -1] = 0  # a node that hears nothing
+    band[-1, -1] = 0  # a node without incoming edges
     band[~mask] = np.nan
     return np.where(mask[..., None], rng.normal(size=(frames, slots, width)), np.nan), band, mask
 

@@ -33,9 +33,9 @@ def graph_case(batch, frames, slots, reach, width, scales):
     ],
 )
 def test_the_band_kernel_matches_the_formula(batch, frames, slots, reach, width, scales):
-    def layer(target, values, mask):
+    def layer(backend, values, mask):
         x, band, weights = values
-        return multi_scale_gcn(x, band, mask, weights, scales=windows, target=target)
+        return multi_scale_gcn(x, band, mask, weights, scales=windows, backend=backend)
 
     windows = [Scale(*scale) for scale in scales]
     values, mask = graph_case(batch, frames, slots, reach, width, scales)
@@ -44,10 +44,10 @@ def test_the_band_kernel_matches_the_formula(batch, frames, slots, reach, width,
 
 @pytest.mark.parametrize(("slots", "width", "scales"), [(50, 64, 1), (4, 48, 1), (4, 64, 9)])
 def test_other_shapes_take_the_plain_path(slots, width, scales):
-    (x, band, weights), mask = graph_case(1, 4, slots, 1, width, range(scales))
+    (x, band, weights), mask = jax.device_put(graph_case(1, 4, slots, 1, width, range(scales)))
     windows = [Scale(2, 2)] * scales
     jaxpr = jax.make_jaxpr(
-        lambda x: multi_scale_gcn(x, band, mask, weights, scales=windows, target=KERNELS)
+        lambda x: multi_scale_gcn(x, band, mask, weights, scales=windows, backend=KERNELS)
     )(x)
     assert "pallas_call" not in str(jaxpr)
 
@@ -56,8 +56,8 @@ def test_other_shapes_take_the_plain_path(slots, width, scales):
     ("slots", "features", "width"), [(300, 128, 128), large(9001, 4096, 512), large(5000, 384, 384)]
 )
 def test_packed_products_drop_no_box_in_empty_sparse_or_full_batches(slots, features, width):
-    def project(target, weights, table, at):
-        return jax.vmap(lambda w, at: project_rows(Rows(table, at), w, target))(weights, at)
+    def project(backend, weights, table, at):
+        return jax.vmap(lambda w, at: project_rows(Rows(table, at), w, backend))(weights, at)
 
     rng, fills = np.random.default_rng(0), np.array([[0.0], [0.3], [1.0]])
     at = np.where(rng.random((3, slots)) < fills, rng.integers(1, 500, (3, slots)), -1)
@@ -72,7 +72,7 @@ def test_rows_past_the_reach_of_32_bit_offsets():
     rows, last = 1_100_000, normal(0, 256, 4096)
     table = jax.jit(lambda: jnp.zeros((rows, 4096), jnp.bfloat16).at[-256:].set(last))()
     assert_matches_formula(
-        lambda target, weights, table, at: project_rows(Rows(table, at), weights, target),
+        lambda backend, weights, table, at: project_rows(Rows(table, at), weights, backend),
         normal(1, 4096, 256, scale=1 / 64),
         table,
         np.arange(rows - 256, rows, dtype=np.int32),

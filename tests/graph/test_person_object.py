@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -33,6 +34,6 @@ def test_equals_the_papers_graph(rule, frames, reach):
 
 
 def test_a_distance_of_exactly_tau_counts_as_different():
-    distances, track = np.full((1, 1, 1, 1), 0.5), np.zeros((1, 1), int)
+    distances, track = jnp.full((1, 1, 1, 1), 0.5), jnp.zeros((1, 1), int)
     assert graph.link_people(distances, track, rule="different", tau=0.5).all()
     assert not graph.link_people(distances, track, rule="same", tau=0.5).any()

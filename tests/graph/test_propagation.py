@@ -2,6 +2,7 @@ import doctest
 import importlib
 
 import jax
+import jax.numpy as jnp
 import jraph
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def test_values_and_gradients_equal_the_loop(path):
         return reference.in_windows(reference.propagate, x, adjacency, mask, 6, 6)
 
     def total(x, band):
-        out = path(x, band * edges, mask)
+        out = path(x, band * edges, jnp.asarray(mask))
         return (out * probe).sum(), out
 
     gradients, out = jax.jit(jax.grad(total, (0, 1), has_aux=True))(*reference.float32((x, band)))

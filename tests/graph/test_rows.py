@@ -7,8 +7,8 @@ from jaxsocial.core.rows import CPU_BLOCK, Rows, project_rows
 
 @jax.jit
 def product_and_gradient(rows, weights, probe):
-    out, pull = jax.vjp(lambda weights: project_rows(rows, weights), weights)
-    return out, *pull(probe)
+    out, vjp_fn = jax.vjp(lambda weights: project_rows(rows, weights), weights)
+    return out, *vjp_fn(probe)
 
 
 @pytest.mark.parametrize("filled", [0, 0.01, 0.6, 1])

@@ -1,6 +1,7 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -25,11 +26,11 @@ def frames(seed=0):
 def test_division_equals_a_sort(size, dilation):
     _, likeness, mask = frames()
     divide = jax.jit(partial(graph.divide_sub_groups, size=size, dilation=dilation))
-    for members, own, filled in zip(
+    for members, scores, filled in zip(
         np.asarray(divide(likeness, mask)), likeness, mask, strict=True
     ):
         slots, expected = np.flatnonzero(filled), np.full((PEOPLE, size), -1)
-        for a, group in enumerate(reference.divide(own[np.ix_(slots, slots)], size, dilation)):
+        for a, group in enumerate(reference.divide(scores[np.ix_(slots, slots)], size, dilation)):
             expected[slots[a], : len(group)] = slots[group]
         np.testing.assert_array_equal(members, expected)
 
@@ -39,15 +40,15 @@ def test_the_gcn_equals_a_loop_over_pairs_also_for_directed_relations(pool_first
     x, relations, mask = frames()
 
     @jax.jit
-    def heard(x, relations):
-        members = graph.divide_sub_groups(relations, mask, 3)
+    def gcn(x, relations):
+        members = graph.divide_sub_groups(relations, jnp.asarray(mask), 3)
         return graph.sub_group_gcn(x, relations, members, pool_first=pool_first)
 
-    for ours, own, between, filled in zip(heard(x, relations), x, relations, mask, strict=True):
-        between, expected = between[np.ix_(filled, filled)], np.zeros_like(own)
+    for ours, features, between, filled in zip(gcn(x, relations), x, relations, mask, strict=True):
+        between, expected = between[np.ix_(filled, filled)], np.zeros_like(features)
         groups = reference.divide(between, 3)
         expected[filled] = reference.heard_by_centres(
-            own[filled], between, groups, True, pool_first
+            features[filled], between, groups, True, pool_first
         )
         np.testing.assert_allclose(ours, expected, atol=1e-5)
 
@@ -57,7 +58,7 @@ def test_no_array_holds_the_states_of_all_pairs(pool_first):
     people, size, width = 12, 5, 256
 
     def total(x, relations):
-        members = graph.divide_sub_groups(relations, np.ones(people, bool), size)
+        members = graph.divide_sub_groups(relations, jnp.ones(people, bool), size)
         return graph.sub_group_gcn(x, relations, members, pool_first=pool_first).sum()
 
     trace = jax.make_jaxpr(jax.grad(total, (0, 1)))(np.ones((people, width)), np.eye(people))

@@ -68,12 +68,14 @@ def test_the_shortcut_holds_for_every_window_and_stride(reach):
     scales = [graph.Scale(w, s) for w in range(1, frames + 2) for s in range(1, w + 1)]
     contexts = banded_gcn.frame_contexts(frames, scales, reach)
     normalize = jax.jit(
-        lambda b: banded_gcn.normalized_variants(graph.mask_band(b, mask), contexts)
+        lambda b: banded_gcn.normalized_variants(
+            graph.mask_band(b, jnp.asarray(mask)[None]), contexts
+        )
     )
     variants, nodes = np.asarray(normalize(band[None])[0]), np.nan_to_num(x).reshape(mask.size, -1)
-    for owner, scale in enumerate(scales):
-        own = variants[np.equal(contexts.scale, owner)]
-        out = sum(np.maximum(reference.dense_of(v) @ nodes, 0) for v in own) * len(scales)
+    for index, scale in enumerate(scales):
+        bands = variants[np.equal(contexts.scale, index)]
+        out = sum(np.maximum(reference.dense_of(v) @ nodes, 0) for v in bands) * len(scales)
         expected = reference.multi_scale_gcn(
             x, reference.dense_of(band), mask, [[np.eye(4)]], [(scale.window, scale.stride)]
         )

@@ -7,7 +7,8 @@ from tests.models.scenes import random_batch
 
 def test_is_unchanged_by_the_frames_scale_and_shift():
     batch, _ = random_batch()
-    geometry = jax.jit(lambda boxes: box_geometry(boxes, batch.track, batch.mask, 2))
+    track, mask = jax.device_put((batch.track, batch.mask))
+    geometry = jax.jit(lambda boxes: box_geometry(boxes, track, mask, 2))
     plain = geometry(batch.boxes)
     assert np.isfinite(plain).all()
     np.testing.assert_allclose(geometry(3.5 * batch.boxes + [400, -90] * 2), plain, atol=1e-4)

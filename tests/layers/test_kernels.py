@@ -24,8 +24,8 @@ pytestmark = needs_triton
     ],
 )
 def test_the_lstm_kernel_matches_the_scan(runs, clips, frames, width):
-    def grid(target, values):
-        return jax.vmap(lambda inputs, weights: recurrence(inputs, weights, target))(*values)
+    def grid(backend, values):
+        return jax.vmap(lambda inputs, weights: recurrence(inputs, weights, backend))(*values)
 
     inputs = normal(0, runs, clips, frames, 4 * width)
     weights = normal(1, runs, width, 4 * width, scale=width**-0.5)
@@ -65,7 +65,7 @@ def test_the_gate_kernel_matches_the_formula(batch, frames, slots, width):
     )
     kernel, bias = normal(3, width, 1, scale=width**-0.5, dtype="f4"), normal(4, 1, dtype="f4")
     assert_matches_formula(
-        lambda target, values, *masks: gated_sums(*values, *masks, target),
+        lambda backend, values, *masks: gated_sums(*values, *masks, backend),
         (x, states, normal(5, batch, frames, width), kernel, bias),
         people,
         mask & ~people,

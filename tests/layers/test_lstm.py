@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -20,7 +21,7 @@ def test_values_and_gradients_equal_pytorchs():
         return jax.tree.map(lambda tensor: tensor.detach().numpy(), tree)
 
     def total(params, x):
-        out = LSTM(4).apply({"params": params}, x, mask)
+        out = LSTM(4).apply({"params": params}, x, jnp.asarray(mask))
         return (out * probe.numpy()).sum(), out
 
     params = as_ours(lambda weight: weight, theirs.bias_ih_l0 + theirs.bias_hh_l0)

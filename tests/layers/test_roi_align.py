@@ -32,6 +32,7 @@ def test_values_and_gradients_match_torchvision_also_past_the_edges(size, sample
         maps.permute(2, 0, 1)[None], [torch.tensor(boxes)], size, 1, samples, aligned=True
     ).permute(0, 2, 3, 1)
     (expected**2).sum().backward()
-    got, pull = jax.vjp(jax.jit(lambda x: roi_align(x, boxes, size, samples=samples)), features)
+    pool = jax.jit(lambda x, boxes: roi_align(x, boxes, size, samples=samples))
+    got, vjp_fn = jax.vjp(pool, features, boxes)
     np.testing.assert_allclose(got, expected.detach(), atol=1e-5)
-    np.testing.assert_allclose(pull(2 * got)[0], maps.grad, atol=1e-3)
+    np.testing.assert_allclose(vjp_fn(2 * got)[0], maps.grad, atol=1e-3)

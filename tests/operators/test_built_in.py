@@ -72,7 +72,7 @@ def test_values_and_gradients_equal_pytorch_geometrics(peer):
     rng = np.random.default_rng(0)
     x, probe = rng.standard_normal((2, 9, WIDTH), "f4")
     adjacency = np.float32((rng.random((9, 9)) < 0.3) | np.eye(9, dtype=bool))
-    adjacency[4] = 0  # a node that hears nothing
+    adjacency[4] = 0  # a node without incoming edges
     weighted = peer in (gcn, chebyshev, appnp)
     if weighted:
         adjacency *= rng.uniform(0.5, 2, (9, 9))
@@ -80,19 +80,21 @@ def test_values_and_gradients_equal_pytorch_geometrics(peer):
         adjacency = adjacency + adjacency.T
 
     module = OPERATORS[peer.__name__](**({"order": 3} if peer is chebyshev else {}))
-    graph = {"adjacency": adjacency, "mask": np.ones(9, bool)}
+    graph = jax.device_put({"adjacency": adjacency, "mask": np.ones(9, bool)})
     variables = float32(random_like(jax.eval_shape(module.init, jax.random.key(0), x, **graph)))
 
     @jax.jit
     def ours(x):
-        out, pull = jax.vjp(partial(module.apply, variables, **graph), x)
-        return out, *pull(probe)
+        out, vjp_fn = jax.vjp(partial(module.apply, variables, **graph), x)
+        return out, *vjp_fn(probe)
 
     layer, weights = peer(variables["params"])
     layer.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     # These two add a node's own features themselves, and take a graph without loops.
     receivers, senders = np.nonzero(adjacency * (1 - np.eye(9) * (peer in (sage, gin))))
-    edges = [np.stack([senders, receivers]), *[adjacency[receivers, senders]] * weighted]
+    edges = [np.stack([senders, receivers])]
+    if weighted:
+        edges.append(adjacency[receivers, senders])
     nodes = torch.tensor(x, requires_grad=True)
     expected = layer(nodes, *map(torch.tensor, edges))
     expected.backward(torch.tensor(probe))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from jaxsocial.core.backend import PORTABLE
-from jaxsocial.models.msgrm import MSGRM
 from jaxsocial.models.msgrm.config import MSGRMConfig
+from jaxsocial.plugins.source import read_sources
 from tests.models import harness
 from tests.models.scenes import random_batch
 
@@ -30,14 +30,14 @@ class Jraph(nn.Module):
         kernel = self.param("kernel", nn.initializers.ones, (4, 4))
         return jraph.GraphConvolution(lambda x: x @ kernel)(graph)
 
-class Facts(nn.Module):
+class Attrs(nn.Module):
     def __call__(self, x, adjacency, mask, kind, frame, box, track):
         return jnp.stack([kind, frame, box[:, 2], track + 1], axis=-1)
 
-class JraphFacts(nn.Module):
+class JraphAttrs(nn.Module):
     @nn.compact
     def __call__(self, graph, *, kind, frame, box, track):
-        return Facts()(graph.nodes, None, None, kind, frame, box, track)
+        return Attrs()(graph.nodes, None, None, kind, frame, box, track)
 
 class Dense(nn.Module):
     def __call__(self, x, mask, band):
@@ -51,10 +51,14 @@ class Learned(nn.Module):
 SMALL = harness.SMALL | {"lstm": False, "overlap": 2}
 
 
+def build(config, spec):
+    return MSGRM.create(config, spec, PORTABLE, read_sources(MSGRM.plugins(config)))
+
+
 @pytest.fixture
 def model_with(write):
     write("my_ops.py", PLUGINS)
-    return lambda spec, **settings: network(MSGRMConfig(**SMALL | settings), spec, PORTABLE)
+    return lambda spec, **settings: build(MSGRMConfig(**SMALL | settings), spec)
 
 
 @pytest.mark.parametrize(
@@ -71,16 +75,18 @@ def test_the_gcn_written_as_a_plug_in_equals_the_papers_loop(model_with, setting
     harness.assert_equals_the_loop(model_with(spec, **settings), batch)
 
 
-@pytest.mark.parametrize("name", ["Facts", "JraphFacts"])
+@pytest.mark.parametrize("name", ["Attrs", "JraphAttrs"])
 def test_an_operator_is_told_of_each_node(model_with, name):
     batch, spec = random_batch()
     model = model_with(spec, operator=f"my_ops:{name}", graph=False)
     params, stats = harness.weights_and_moments(model, batch)
     apply = jax.jit(partial(model.apply, capture_intermediates=True))
-    [states] = apply({"params": params}, batch, stats)[1]["intermediates"]["graph"]["__call__"]
+    [states] = apply({"params": params}, batch, Context(stats))[1]["intermediates"]["graph"][
+        "__call__"
+    ]
     _, frame, slot = np.indices(batch.mask.shape)
-    facts = np.stack([slot >= 2, frame, batch.boxes[..., 2], batch.track + 1], axis=-1)
-    np.testing.assert_allclose(states, np.where(batch.mask[..., None], facts, 0), rtol=1e-6)
+    attrs = np.stack([slot >= 2, frame, batch.boxes[..., 2], batch.track + 1], axis=-1)
+    np.testing.assert_allclose(states, np.where(batch.mask[..., None], attrs, 0), rtol=1e-6)
 
 
 def test_a_builders_weights_get_finite_gradients_through_the_shortcut(model_with):

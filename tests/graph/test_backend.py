@@ -1,4 +1,4 @@
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jax
 import pytest
@@ -20,12 +20,12 @@ from jaxsocial.core.backend import Backend, default_dtype
     ],
 )
 def test_cards_before_ampere_compute_in_float32(capability, dtype):
-    assert default_dtype(SimpleNamespace(platform="gpu", compute_capability=capability)) == dtype
+    assert default_dtype(Mock(jax.Device, platform="gpu", compute_capability=capability)) == dtype
 
 
 def test_cpus_compute_in_float32_and_tpus_in_bfloat16():
     assert default_dtype(jax.devices("cpu")[0]) == "float32"
-    assert default_dtype(SimpleNamespace(platform="tpu")) == "bfloat16"
+    assert default_dtype(Mock(jax.Device, platform="tpu")) == "bfloat16"
 
 
 def test_kernels_need_a_jax_with_the_triton_backend(monkeypatch):
