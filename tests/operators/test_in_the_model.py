@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from jaxsocial.core.backend import PORTABLE
+from jaxsocial.models.base import Context
 from jaxsocial.models.msgrm.config import MSGRMConfig
+from jaxsocial.models.msgrm.network import MSGRM
 from jaxsocial.plugins.source import read_sources
 from tests.models import harness
 from tests.models.scenes import random_batch
