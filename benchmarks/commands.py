@@ -4,7 +4,7 @@ python -m benchmarks.commands [--only prepare train ...] [--out commands.json]
 
 All data is synthetic. Each case first runs once untimed at the usual size, so libraries are
 imported, weights are downloaded and the compilation cache holds that size's programs. From Python
-it is the second call in a process; a command pays for a process of its own.
+it is the second call in a process; a command pays for a process of its value.
 """
 
 import argparse
@@ -40,89 +40,107 @@ STEPS, SEEDS, FILES, SECONDS = 30, 2, 10, 4
 
 
 class Cases:
-    """Makes what a case needs when it is first asked for."""
+    """The commands to time, at a `scale` of their usual size. Their inputs are made on demand."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.sources = folder, {}
 
     def each(self) -> Iterator[tuple[str, str, Case]]:
+        """Yields each case's name, its usual size in words, and its command."""
         for name, (_, count) in made_up.WRITERS.items():
-            yield f"prepare {name}", f"{count:,} records", lambda k, n=name: self.prepare(n, k)
+            yield (
+                f"prepare {name}",
+                f"{count:,} records",
+                lambda scale, n=name: self.prepare(n, scale),
+            )
         for name in MODELS:
             yield (
                 f"train {name}",
                 f"{STEPS} steps, 2,000 records",
-                lambda k, n=name: self.train(n, k),
+                lambda scale, n=name: self.train(n, scale),
             )
         for name in MODELS:
-            yield f"evaluate {name}", "2,000 records", lambda k, n=name: self.evaluate(n, k)
+            yield f"evaluate {name}", "2,000 records", lambda scale, n=name: self.evaluate(n, scale)
         yield "sweep", f"{SEEDS} runs of {STEPS} steps", self.sweep
-        yield "report", f"{SEEDS} runs", lambda k: ["report", self.made(self.sweep(k), f"sweep{k}")]
+        yield (
+            "report",
+            f"{SEEDS} runs",
+            lambda scale: ["report", self.made(self.sweep(scale), f"sweep{scale}")],
+        )
         yield "predict features", f"{FILES} files", self.predict_features
         yield (
             "predict --render",
             f"{FILES} files",
-            lambda k: [*self.predict_features(k), "--render", OUT],
+            lambda scale: [*self.predict_features(scale), "--render", OUT],
         )
         yield "predict video", f"{SECONDS} s in segments of 2", self.predict_video
 
-    def prepare(self, format: str, k: int) -> list[str]:
+    def prepare(self, format: str, scale: int) -> list[str]:
         writer, count = made_up.WRITERS[format]
-        if (format, k) not in self.sources:
-            (folder := self.folder / f"{format}{k}-files").mkdir()
-            self.sources[format, k] = writer(folder, count * k)
-        return ["prepare", format, *self.sources[format, k], "--out", OUT]
+        if (format, scale) not in self.sources:
+            (folder := self.folder / f"{format}{scale}-files").mkdir()
+            self.sources[format, scale] = writer(folder, count * scale)
+        return ["prepare", format, *self.sources[format, scale], "--out", OUT]
 
-    def dataset(self, format: str, k: int) -> str:
-        return self.made(self.prepare(format, k), f"{format}{k}")
+    def dataset(self, format: str, scale: int) -> str:
+        return self.made(self.prepare(format, scale), f"{format}{scale}")
 
-    def train(self, model: str, k: int) -> list[str]:
+    def train(self, model: str, scale: int) -> list[str]:
         format, preset = MODELS[model]
-        data = self.dataset(format, k)
-        return ["train", preset, "--data", data, "--out", OUT, f"train.steps={STEPS * k}"]
+        data = self.dataset(format, scale)
+        return ["train", preset, "--data", data, "--out", OUT, f"train.steps={STEPS * scale}"]
 
-    def evaluate(self, model: str, k: int) -> list[str]:
-        return ["evaluate", self.made(self.train(model, k), f"{model}{k}-run"), "--split", "all"]
+    def evaluate(self, model: str, scale: int) -> list[str]:
+        return [
+            "evaluate",
+            self.made(self.train(model, scale), f"{model}{scale}-run"),
+            "--split",
+            "all",
+        ]
 
-    def sweep(self, k: int) -> list[str]:
-        seeds = ",".join(map(str, range(SEEDS * k)))
+    def sweep(self, scale: int) -> list[str]:
+        seeds = ",".join(map(str, range(SEEDS * scale)))
         return ["sweep", *self.train("msgrm", 1)[1:], "--grid", f"seed={seeds}"]
 
-    def predict_features(self, k: int) -> list[str]:
+    def predict_features(self, scale: int) -> list[str]:
         from jaxsocial.data.store import Dataset
         from jaxsocial.sources.features.scene_file import write_scene
 
-        if not (folder := self.folder / f"scenes{k}").exists():
+        if not (folder := self.folder / f"scenes{scale}").exists():
             folder.mkdir()
             dataset = Dataset(self.dataset("synthetic", 1))
-            for row in range(FILES * k):
+            for row in range(FILES * scale):
                 write_scene(folder / f"{row}.npz", dataset[row])
         return ["predict", self.made(self.train("msgrm", 1), "msgrm1-run"), str(folder)]
 
-    def predict_video(self, k: int) -> list[str]:
+    def predict_video(self, scale: int) -> list[str]:
         training = ["train", "msgrm/demo", "--data", self.dataset("videos", 1), "train.steps=2"]
-        if not (video := self.folder / f"long{k}.mp4").exists():
-            made_up.write_video(video, 30 * SECONDS * k)
+        if not (video := self.folder / f"long{scale}.mp4").exists():
+            made_up.write_video(video, 30 * SECONDS * scale)
         run = self.made([*training, "--out", OUT], "videos-run")
         return ["predict", run, str(video), "--segment", "2"]
 
     def made(self, command: list[str], name: str) -> str:
+        """Returns the path of what a command makes, and runs it if that is not there yet."""
         if not (path := self.folder / name).exists():
             in_python(filled(command, path))
         return str(path)
 
 
 def filled(command: list[str], out: Path) -> list[str]:
+    """Returns the command with `out` in place of `OUT`."""
     return [str(out) if word == OUT else word for word in command]
 
 
 def in_python(command: list[str]) -> None:
+    """Runs a command in this process."""
     result = CliRunner().invoke(app, command, catch_exceptions=False)
     if result.exit_code:
         raise jaxsocial.UserError(f"{shlex.join(command)}: {result.output}")
 
 
 def as_command(command: list[str]) -> None:
+    """Runs a command in a new process."""
     subprocess.run([sys.executable, "-m", "jaxsocial", *command], check=True, capture_output=True)
 
 
@@ -140,12 +158,12 @@ def main() -> None:
                 continue
             in_python(filled(case(1), next(fresh)))
             seconds = {}
-            for way, k in itertools.product((as_command, in_python), (1, 10)):
-                command, start = filled(case(k), next(fresh)), time.perf_counter()
+            for way, scale in itertools.product((as_command, in_python), (1, 10)):
+                command, start = filled(case(scale), next(fresh)), time.perf_counter()
                 way(command)
-                seconds[f"{way.__name__}_{k}x"] = time.perf_counter() - start
+                seconds[f"{way.__name__}_{scale}x"] = time.perf_counter() - start
             rows.append({"case": name, "size": size, **seconds})
-            times = " | ".join(f"{own:.1f}" for own in seconds.values())
+            times = " | ".join(f"{value:.1f}" for value in seconds.values())
             print(f"| `{name}` | {size} | {times} |", flush=True)
     if options.out:
         options.out.write_text(json.dumps({"machine": machine(), "rows": rows}, indent=2))

@@ -1,4 +1,4 @@
-"""Synthetic files in every format of `prepare`. Each writer gives the arguments that read them."""
+"""Writes synthetic files in every format of `prepare`. A writer returns the arguments for them."""
 
 import itertools
 import json
@@ -15,17 +15,20 @@ FEW_FRAMES = ["frames=2", "detector_size=224", "backbone_size=224"]
 
 
 def corners(count: int) -> list[list[int]]:
+    """Returns random boxes, as x1, y1, x2, y2."""
     low = random.integers(0, 300, (count, 2))
     return np.hstack([low, low + random.integers(30, 150, (count, 2))]).tolist()
 
 
 def write_lines(path: Path, lines: list[str]) -> str:
+    """Writes a text file, and returns its path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join(lines) + "\n")
     return str(path)
 
 
 def write_video(path: Path, frames: int = 30) -> Path:
+    """Writes a video of a random picture that moves sideways."""
     picture = random.integers(0, 255, (18, 32, 3), np.uint8).repeat(20, 0).repeat(20, 1)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, width=640, height=360)
@@ -37,7 +40,7 @@ def write_video(path: Path, frames: int = 30) -> Path:
 
 
 def write_videos(folder: Path, names: list[str]) -> list[str]:
-    """Each is different, since copies of a clip would stay in one split."""
+    """Writes videos that all differ, since copies of a clip would stay in one split."""
     for name in names:
         write_video(folder / name)
     return names
@@ -92,7 +95,7 @@ def volleyball(folder: Path, count: int) -> list[str]:
             " ".join(f"{x} {y} 50 120 standing" for x, y, *_ in corners(12))
             for _ in range(count // 50)
         )
-        lines = [f"{100 + n}.jpg {'lr'[n % 2]}_set {own}" for n, own in enumerate(players)]
+        lines = [f"{100 + n}.jpg {'lr'[n % 2]}_set {row}" for n, row in enumerate(players)]
         write_lines(folder / f"{video}/annotations.txt", lines)
     return [str(folder), "pixels=false"]
 
@@ -131,12 +134,12 @@ def pair_lists(folder: Path, count: int) -> list[str]:
 
 def films(folder: Path, count: int) -> list[str]:
     casts = random.integers(4 * count, size=(count, 8))
-    rows = [f'Title {n},"{", ".join(f"Actor {a}" for a in own)}"' for n, own in enumerate(casts)]
+    rows = [f'Title {n},"{", ".join(f"Actor {a}" for a in row)}"' for n, row in enumerate(casts)]
     return [write_lines(folder / "titles.csv", ["title,cast", *rows])]
 
 
 def film_samples(folder: Path, count: int) -> list[str]:
-    """Pictures and texts for CLIP to embed, with a catalogue. Some texts are past its length."""
+    """Writes pictures and texts for CLIP to embed, some past its length, and a catalogue."""
     rows = []
     for n in range(count):
         Image.fromarray(random.integers(0, 255, (48, 32, 3), np.uint8)).save(folder / f"{n}.png")

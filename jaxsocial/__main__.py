@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m jaxsocial`."""
+
 from jaxsocial.cli import main
 
 main()

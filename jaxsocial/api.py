@@ -1,4 +1,4 @@
-"""The commands as functions. Each returns what its command prints with `--json`.
+"""The commands as functions, each of which returns what its command prints with `--json`.
 
 Settings come as `"key=value"` strings, as mappings, or as keywords:
 `train("msgrm/demo", "train.steps=50", {"model.width": 16}, seed=1, data=..., out=...)`.
@@ -13,7 +13,10 @@ from typing import TYPE_CHECKING, Any
 from jaxsocial.runtime.paths import to_path
 
 if TYPE_CHECKING:
+    from jaxsocial.data.store import Dataset
+    from jaxsocial.prediction.inputs import Input
     from jaxsocial.prediction.model import BoundModel
+    from jaxsocial.training.callbacks import Callback
 
 Result = dict[str, Any]
 Settings = str | Mapping[str, Any]
@@ -27,7 +30,15 @@ def prepare(
     overwrite: bool = False,
     **keywords: Any,
 ) -> Result:
-    """Makes a dataset from files in one of `sources.FORMATS`, and describes it."""
+    """Makes a dataset in `out`, and returns its description.
+
+    Args:
+        format: one of `sources.FORMATS`, such as `videos` or `boxes`.
+        source: the file or folder to read, if the format has one.
+        settings: the format's settings. Keywords are settings too.
+        out: the dataset to make.
+        overwrite: whether to replace a dataset that is there.
+    """
     from jaxsocial.sources.prepare import prepare
 
     if isinstance(source, Mapping) or (
@@ -37,12 +48,12 @@ def prepare(
     return prepare(format, source, out, _merged(*settings, keywords), overwrite)
 
 
-def inspect(path: str | Path) -> Result:
+def inspect(path: "Dataset | str | Path") -> Result:
     """Describes a dataset, a run, a sweep, a video, a folder of frames or an image."""
     from jaxsocial.data.store import Dataset, is_dataset
 
-    if is_dataset(path):
-        return Dataset(path).describe()
+    if isinstance(path, Dataset) or is_dataset(path):
+        return _opened(path).describe()
     from jaxsocial.runs.run import Run, is_run
     from jaxsocial.sweeps.folder import is_sweep, read_sweep
 
@@ -58,37 +69,47 @@ def inspect(path: str | Path) -> Result:
 def train(
     config: str | Path,
     *settings: Settings,
-    data: str | Path,
+    data: "Dataset | str | Path",
     out: str | Path,
     overwrite: bool = False,
+    callbacks: "Sequence[Callback]" = (),
     **keywords: Any,
 ) -> Result:
-    """Trains a run, or resumes the one in `out`, and tests its best checkpoint."""
+    """Trains a run, or resumes the one in `out`, and returns the test of its best checkpoint.
+
+    Args:
+        config: a YAML file, or a preset such as `msgrm/sriv`.
+        settings: changes to the config. Keywords are settings too.
+        data: a prepared dataset, or its path.
+        out: the run's folder.
+        overwrite: whether to start again, in place of resuming.
+        callbacks: functions that are called with each event of training.
+    """
     from jaxsocial.config.files import load_config
-    from jaxsocial.data.store import Dataset
     from jaxsocial.runtime import distributed
     from jaxsocial.training.commands import train_run
 
     with distributed.scope():
         resolved = load_config(config, _merged(*settings, keywords))
-        return train_run(resolved, Dataset(data), out, overwrite)
+        return train_run(resolved, _opened(data), out, overwrite, callbacks)
 
 
 def sweep(
     config: str | Path,
     *settings: Settings,
-    data: str | Path,
+    data: "Dataset | str | Path",
     out: str | Path,
     grid: Mapping[str, Any] | Sequence[str] = (),
     baseline: str | None = None,
     overwrite: bool = False,
+    callbacks: "Sequence[Callback]" = (),
     **keywords: Any,
 ) -> Result:
-    """Trains the runs of a grid that `out` lacks, and gives the `rows` of its table.
+    """Trains the runs of a grid that `out` lacks, and returns the `rows` of its table.
 
-    `grid` is `{"seed": [0, 1, 2]}` or `["seed=0,1,2"]`.
+    `grid` is `{"seed": [0, 1, 2]}` or `["seed=0,1,2"]`. `baseline` names the row to compare with,
+    as a variant's name or `KEY=VALUE`. The other arguments are those of `train`.
     """
-    from jaxsocial.data.store import Dataset
     from jaxsocial.reports.results import summarize
     from jaxsocial.runtime import distributed
     from jaxsocial.sweeps.folder import read_sweep
@@ -97,16 +118,16 @@ def sweep(
     from jaxsocial.sweeps.train import train_sweep
 
     with distributed.scope():
-        asked = read_grid(config, _merged(*settings, keywords), grid, baseline)
-        plan = make_plan(asked, Dataset(data), to_path(out), overwrite)
-        train_sweep(plan)
+        spec = read_grid(config, _merged(*settings, keywords), grid, baseline)
+        plan = make_plan(spec, _opened(data), to_path(out), overwrite)
+        train_sweep(plan, callbacks)
         return distributed.run_on_host0(lambda: summarize(read_sweep(plan.sweep.path)))
 
 
 def report(path: str | Path, *, baseline: str | None = None) -> Result:
     """Writes the tables and the page of a run or a sweep into its `report` folder.
 
-    Gives what `sweep` gives, and the `files`.
+    Returns what `sweep` returns, and the `files`.
     """
     from jaxsocial.reports.files import write_report
 
@@ -114,33 +135,50 @@ def report(path: str | Path, *, baseline: str | None = None) -> Result:
 
 
 def evaluate(
-    run: str | Path, *, data: str | Path | None = None, split: str | None = None
+    run: str | Path, *, data: "Dataset | str | Path | None" = None, split: str | None = None
 ) -> Result:
-    """Metrics of a run's best checkpoint, and each clip's `predictions`.
+    """Returns the `metrics` of a run's best checkpoint, and each clip's `predictions`.
 
-    By default on the run's own dataset, and on its test split or else its validation split.
+    By default it scores the run's own dataset, on the test split or else the validation split.
     On other `data`, clips that the run was trained or validated on are left out.
     """
+    from jaxsocial.data.store import Dataset
     from jaxsocial.runs.run import Run
     from jaxsocial.runtime import distributed
     from jaxsocial.training.evaluate import evaluate_run
 
     with distributed.scope():
-        return evaluate_run(Run(run), data, split)
+        return evaluate_run(Run(run), data.path if isinstance(data, Dataset) else data, split)
+
+
+def build(
+    config: str | Path, *settings: Settings, data: "Dataset | str | Path", **keywords: Any
+) -> "BoundModel":
+    """Returns an untrained model, with the weights and statistics that `train` would begin with.
+
+    Args:
+        config: a YAML file, or a preset such as `msgrm/sriv`.
+        settings: changes to the config. Keywords, such as `seed=0`, are settings too.
+        data: a prepared dataset or its path, which gives the sizes, labels and statistics.
+    """
+    from jaxsocial.config.files import load_config
+    from jaxsocial.library import build_model
+
+    return build_model(load_config(config, _merged(*settings, keywords)), _opened(data))
 
 
 def load(run: str | Path) -> "BoundModel":
-    """A trained run, whose `predict(*inputs)` gives the list of predictions."""
+    """Returns the model of a run's best checkpoint. It needs no dataset."""
     from jaxsocial.prediction.model import BoundModel
     from jaxsocial.runs.run import Run
 
     return BoundModel.load(Run(run))
 
 
-def predict(run: str | Path, *inputs: str | Path, **options: Any) -> Result:
-    """Answers for videos, photos, files of features and folders of them.
+def predict(run: str | Path, *inputs: "Input", **options: Any) -> Result:
+    """Returns the `predictions` for videos, photos, files of features, records and datasets.
 
-    The `options` are those of `Predictor.result`, such as `render`, `boxes` and `segment`.
+    The `options` are those of the command, such as `render`, `boxes` and `segment`.
     """
     return load(run).result(*inputs, **options)
 
@@ -156,7 +194,7 @@ def export(
 
 
 def demo(out: str | Path | None = None) -> Result:
-    """MSGRM and the same model without its graph, on synthetic scenes.
+    """Trains MSGRM with and without its graph on synthetic scenes, and returns the metrics.
 
     `out` keeps the dataset, both runs, and a test clip to predict, as `clip.npz`.
     """
@@ -169,15 +207,26 @@ def demo(out: str | Path | None = None) -> Result:
     data, run, baseline = (to_path(out) / name for name in ("dataset", "msgrm", "no_graph"))
     if not is_dataset(data):
         prepare("synthetic", out=data)
-    ours = train("msgrm/demo", data=data, out=run)
-    theirs = train("msgrm/demo", "model.graph=false", data=data, out=baseline)
+    with_graph = train("msgrm/demo", data=data, out=run)
+    without = train("msgrm/demo", "model.graph=false", data=data, out=baseline)
     if not (clip := to_path(out) / "clip.npz").exists():
         dataset = Dataset(data)
         write_scene(clip, dataset[dataset.index.split.tolist().index("test")])
-    return {"step": ours["checkpoint"], "metrics": ours["metrics"], "baseline": theirs["metrics"]}
+    return {
+        "step": with_graph["checkpoint"],
+        "metrics": with_graph["metrics"],
+        "baseline": without["metrics"],
+    }
+
+
+def _opened(data: "Dataset | str | Path") -> "Dataset":
+    from jaxsocial.data.store import Dataset
+
+    return data if isinstance(data, Dataset) else Dataset(data)
 
 
 def _merged(*settings: Settings) -> dict[str, Any]:
+    """Returns all settings by dotted key. Later ones win."""
     from jaxsocial.config.fields import flatten, parse_pairs
 
     parts = [parse_pairs([s]) if isinstance(s, str) else flatten(s) for s in settings]

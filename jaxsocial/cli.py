@@ -121,7 +121,7 @@ def evaluate(
 def predict(
     run: str,
     inputs: Annotated[
-        list[str], typer.Argument(help="Videos, photos, files of features, or folders of them.")
+        list[str], typer.Argument(help="Videos, photos, files of features, folders or datasets.")
     ],
     render: Annotated[
         str | None, typer.Option(metavar="DIR", help="Draw the answers, and write a page.")
@@ -155,12 +155,12 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Run a trained model on your own files. It goes on past a bad one."""
-    pairs = [word for word in inputs if "=" in word and not Path(word).exists()]
-    pairs = [word for word in pairs if boxes or word.startswith("fps=")]
+    settings = [word for word in inputs if "=" in word and not Path(word).exists()]
+    settings = [word for word in settings if boxes or word.startswith("fps=")]
     options = {"render": render, "out": out, "boxes": boxes, "segment": segment, "stride": stride}
-    paths = [word for word in inputs if word not in pairs]
+    paths = [word for word in inputs if word not in settings]
     try:
-        result = api.predict(run, *paths, box_settings=pairs, overwrite=overwrite, **options)
+        result = api.predict(run, *paths, box_settings=settings, overwrite=overwrite, **options)
     except InputsFailed as failed:
         if failed.result["predictions"]:
             _show(failed.result, as_json, _predictions)
@@ -184,13 +184,15 @@ def export(
 
 
 def _outline(tree: dict[str, Any], indent: str = "") -> list[str]:
+    """Returns a result as indented lines, without its empty values."""
     lines = []
     for key, value in tree.items():
         if isinstance(value, dict):
             lines += [f"{indent}{key}:", *_outline(value, indent + "  ")] if value else []
         elif isinstance(value, list | tuple):
-            more = [f"... ({len(value):,} in all)"] * (len(value) > MAX_LISTED)
-            listed = ", ".join(map(str, [*value[:MAX_LISTED], *more]))
+            listed = ", ".join(map(str, value[:MAX_LISTED]))
+            if len(value) > MAX_LISTED:
+                listed += f", ... ({len(value):,} in all)"
             lines += [f"{indent}{key}: {listed}"] if value else []
         elif value is not None:
             lines.append(f"{indent}{key}: {round(value, 4) if isinstance(value, float) else value}")
@@ -248,6 +250,7 @@ def _is_first_host() -> bool:
 
 
 def main() -> None:
+    """Runs the command line. A user's mistake ends it with one message and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     cache_all_compilations()

@@ -1,20 +1,18 @@
-"""The one exception for mistakes that a user can mend, and the ways in which a process ends."""
+"""The exception for mistakes that a user can fix, and the ways in which a process ends."""
 
 import difflib
 import os
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-# Exit statuses. One that a signal stopped ends with 128 and the signal's number.
-EXIT_CRASHED, EXIT_USAGE, EXIT_LOST = (
-    1,
-    2,
-    75,
-)  # the last is sysexits' "temporary failure": try again
+# Exit statuses. A process that a signal stopped ends with 128 plus the signal's number.
+EXIT_CRASHED = 1
+EXIT_USAGE = 2
+EXIT_LOST = 75  # sysexits' "temporary failure": try again
 
 
 class UserError(ValueError):
-    """Bad input. The message names the file, line or key, and the mend."""
+    """An error in the user's input. The message names the file, line or key, and the fix."""
 
 
 class InputsFailed(UserError):
@@ -30,15 +28,16 @@ class InputsFailed(UserError):
 
 
 def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> UserError:
-    """The error for a name that is not among `known`, offering the nearest one."""
+    """Returns the error for a name that is not among `known`, which offers the nearest one."""
     choices = list(known)
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
-    mend = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {listed}."
-    return UserError(f"{where + ': ' if where else ''}Unknown {kind} '{name}'. {mend}")
+    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {listed}."
+    return UserError(f"{where + ': ' if where else ''}Unknown {kind} '{name}'. {hint}")
 
 
 def refuse_newer_format(path: object, stored: int, supported: int) -> None:
+    """Raises a `UserError` if the `stored` format version is past the `supported` one."""
     if stored > supported:
         raise UserError(
             f"{path} has format version {stored}, and this jaxsocial reads up to version "

@@ -1,1 +1,1 @@
-"""The steps of `predict`: finding inputs, reading, scoring, and writing the answers."""
+"""Prediction and export, which stand on a `BoundModel` and need no trainer."""

@@ -1,4 +1,4 @@
-"""What was inferred, as predictions: named scores of clips, of their people and of pairs."""
+"""Turns a model's arrays into predictions: named scores of clips, their people and pairs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,18 +19,25 @@ TOP_CLASSES = 20
 
 
 def predictions_of(inferred: Json, spec: BatchSpec, inputs: Sequence[str]) -> list[Json]:
-    """People and pairs are listed if `inferred` explains, and so says where they are."""
+    """Returns a prediction for each of the named `inputs`, from arrays with a row for each.
+
+    People and pairs are listed if `inferred` also holds their `mask`, `boxes` and `pairs`.
+    """
     rows = rows_of({key: inferred[key] for key in inferred.keys() - {"terms", "labels"}})
     return [{"input": name, **answer_of(row, spec)} for name, row in zip(inputs, rows, strict=True)]
 
 
 def rows_of(inferred: Json) -> list[Json]:
+    """Splits a tree of arrays along their first axis, into a tree for each example."""
     leaves, tree = jax.tree.flatten(inferred)
     return [jax.tree.unflatten(tree, row) for row in zip(*leaves, strict=True)]
 
 
 def answer_of(row: Json, spec: BatchSpec, source_frames: np.ndarray | None = None) -> Json:
-    """One example's `scores` and, where the run speaks of them, `people`, `pairs` and `groups`."""
+    """Returns an example's `scores` and, if the model has them, `people`, `pairs` and `groups`.
+
+    `source_frames` gives the video's frame for each of the example's.
+    """
     schema, groups = spec.schema, row.get("outputs", {}).get("groups", {})
     answer: Json = {"scores": _named(row["scores"], schema, "clip")}
     if row.get("mask") is None:
@@ -45,37 +52,38 @@ def answer_of(row: Json, spec: BatchSpec, source_frames: np.ndarray | None = Non
     if schema.groups("pair"):
         answer["pairs"] = _pairs(row, schema, ids)
     if groups:
-        answer["groups"] = {name: members(own[key], ids[key]) for name, own in groups.items()}
+        answer["groups"] = {name: members(masks[key], ids[key]) for name, masks in groups.items()}
     return with_overall_scores(answer, schema)
 
 
 def with_overall_scores(answer: Json, schema: Schema) -> Json:
-    """A run without labels for clips gives the mean of the pairs, or else of the people."""
+    """Returns the answer with the mean of its pairs or people, if clips have no labels."""
     if schema.groups("clip"):
         return answer
     return answer | {"scores": mean_scores(answer["pairs" if "pairs" in answer else "people"])}
 
 
 def mean_scores(scored: Sequence[Json]) -> dict[str, float]:
-    """Of those that have scores. A label that one does not rank counts as 0 there."""
-    given = [own["scores"] for own in scored if own["scores"]]
+    """Returns the mean of the entries that have scores. A label that one lacks counts as 0."""
+    all_scores = [entry["scores"] for entry in scored if entry["scores"]]
     totals: dict[str, float] = {}
-    for scores in given:
+    for scores in all_scores:
         for label, score in scores.items():
             totals[label] = totals.get(label, 0.0) + score
-    return {label: total / len(given) for label, total in totals.items()}
+    return {label: total / len(all_scores) for label, total in totals.items()}
 
 
 def prefixes(schema: Schema, level: Level) -> dict[str, str]:
-    """What precedes each group's labels: `GROUP/`, where there are several groups to tell apart."""
+    """Returns what precedes each group's labels: `GROUP/`, if the level has several groups."""
     groups = schema.groups(level)
     return {name: f"{name}/" if len(groups) > 1 else "" for name in groups}
 
 
 def identify(row: Json, spec: BatchSpec) -> tuple[Ids, int]:
-    """Who is in each slot, or -1, and the key frame: of the fullest, the nearest to the middle.
+    """Returns the id of the person in each slot, or -1, and the key frame.
 
-    A person is a track, and has its id. People without one count in the key frame alone.
+    The key frame has the most people and, of such frames, is nearest to the middle. A person is a
+    track, and has its id. People without a track count in the key frame alone.
     """
     mask, track = row["mask"][:, : spec.people], row["track"][:, : spec.people]
     from_middle = abs(np.arange(len(mask)) - row["frame_mask"].sum() // 2)
@@ -87,9 +95,9 @@ def identify(row: Json, spec: BatchSpec) -> tuple[Ids, int]:
 
 
 def members(groups: Bool[np.ndarray, "groups slots"], ids: np.ndarray) -> list[list[int]]:
-    """The different groups of one frame, as lists of `ids`."""
-    found = {tuple(sorted({*ids[own[: len(ids)] & (ids >= 0)].tolist()})) for own in groups}
-    return [list(group) for group in sorted(found) if group]
+    """Returns the distinct groups of one frame, as lists of `ids`."""
+    distinct = {tuple(sorted({*ids[mask[: len(ids)] & (ids >= 0)].tolist()})) for mask in groups}
+    return [list(group) for group in sorted(distinct) if group]
 
 
 def _people(
@@ -100,30 +108,30 @@ def _people(
         frames, slots = np.nonzero(ids == person)
         nearest = abs(frames - key).argmin()
         box = [round(side, 1) for side in row["boxes"][frames[nearest], slots[nearest]].tolist()]
-        own: Json = {"id": person, "box": box}
+        entry: Json = {"id": person, "box": box}
         if source_frames is not None:
-            own["frame"] = int(source_frames[frames[nearest]])
+            entry["frame"] = int(source_frames[frames[nearest]])
         if schema.groups("person"):
-            own["scores"] = _mean_at(row, schema, "person", frames, slots)
-        people.append(own)
+            entry["scores"] = _mean_at(row, schema, "person", frames, slots)
+        people.append(entry)
     return people
 
 
 def _pairs(row: Json, schema: Schema, ids: Ids) -> list[Json]:
-    frames, places = np.nonzero((row["pairs"] >= 0).all(-1))
-    both = np.sort(ids[frames[:, None], row["pairs"][frames, places]], axis=-1)
-    found: dict[tuple[int, ...], list[int]] = {}
-    for number, two in enumerate(both.tolist()):
-        found.setdefault(tuple(two), []).append(number)
+    frames, columns = np.nonzero((row["pairs"] >= 0).all(-1))
+    people = np.sort(ids[frames[:, None], row["pairs"][frames, columns]], axis=-1)
+    occurrences: dict[tuple[int, ...], list[int]] = {}
+    for number, pair in enumerate(people.tolist()):
+        occurrences.setdefault(tuple(pair), []).append(number)
     return [
-        {"people": list(two), "scores": _mean_at(row, schema, "pair", frames[at], places[at])}
-        for two, at in sorted(found.items())
-        if two[0] >= 0
+        {"people": list(pair), "scores": _mean_at(row, schema, "pair", frames[n], columns[n])}
+        for pair, n in sorted(occurrences.items())
+        if pair[0] >= 0
     ]
 
 
-def _mean_at(row: Json, schema: Schema, level: Level, *at: np.ndarray) -> dict[str, float]:
-    means = {name: row["scores"][name][at].mean(0) for name in schema.groups(level)}
+def _mean_at(row: Json, schema: Schema, level: Level, *index: np.ndarray) -> dict[str, float]:
+    means = {name: row["scores"][name][index].mean(0) for name in schema.groups(level)}
     return _named(means, schema, level)
 
 

@@ -1,6 +1,8 @@
 """Records as batches for one device, and the dense form of a batch that users see."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +21,22 @@ from jaxsocial.data.records import Record, Schema
 from jaxsocial.data.spec import BatchSpec
 
 
-class Batcher:
-    """A collator for records at hand: `pad` runs on the host, and `assemble` under `jax.jit`.
+@dataclass(unsafe_hash=True)
+class RecordBatcher:
+    """A collator for records at hand: `pad` runs on the host, and the rest on a device.
 
-    `source` is the schema of the records, if it is not the model's own.
+    `source` is the schema of the records, if it is not the model's own. Batchers that do the same
+    on a device are equal, and so share their compiled programs.
     """
+
+    _key: str
 
     def __init__(
         self, spec: BatchSpec, config: DataConfig, dtype: DTypeLike, source: Schema | None = None
     ) -> None:
         kind = ViewsCollator if spec.schema.is_views else SceneCollator
         self.collator = kind(source or spec.schema, spec, config, dtype)
+        self.source, self._key = source, repr((spec, config, dtype))
 
     def pad(self, records: Sequence[Record], indices: BatchIndices) -> Tables:
         """Returns the records as arrays `[batch, ...]`. Rows past the last record are zeros."""
@@ -45,6 +52,11 @@ class Batcher:
     def assemble(self, arrays: Tables, indices: BatchIndices) -> Batch:
         """Returns the batch that a model reads, from the arrays of `pad`."""
         return self.collator.assemble(arrays, indices)
+
+    @partial(jax.jit, static_argnums=0)
+    def dense(self, arrays: Tables, indices: BatchIndices) -> Batch:
+        """Returns the batch that a user sees: with dense features, and augmented by its seeds."""
+        return with_dense_features(self.collator.augmented(self.assemble(arrays, indices)))
 
     def zeros(self) -> Batch:
         """Returns a batch of one example that is all zeros."""

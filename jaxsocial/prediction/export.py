@@ -12,7 +12,7 @@ from jaxsocial.core.backend import Backend
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.prediction.batching import Batcher, with_dense_features, with_rows
+from jaxsocial.prediction.batching import RecordBatcher, with_dense_features, with_rows
 from jaxsocial.prediction.model import BoundModel
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime.paths import write_whole
@@ -50,7 +50,7 @@ def export_run(run: Run, out: Path, people: int | None, overwrite: bool) -> dict
     out.mkdir(parents=True, exist_ok=True)
     write_whole(out / MODEL, bytes(exported.serialize()))
     write_whole(out / DESCRIPTION, json.dumps(description, indent=2))
-    return {"path": str(out)} | {key: v for key, v in description.items() if key != "ids"}
+    return {"path": str(out)} | {key: value for key, value in description.items() if key != "ids"}
 
 
 def _check_destination(out: Path, overwrite: bool) -> None:
@@ -78,13 +78,14 @@ def _is_description(file: Path) -> bool:
 def _exported(model: BoundModel, spec: BatchSpec) -> jax.export.Exported:
     module = model.module_for(spec, Backend("any"))
     blank = jax.eval_shape(
-        lambda: with_dense_features(Batcher(spec, model.config.data, jnp.float32).zeros())
+        lambda: with_dense_features(RecordBatcher(spec, model.config.data, jnp.float32).zeros())
     )
 
     def scores_of_one(inputs: dict[str, Any]) -> dict[str, Any]:
         batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), blank)
         batch = batch._replace(**jax.tree.map(lambda x: x[None], inputs))
-        scores = module.forward(model.params, with_rows(batch), model.context)["scores"]
+        context = model.context._replace(deterministic=True)
+        scores = module.forward(model.params, with_rows(batch), context)["scores"]
         plain = {name: x._asdict() if isinstance(x, Ranked) else x for name, x in scores.items()}
         return jax.tree.map(lambda x: x[0], plain)
 

@@ -1,6 +1,7 @@
 """A model together with its weights: what `jaxsocial.build` and `jaxsocial.load` return."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +15,17 @@ from jaxtyping import Array, Float
 from jaxsocial.config import fields
 from jaxsocial.config.schema import Config, traced_values
 from jaxsocial.core.backend import Backend
-from jaxsocial.data.batch import Batch
+from jaxsocial.data.batch import Batch, SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.models import model_class
 from jaxsocial.models.base import Context, Model, Outputs, Params
 from jaxsocial.plugins.source import Sources
-from jaxsocial.prediction.batching import Batcher, with_rows
-from jaxsocial.prediction.predictor import Input, Json, Predictor
+from jaxsocial.prediction.answers import Json
+from jaxsocial.prediction.batching import RecordBatcher, with_rows
+from jaxsocial.prediction.inputs import Input
+from jaxsocial.prediction.predictor import Predictor
 from jaxsocial.runs.checkpoints import Checkpoints
 from jaxsocial.runs.run import CHECKPOINTS, Run
 from jaxsocial.runtime.devices import local_backend
@@ -53,8 +56,8 @@ class BoundModel:
     buffers: dict[str, np.ndarray] = field(default_factory=dict)
     run: Run | None = None
     step: int = 0
-    clip_seconds: tuple[float, ...] | list[float] | None = None
-    clip_frames: tuple[int, ...] | list[int] | None = None
+    clip_seconds: Sequence[float] | None = None
+    clip_frames: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         # Copies from `replace` share it, and with it the compiled programs and the detector.
@@ -102,9 +105,13 @@ class BoundModel:
 
     def init(self, key: Array) -> Params:
         """Returns new random weights. Unlike `jaxsocial.build`, it loads no pretrained ones."""
-        batch = Batcher(self.spec, self.config.data, self.backend.dtype).zeros()
-        batch = batch._replace(precomputed=self.module.precompute(batch))
-        return dict(self.module.init(key, batch, self.context)["params"])
+
+        def init(key: Array, stats: dict[str, FeatureStats], buffers: dict[str, Array]) -> Params:
+            batch = RecordBatcher(self.spec, self.config.data, self.backend.dtype).zeros()
+            batch = batch._replace(precomputed=self.module.precompute(batch))
+            return dict(self.module.init(key, batch, Context(stats, buffers))["params"])
+
+        return jax.jit(init)(key, self.stats, self.buffers)
 
     def apply(self, params: Params, batch: Batch) -> Outputs:
         """Returns the model's outputs for a batch from `jaxsocial.batches`. It is a pure function.
@@ -112,14 +119,14 @@ class BoundModel:
         `scores` and `logits` hold an array `[batch, ..., classes]` for each label group, and
         `embedding` is `[batch, width]`. Dropout follows `batch.seed`, and is off where that is 0.
         """
-        return self.module.forward(params, with_rows(batch), self.context)
+        return self._module_of(batch).forward(params, with_rows(batch), self.context)
 
     def loss(self, params: Params, batch: Batch) -> Float[Array, ""]:
         """Returns the loss of a batch, in which padding has no weight. It is a pure function."""
-        batch, context = with_rows(batch), self.context
-        outputs = self.module.forward(params, batch, context)
+        module, batch, context = self._module_of(batch), with_rows(batch), self.context
+        outputs = module.forward(params, batch, context)
         loss = jnp.float32(0)
-        for values, weights in self.module.loss(outputs, batch, context).values():
+        for values, weights in module.loss(outputs, batch, context).values():
             total = weights.sum()
             loss += (values * weights).sum(where=weights > 0) / jnp.where(total > 0, total, 1)
         return loss
@@ -148,6 +155,14 @@ class BoundModel:
     def path(self) -> Path | None:
         """The folder of the run that it was loaded from, if any."""
         return self.run.path if self.run else None
+
+    def _module_of(self, batch: Batch) -> Model:
+        """Returns `module`, or a wider one for a dataset with larger crowds than training had."""
+        if not isinstance(batch, SceneBatch):
+            return self.module
+        pairs = 0 if batch.pairs is None else batch.pairs.shape[-2]
+        spec = self.spec.widened(batch.mask.shape[-1] - self.spec.objects, pairs)
+        return self.module if spec == self.spec else self.module_for(spec, self.module.backend)
 
     def __repr__(self) -> str:
         count = sum(np.size(x) for x in jax.tree.leaves(self.params))

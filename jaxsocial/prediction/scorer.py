@@ -18,7 +18,7 @@ from jaxsocial.data.spec import BatchSpec
 from jaxsocial.models.base import Context, Params
 from jaxsocial.models.figures import Example, Figure
 from jaxsocial.prediction.answers import Json, answer_of, rows_of, with_overall_scores
-from jaxsocial.prediction.batching import Batcher
+from jaxsocial.prediction.batching import RecordBatcher
 from jaxsocial.runtime.caches import cache_compilations
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 SMALLEST_CROWD = 4
 MAX_PAIRS = 120  # of a frame in one example, which are those of 16 people; more take turns
-_POSITIONS = ("frame_mask", "mask", "boxes", "track", "pairs")  # a batch's say where people are
+_POSITIONS = ("frame_mask", "mask", "boxes", "track", "pairs")  # fields of a batch
 
 
-class Answered(NamedTuple):
+class Scored(NamedTuple):
     """A record's answer, and all that is needed to draw it."""
 
     answer: Json
@@ -47,30 +47,31 @@ class Scorer:
         # Padding a batch costs little, unless a backbone runs on it.
         self.batch_size = 32 if schema.is_views else 1 if schema.image_size else 4
         self._programs: dict[tuple[int, int, bool], Callable[..., Any]] = {}
+        self._batchers: dict[tuple[int, int], RecordBatcher] = {}
 
     def answers(
         self, params: Params, records: Sequence[Record], source: Schema | None = None
-    ) -> list[Answered]:
+    ) -> list[Scored]:
         """Returns an answer for each record. `source` is their dataset's schema, if any."""
         parts = [(n, part) for n, record in enumerate(records) for part in _split_pairs(record)]
         specs = [self._spec_for(record) for record in records]
-        answered: dict[int, Answered] = {}
+        scored: dict[int, Scored] = {}
         for spec, alike in itertools.groupby(parts, lambda part: specs[part[0]]):
             while batch := list(itertools.islice(alike, self.batch_size)):
                 rows = self._infer(params, spec, [part for _, part in batch], source)
                 for (n, _), row in zip(batch, rows, strict=True):
-                    part = self._answered(records[n], spec, row)
-                    if n in answered:
-                        _add_pairs(answered[n], part.answer["pairs"])
+                    part = self._scored(records[n], spec, row)
+                    if n in scored:
+                        _add_pairs(scored[n], part.answer["pairs"])
                     else:
-                        answered[n] = part
-        return list(answered.values())
+                        scored[n] = part
+        return list(scored.values())
 
-    def explain(self, answered: Answered) -> Sequence[Figure]:
+    def explain(self, scored: Scored) -> Sequence[Figure]:
         """Returns the figures with which the model explains an answer."""
-        row, model = answered.row, self.model
-        example = Example(row["outputs"], answered.record, model.buffers, row["mask"], row["pairs"])
-        return model.module.explain(model.config.model, answered.spec, example)
+        row, model = scored.row, self.model
+        example = Example(row["outputs"], scored.record, model.buffers, row["mask"], row["pairs"])
+        return model.module.explain(model.config.model, scored.spec, example)
 
     @cache_compilations()
     def _infer(
@@ -79,8 +80,8 @@ class Scorer:
         backend, example = self.model.backend, np.arange(self.batch_size, dtype=np.int32)
         example[len(records) :] = -1
         indices = BatchIndices(example, np.zeros(self.batch_size, np.uint32))
-        arrays = Batcher(spec, self.model.config.data, backend.dtype, source).pad(records, indices)
-        arguments = params, self._context, arrays, indices
+        arrays = self._batcher(spec, source).pad(records, indices)
+        arguments = params, self._fitted, arrays, indices
         rows = rows_of(jax.device_get(self._program(spec, backend)(*arguments)))[: len(records)]
         scores = jax.tree.leaves([row["scores"] for row in rows])
         if backend.kernels and any(np.isnan(x).any() for x in scores):
@@ -90,18 +91,28 @@ class Scorer:
         return rows
 
     @cached_property
-    def _context(self) -> Context:
-        return self.model.context
+    def _fitted(self) -> Any:
+        """The statistics and buffers, on the device."""
+        return jax.device_put((self.model.stats, self.model.buffers))
+
+    def _batcher(self, spec: BatchSpec, source: Schema | None) -> RecordBatcher:
+        """Returns the last one again if it can, since matching a catalogue's names takes long."""
+        key = spec.people, spec.pairs
+        if key not in self._batchers or self._batchers[key].source is not source:
+            self._batchers[key] = RecordBatcher(
+                spec, self.model.config.data, self.model.backend.dtype, source
+            )
+        return self._batchers[key]
 
     def _program(self, spec: BatchSpec, backend: Backend) -> Callable[..., Any]:
         if (key := (spec.people, spec.pairs, backend.kernels)) in self._programs:
             return self._programs[key]
         module = self.model.module_for(spec, backend)
-        batcher = Batcher(spec, self.model.config.data, backend.dtype)
+        batcher = RecordBatcher(spec, self.model.config.data, backend.dtype)
 
-        def infer(params: Params, context: Context, arrays: Tables, indices: BatchIndices) -> Json:
+        def infer(params: Params, fitted: Any, arrays: Tables, indices: BatchIndices) -> Json:
             batch = batcher.assemble(arrays, indices)
-            outputs = module.forward(params, batch, context)
+            outputs = module.forward(params, batch, Context(*fitted, deterministic=True))
             positions = {name: getattr(batch, name, None) for name in _POSITIONS}
             return {"scores": outputs["scores"], "outputs": outputs, **positions}
 
@@ -121,7 +132,7 @@ class Scorer:
         crowd = max(1 << (people - 1).bit_length(), SMALLEST_CROWD)
         return spec.widened(crowd, min(crowd * (crowd - 1) // 2, MAX_PAIRS))
 
-    def _answered(self, record: Record, spec: BatchSpec, row: dict[str, Any]) -> Answered:
+    def _scored(self, record: Record, spec: BatchSpec, row: dict[str, Any]) -> Scored:
         source_frames = None
         if isinstance(record, Scene):
             resample = self.model.config.data.short_clips == "resample"
@@ -130,7 +141,7 @@ class Scorer:
             source_frames = np.where(frames >= 0, record.source_frames[frames], -1)
             if not spec.shows_tracks:  # they still say who is who
                 row["track"] = _tracks_in_slots(record, spec)[frames]
-        return Answered(answer_of(row, spec, source_frames), record, spec, row, source_frames)
+        return Scored(answer_of(row, spec, source_frames), record, spec, row, source_frames)
 
 
 def _split_pairs(record: Record) -> Iterator[Record]:
@@ -152,7 +163,7 @@ def _tracks_in_slots(scene: Scene, spec: BatchSpec) -> Int32[np.ndarray, "frames
     return np.append(scene.track, -1)[slots]
 
 
-def _add_pairs(answered: Answered, pairs: list[Json]) -> None:
-    answer = answered.answer
+def _add_pairs(scored: Scored, pairs: list[Json]) -> None:
+    answer = scored.answer
     answer["pairs"] = sorted([*answer["pairs"], *pairs], key=lambda pair: pair["people"])
-    answer |= with_overall_scores(answer, answered.spec.schema)
+    answer |= with_overall_scores(answer, scored.spec.schema)

@@ -1,12 +1,12 @@
-"""Whether a video is scored whole or in segments, and how the segments' answers join."""
+"""Decides whether a video is scored whole or in segments, and joins the segments' answers."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from jaxsocial.errors import UserError
-from jaxsocial.prediction.answers import mean_scores
+from jaxsocial.prediction.answers import Json, mean_scores
 
 if TYPE_CHECKING:
     from jaxsocial.extract.decode import Clip
@@ -18,8 +18,11 @@ Detail = TypeVar("Detail")
 
 
 @dataclass(frozen=True)
-class Cutting:
-    """In seconds. Without a `length`, long videos are cut as the training clips were."""
+class Segmenting:
+    """The `--segment` and `--stride` options, in seconds.
+
+    Without a `length`, long videos are cut to the length of the training clips.
+    """
 
     length: float | None = None  # 0: never cut
     stride: float | None = None  # None: the length
@@ -33,10 +36,11 @@ class Cutting:
             raise UserError("--segment 0 scores a video whole. Leave out --stride.")
 
     @property
-    def is_asked(self) -> bool:
+    def is_requested(self) -> bool:
+        """Whether the user has asked for segments."""
         return bool(self.length or self.stride)
 
-    def of(
+    def for_clip(
         self,
         clip: "Clip",
         clip_seconds: Sequence[float] | None = None,
@@ -62,36 +66,36 @@ class Cutting:
             is_long = len(seconds) * frame > LONG * long * RATE_TOLERANCE
         else:
             usual, long = clip_frames or (0, 0)
-            usual, is_long = (
-                PHOTO_SECONDS if long == 1 else usual * frame,
-                len(seconds) > LONG * long,
-            )
-        if not (self.is_asked or is_long):
+            usual = PHOTO_SECONDS if long == 1 else usual * frame
+            is_long = len(seconds) > LONG * long
+        if not (self.is_requested or is_long):
             return None
         length = self.length or usual
         return length, self.stride or length
 
 
 @dataclass
-class Timeline(Generic[Detail]):
-    """A video's segments. It keeps a `Detail` only of those in which a label scores highest."""
+class SegmentAnswers(Generic[Detail]):
+    """The answers of a video's segments. It keeps a `Detail` only where a label peaks."""
 
-    entries: list[dict[str, Any]] = field(default_factory=list)
+    entries: list[Json] = field(default_factory=list)
     _peaks: dict[str, tuple[tuple[bool, float], int, Detail]] = field(default_factory=dict)
 
-    def add(self, start: float, end: float, answer: dict[str, Any], detail: Detail) -> None:
+    def add(self, start: float, end: float, answer: Json, detail: Detail) -> None:
+        """Appends the answer of the segment from `start` to `end` seconds."""
         for label, score in {"": 0.0, **answer["scores"]}.items():  # "": for lack of any score
-            merit = "nobody" not in answer, score
-            if label not in self._peaks or merit > self._peaks[label][0]:
-                self._peaks[label] = merit, len(self.entries), detail
+            rank = "nobody" not in answer, score
+            if label not in self._peaks or rank > self._peaks[label][0]:
+                self._peaks[label] = rank, len(self.entries), detail
         self.entries.append({"start": round(start, 3), "end": round(end, 3), **answer})
 
-    def joined(self) -> tuple[dict[str, Any], Detail]:
-        """The mean scores, with the people and detail of the segment where the best label peaks.
+    def joined(self) -> tuple[Json, Detail]:
+        """Returns the mean scores, and the people and detail where the best label peaks.
 
         Segments with nobody in view count only if there are no others.
         """
-        scores = mean_scores([own for own in self.entries if "nobody" not in own] or self.entries)
-        _, place, detail = self._peaks[max(scores, key=scores.__getitem__, default="")]
-        own = {k: v for k, v in self.entries[place].items() if k not in ("start", "end")}
-        return own | {"scores": scores, "key_segment": place, "timeline": self.entries}, detail
+        with_people = [entry for entry in self.entries if "nobody" not in entry]
+        scores = mean_scores(with_people or self.entries)
+        _, index, detail = self._peaks[max(scores, key=scores.__getitem__, default="")]
+        answer = {k: v for k, v in self.entries[index].items() if k not in ("start", "end")}
+        return answer | {"scores": scores, "key_segment": index, "timeline": self.entries}, detail

@@ -1,33 +1,35 @@
-"""Predictions in a few lines each, for the terminal."""
+"""Formats predictions for the terminal, in a few lines each."""
 
 import itertools
-from typing import Any
 
+from jaxsocial.prediction.answers import Json
 from jaxsocial.text.escape import one_line
 
-Json = dict[str, Any]
 MAX_LINES = 20  # of one kind
 
 
 def ranked(scores: dict[str, float]) -> list[tuple[str, float]]:
+    """Returns the labels with their scores, the best first."""
     return sorted(scores.items(), key=lambda item: -item[1])
 
 
 def clock(seconds: float) -> str:
+    """Returns a time as minutes and seconds, such as `1:05.0`."""
     minutes, tenths = divmod(round(10 * seconds), 600)
     return f"{minutes}:{tenths / 10:04.1f}"
 
 
 def lines_of(prediction: Json) -> list[str]:
+    """Returns the lines that the terminal shows for one prediction."""
     lines = _first([f"{score:.3f}  {label}" for label, score in ranked(prediction["scores"])])
     if timeline := prediction.get("timeline"):
         lines += _first(_stretches(timeline))
         if prediction.get("people") and prediction["scores"]:
             lines.append(f"From {_times([timeline[prediction['key_segment']]])}:")
-    people = [own for own in prediction.get("people", ()) if "scores" in own]
-    lines += _first([f"person {own['id']}: {_best(own)}" for own in people])
+    people = [person for person in prediction.get("people", ()) if "scores" in person]
+    lines += _first([f"person {person['id']}: {_best(person)}" for person in people])
     pairs = prediction.get("pairs", ())
-    lines += _first(["pair {}-{}: {}".format(*own["people"], _best(own)) for own in pairs])
+    lines += _first(["pair {}-{}: {}".format(*pair["people"], _best(pair)) for pair in pairs])
     if "nobody" in prediction:
         lines.append("Nobody is in view.")
     elif prediction.get("pairs") == []:
@@ -39,8 +41,9 @@ def lines_of(prediction: Json) -> list[str]:
 
 
 def _stretches(timeline: list[Json]) -> list[str]:
-    """Segments in a row that have the same best label share a line."""
-    return [f"{_times([*own])}  {best}" for best, own in itertools.groupby(timeline, _verdict)]
+    """Returns a line for each stretch of segments that have the same best label."""
+    stretches = itertools.groupby(timeline, _verdict)
+    return [f"{_times(list(segments))}  {best}" for best, segments in stretches]
 
 
 def _verdict(segment: Json) -> str:

@@ -43,20 +43,24 @@ def test_every_pair_of_any_crowd_is_scored_by_a_few_programs(for_photos, photo, 
     rows = [(f"{n}.png", 0, -1, 2 * k) for n in crowds for k in range(n)]
     boxes = write_boxes(tmp_path / "boxes.csv", rows)
     got = for_photos.predict(*(photo(f"{n}.png") for n in crowds), boxes=boxes)
-    for count, own in zip(crowds, got, strict=True):
+    for count, entry in zip(crowds, got, strict=True):
         want = {(a, b): (b - a) / 32 for a, b in itertools.combinations(range(count), 2)}
-        assert [(tuple(p["people"]), p["scores"][FAR]) for p in own["pairs"]] == [*want.items()]
-        assert [p["box"] for p in own["people"]] == [box(2 * k) for k in range(count)]
+        assert [(tuple(p["people"]), p["scores"][FAR]) for p in entry["pairs"]] == [*want.items()]
+        assert [p["box"] for p in entry["people"]] == [box(2 * k) for k in range(count)]
         mean = sum(want.values()) / len(want) if want else None
-        assert own["scores"].get(FAR) == pytest.approx(mean)
-    assert {key[:2] for key in for_photos._predictor._scorer._programs} == {(2, 1), (4, 6), (32, 120)}
+        assert entry["scores"].get(FAR) == pytest.approx(mean)
+    assert {key[:2] for key in for_photos._predictor._scorer._programs} == {
+        (2, 1),
+        (4, 6),
+        (32, 120),
+    }
 
 
 def test_a_frame_without_people_gets_an_answer(for_videos, walk, tmp_path):
     video, _ = walk(50)
     boxes = write_boxes(tmp_path / "late.csv", [("walk.mp4", n, 1, 48) for n in range(40, 50)])
     [got] = for_videos.predict(video, boxes=boxes)
-    assert [len(own["people"]) for own in got["timeline"]] == [0, 0, 0, 0, 1]
+    assert [len(entry["people"]) for entry in got["timeline"]] == [0, 0, 0, 0, 1]
     assert got["timeline"][0]["pairs"] == [] and got["timeline"][0]["groups"] == {"halves": []}
     assert got["timeline"][0]["nobody"] and "nobody" not in got
     assert (got["scores"][RIGHT], got["key_segment"]) == (48 / 64, 4)
@@ -65,9 +69,11 @@ def test_a_frame_without_people_gets_an_answer(for_videos, walk, tmp_path):
 def test_a_long_video_is_cut_as_the_training_clips_were(for_videos, walk):
     video, boxes = walk(50)
     [got] = for_videos.predict(video, boxes=boxes)
-    assert [(own["start"], own["end"]) for own in got["timeline"]] == [(n, n + 1) for n in range(5)]
+    assert [(entry["start"], entry["end"]) for entry in got["timeline"]] == [
+        (n, n + 1) for n in range(5)
+    ]
     want = [(8 + 10 * n + 4.5) / 2 / 64 for n in range(5)]
-    assert [own["scores"][RIGHT] for own in got["timeline"]] == pytest.approx(want)
+    assert [entry["scores"][RIGHT] for entry in got["timeline"]] == pytest.approx(want)
     assert got["scores"][RIGHT] == pytest.approx(sum(want) / 5)
     assert got["key_segment"] == 0 and got["people"] == got["timeline"][0]["people"]
     assert "timeline" not in for_videos.predict(video, boxes=boxes, segment=0)[0]
@@ -135,7 +141,11 @@ def test_the_user_sets_length_and_stride(for_videos, walk):
     video, boxes = walk(20)
     assert "timeline" not in for_videos.predict(video, boxes=boxes)[0]
     [got] = for_videos.predict(video, boxes=boxes, segment=1, stride=0.5)
-    assert [(own["start"], own["end"]) for own in got["timeline"]] == [(0, 1), (0.5, 1.5), (1, 2)]
+    assert [(entry["start"], entry["end"]) for entry in got["timeline"]] == [
+        (0, 1),
+        (0.5, 1.5),
+        (1, 2),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,9 @@ def test_a_folder_of_images_is_what_the_run_learned_from(for_videos, for_photos,
     (tmp_path / "shots/more/loop").symlink_to(tmp_path / "shots")
     boxes = write_boxes(tmp_path / "boxes.csv", [(name, 0, -1, 8) for name in names])
     got = for_photos.predict(tmp_path / "shots", boxes=boxes)
-    assert [own["input"] for own in got] == list(map(str, photos))
+    assert [entry["input"] for entry in got] == list(map(str, photos))
     got = for_videos.predict(tmp_path / "shots", boxes=boxes)
-    assert [own["input"] for own in got] == [str(tmp_path / n) for n in ("shots", "shots/more")]
+    assert [entry["input"] for entry in got] == [str(tmp_path / n) for n in ("shots", "shots/more")]
 
 
 def test_bad_files_are_named_and_the_rest_is_kept(for_videos, walk, tmp_path, monkeypatch, capfd):
@@ -32,7 +32,7 @@ def test_bad_files_are_named_and_the_rest_is_kept(for_videos, walk, tmp_path, mo
     with pytest.raises(InputsFailed, match=r"broken\.mp4") as raised:
         for_videos.predict(*inputs, boxes=boxes)
     result = raised.value.result
-    assert [own["input"] for own in result["failures"]] == list(map(str, bad))
+    assert [entry["input"] for entry in result["failures"]] == list(map(str, bad))
     assert result["predictions"] == for_videos.predict(video, boxes=boxes) * 2
 
     monkeypatch.setattr(cli.api, "load", lambda run: for_videos)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from jaxsocial import UserError
-from jaxsocial.prediction.files import check_out, write_out
+from jaxsocial.prediction.output import check_out, write_out
 
 
 def predict(out, score, overwrite=False):

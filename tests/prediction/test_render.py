@@ -84,7 +84,7 @@ def test_the_page_in_a_browser(for_videos, walk, tmp_path):
         assert page.locator("script, u, img[src=x], figcaption i, .node span b").count() == 0
         text = page.locator("body").inner_text()
         assert all(
-            own in text for own in (video.name, "<u>gone", LEFT, NEAR, "<b>甲</b>", "missing")
+            part in text for part in (video.name, "<u>gone", LEFT, NEAR, "<b>甲</b>", "missing")
         )
         assert page.locator("figcaption").all_inner_texts() == [
             *("Timeline", "Groups: halves", "Nearness", "<i>Rightness</i>", "Others"),

@@ -1,0 +1,1 @@
+"""The pictures, videos and page of `predict --render`."""

@@ -3,34 +3,37 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
 from PIL import Image
 
 from jaxsocial.extract.decode import each_frame
-from jaxsocial.prediction.render.paint import buffers
+from jaxsocial.prediction.render.paint import picture_size
 
 LONGEST = 960
 TICK = Fraction(1, 1000)
 MAX_RATE = 31  # frames a second; a faster video loses some
 
 
-class Shot(NamedTuple):
+class MovieFrame(NamedTuple):
+    """A frame to paint on, with its number and time in the source."""
+
     number: int
     seconds: float
     image: Image.Image
 
 
-def shots_of(path: Path, seconds: np.ndarray) -> Iterator[Shot]:
+def movie_frames(path: Path, seconds: np.ndarray) -> Iterator[MovieFrame]:
+    """Yields a video's frames, at most `MAX_RATE` a second. `seconds` holds each frame's time."""
     last = -np.inf
-    for number, _, pixels in each_frame(path, None, lambda size: buffers(size, LONGEST)):
+    for number, _, pixels in each_frame(path, None, lambda size: picture_size(size, LONGEST)):
         # A packet may hold more frames than one, and then the times run out.
         now = seconds[number] if number < len(seconds) else last + 0.04
         if now - last >= 1 / MAX_RATE:
             last = now
-            yield Shot(number, now, Image.fromarray(pixels))
+            yield MovieFrame(number, now, Image.fromarray(pixels))
 
 
 class Movie:
@@ -38,9 +41,10 @@ class Movie:
 
     def __init__(self, path: Path) -> None:
         self._container = av.open(str(path.absolute()), "w", "mp4", {"movflags": "faststart"})
-        self._stream: Any = None
+        self._stream: av.VideoStream | None = None
 
     def write(self, image: Image.Image, seconds: float) -> None:
+        """Appends a frame. The first one sets the size."""
         if self._stream is None:
             options = {"preset": "superfast", "crf": "25"}
             self._stream = self._container.add_stream("libx264", 25, options=options)
@@ -53,8 +57,11 @@ class Movie:
         self._container.mux(self._stream.encode(frame))
 
     def finish(self) -> None:
+        """Encodes the frames that are still pending, and closes the file."""
+        assert self._stream is not None
         self._container.mux(self._stream.encode())
         self._container.close()
 
     def close(self) -> None:
+        """Closes the file, whether or not it is complete."""
         self._container.close()

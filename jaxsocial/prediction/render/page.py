@@ -2,27 +2,27 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
 from jaxsocial.data.records import Level
-from jaxsocial.prediction.answers import prefixes
+from jaxsocial.prediction.answers import Json, prefixes
 from jaxsocial.prediction.model import BoundModel
-from jaxsocial.prediction.outputs import free_name, replacing
 from jaxsocial.prediction.render.cards import Card
 from jaxsocial.prediction.render.marks import color_of
 from jaxsocial.prediction.text import clock, ranked
+from jaxsocial.prediction.user_files import free_name, replacing
 from jaxsocial.text.templates import page_templates
 
-Json = dict[str, Any]
 MAX_DETAILED, MAX_LABELS, MAX_ROWS, MAX_COLUMNS = 200, 8, 500, 300
 _LEVELS: tuple[Level, ...] = ("clip", "pair", "person")
 _ANSWERS = {"input", "scores", "people", "pairs", "groups", "timeline", "key_segment", "nobody"}
 
 
 class Page:
+    """An HTML page with a row for each input, and a section for each of the first."""
+
     def __init__(self, folder: Path, model: BoundModel) -> None:
         self._folder, self._model = folder, model
         self._rows: list[Json] = []
@@ -38,15 +38,16 @@ class Page:
         }
 
     def add(self, prediction: Json, files: list[Path], cards: Callable[[], list[Card]]) -> None:
-        """Only the first inputs get a section. All get a row, which links to their files."""
+        """Adds an input. `cards` is called only if the input gets a section."""
         schema, media = self._model.spec.schema, {file.suffix: file.name for file in files}
         level = next(level for level in _LEVELS if schema.groups(level))
         scores = self._by_group(prediction["scores"], level)
         is_detailed = len(self._sections) < MAX_DETAILED
-        link = (
-            f"#input{len(self._sections)}" if is_detailed else quote(files[0].name) if files else ""
-        )
-        best = [own[0] for own in scores.values() if own]
+        if is_detailed:
+            link = f"#input{len(self._sections)}"
+        else:
+            link = quote(files[0].name) if files else ""
+        best = [ranking[0] for ranking in scores.values() if ranking]
         self._rows.append({"input": prediction["input"], "link": link, "best": best})
         if is_detailed:
             section = self._templates.get_template("input.html").render(
@@ -59,8 +60,8 @@ class Page:
                 picture=media.get(".jpg"),
                 cards=cards(),
                 timeline=_timeline(prediction.get("timeline", [])),
-                most_labels=MAX_LABELS,
-                most_rows=MAX_ROWS,
+                max_labels=MAX_LABELS,
+                max_rows=MAX_ROWS,
             )
             self._sections.append(section)
 
@@ -68,7 +69,7 @@ class Page:
         """Writes index.html, or index-2.html if the user has made or edited that file."""
         file = free_name(self._folder / "index.html")
         text = self._templates.get_template("index.html").render(
-            run=self._model.path.name if self._model.path else "no run",
+            run=self._model.path.name if self._model.path else "a model",
             model=self._model.config.model.name,
             rows=self._rows,
             sections=self._sections,
@@ -78,8 +79,10 @@ class Page:
             partial.write_bytes(text.encode(errors="backslashreplace"))
         return file
 
-    def _by_group(self, scores: dict[str, float], level: Level) -> dict[str, list[Any]]:
-        """Each label group's labels and scores, the best first."""
+    def _by_group(
+        self, scores: dict[str, float], level: Level
+    ) -> dict[str, list[tuple[str, float]]]:
+        """Returns each label group's labels and scores, the best first."""
         return {
             name: [(k.removeprefix(prefix), v) for k, v in ranked(scores) if k.startswith(prefix)]
             for name, prefix in prefixes(self._model.spec.schema, level).items()
@@ -87,15 +90,16 @@ class Page:
 
 
 def _timeline(segments: list[Json]) -> Json | None:
-    """A row of bars for each of the labels that peak highest. Many segments share a bar."""
-    if not any(own["scores"] for own in segments):
+    """Returns a row of bars for each of the labels that peak highest. Segments may share a bar."""
+    if not any(segment["scores"] for segment in segments):
         return None
     peaks: dict[str, float] = {}
-    for label, score in (item for own in segments for item in own["scores"].items()):
-        peaks[label] = max(score, peaks.get(label, 0))
+    for segment in segments:
+        for label, score in segment["scores"].items():
+            peaks[label] = max(score, peaks.get(label, 0))
     labels, end = [label for label, _ in ranked(peaks)[:MAX_LABELS]], segments[-1]["end"] or 1
-    scores = np.array([[own["scores"].get(label, 0) for label in labels] for own in segments])
-    starts, ends = np.array([(own["start"], own["end"]) for own in segments]).T
+    scores = np.array([[s["scores"].get(label, 0) for label in labels] for s in segments])
+    starts, ends = np.array([(segment["start"], segment["end"]) for segment in segments]).T
     # Where segments overlap, each is drawn over the part that is nearest to it.
     between = (ends[:-1] + starts[1:]) / 2
     lefts = np.maximum(starts, np.append(0, between))
@@ -107,7 +111,7 @@ def _timeline(segments: list[Json]) -> Json | None:
             "left": lefts[part[0]] / end,
             "width": (rights[part[-1]] - lefts[part[0]]) / end,
             "scores": scores[part].max(0).tolist(),
-            "nobody": all("nobody" in segments[place] for place in part),
+            "nobody": all("nobody" in segments[index] for index in part),
         }
         for part in np.array_split(np.arange(len(segments)), min(len(segments), MAX_COLUMNS))
     ]

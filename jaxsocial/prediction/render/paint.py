@@ -1,4 +1,4 @@
-"""Paints marks onto pixels. The font has Latin letters alone, so other labels stay on the page."""
+"""Paints marks onto pixels."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,19 +15,20 @@ SHORTEST, LONGEST = 640, 1280  # a picture's longer side
 MAX_LETTERS = 28
 
 
-def buffers(size: Size, longest: int = LONGEST) -> Size:
-    """Large enough to read, and even, as video needs."""
+def picture_size(size: Size, longest: int = LONGEST) -> Size:
+    """Returns the size to draw a frame at: large enough to read, and even, as video needs."""
     scale = min(max(*size, SHORTEST), longest) / max(size)
     width, height = (2 * max(round(side * scale / 2), 1) for side in size)
     return width, height
 
 
 def blank(size: Size) -> Image.Image:
-    return Image.new("RGB", buffers((LONGEST * size[0], LONGEST * size[1])), INK)
+    """Returns a plain background with the proportions of `size`."""
+    return Image.new("RGB", picture_size((LONGEST * size[0], LONGEST * size[1])), INK)
 
 
 def painted(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
-    """Changes the image."""
+    """Paints the marks onto the image, in place, and returns it."""
     draw, unit = ImageDraw.Draw(image, "RGBA"), max(image.size) / 640
     for shape in (mark for mark in marks if isinstance(mark, Shape)):
         corners, color = list(map(tuple, shape.points * image.size)), ImageColor.getrgb(shape.color)
@@ -42,7 +43,7 @@ def painted(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     points = round(unit * (11 if len(tags) <= 8 else 8))
     for tag in tags:
         plate = _plate(tag.number, tag.label, tag.color, points)
-        shift = {"above": (0, 1), "below": (0, 0), "middle": (0.5, 0.5)}[tag.place]
+        shift = {"above": (0, 1), "below": (0, 0), "middle": (0.5, 0.5)}[tag.anchor]
         corner = np.multiply((tag.x, tag.y), image.size) - np.multiply(shift, plate.size)
         x, y = corner.clip(0, np.subtract(image.size, plate.size).clip(0)).round().astype(int)
         image.paste(plate, (x, y))
@@ -50,7 +51,7 @@ def painted(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
 
 
 def smoothly_painted(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
-    """Pillow's lines are jagged, unless they are drawn large and then reduced."""
+    """Returns a painted copy. Pillow's lines are jagged unless drawn large and then reduced."""
     large = image.resize((2 * image.width, 2 * image.height), Image.Resampling.NEAREST)
     return painted(large, marks).reduce(2)
 

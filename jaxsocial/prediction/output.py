@@ -1,16 +1,15 @@
-"""Predictions as a JSON or CSV file."""
+"""Writes predictions as a JSON or CSV file."""
 
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxsocial.errors import UserError
-from jaxsocial.prediction.outputs import free_name, may_replace, replacing
+from jaxsocial.prediction.answers import Json
+from jaxsocial.prediction.user_files import free_name, may_replace, replacing
 from jaxsocial.runtime.paths import sync
 
-Json = dict[str, Any]
 CORNERS = ("x1", "y1", "x2", "y2")
 COLUMNS = ("input", "level", "start", "end", "people", *CORNERS, "label", "score")
 
@@ -72,9 +71,8 @@ def _parts(about: Json, answer: Json) -> Iterator[Json]:
     for pair in answer.get("pairs", ()):
         yield from _scored(about | {"level": "pair", "people": _ids(pair["people"])}, pair)
     for name, groups in answer.get("groups", {}).items():
-        yield from (
-            about | {"level": "group", "people": _ids(own), "label": name} for own in groups
-        )
+        for group in groups:
+            yield about | {"level": "group", "people": _ids(group), "label": name}
 
 
 def _scored(about: Json, scored: Json) -> list[Json]:
