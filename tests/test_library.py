@@ -49,7 +49,7 @@ def test_the_loop_of_the_docs_learns(tmp_path, monkeypatch):
     [truth] = np.array([list(scene.labels.values()) for scene in tested]).argmax(-1).T
     before, after = (scores_of(m.predict(*tested)).argmax(-1) for m in (names["model"], trained))
     assert (before == truth).mean() < 0.5 and (after == truth).mean() > 0.8
-    assert abs(names["saliency"](names["batch"].boxes)).max() > 0
+    assert abs(names["saliency"](names["batch"].box_features)).max() > 0
 
 
 def test_names_are_imported_when_first_used():

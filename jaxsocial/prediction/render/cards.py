@@ -85,7 +85,7 @@ def _pictures(
     )
     whole = (f for f in figures if isinstance(f, Edges | Weights) and _pair_of(f) is None)
     for layer in (*map(GroupsLayer, scored.answer.get("groups", ())), *whole):
-        title = f"GroupsLayer: {layer.title}" if isinstance(layer, GroupsLayer) else layer.title
+        title = f"Groups: {layer.title}" if isinstance(layer, GroupsLayer) else layer.title
         people = PeopleLayer() if isinstance(layer, Weights) else NodesLayer()
         pictures = [picture(frame, layer, people) for frame in _frames_to_show(view, layer)]
         yield Card("pictures", title, layer.note, pictures)
