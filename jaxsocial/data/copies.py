@@ -8,8 +8,8 @@ from jaxtyping import Bool, Shaped, UInt64
 
 from jaxsocial.data.records import FEATURE_DTYPES, Record, Scene, Views, as_bytes
 
-# Two for each record: of its content, and of the footage that it was extracted from. Without
-# footage the second repeats the first. Records that share either are copies.
+# Each record has a digest of its content, and one of the footage that it was extracted from.
+# Without footage the second repeats the first. Records that share either are copies.
 Digests = UInt64[np.ndarray, "records 2"]
 
 
@@ -32,7 +32,9 @@ def content_digest(name: str, record: Record) -> int:
     return digest(parts or [name.encode(errors="backslashreplace")])
 
 
-def are_among(digests: Digests, others: Digests) -> Bool[np.ndarray, " records"]:
+def are_among(
+    digests: Digests, others: UInt64[np.ndarray, "others 2"]
+) -> Bool[np.ndarray, " records"]:
     """Returns which records are copies of one of the `others`."""
     return np.logical_or(*np.isin(digests, others).T)
 

@@ -1,12 +1,11 @@
-"""A dataset held on the devices without padding its features. A step gathers its own batch.
+"""The loaders that keep a whole dataset on the devices, where each step gathers its own batch.
 
-On several hosts, or when sharded, records are dealt to the devices in turn. Each host reads its own
-devices' shares, and a table is those shares end to end.
+On several hosts, or with `ShardedLoader`, there is a *shard* of the records for each device: row
+`r` belongs to shard `r % devices`. Each host reads only the shards of its own devices, and a table
+is all shards end to end. Otherwise there is just one shard.
 """
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,23 +13,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from jaxsocial.core.rows import Rows
-from jaxsocial.data.loading.base import Inputs, Loader
+from jaxsocial.data.batch import Batch
+from jaxsocial.data.loading import Inputs, Loader
 from jaxsocial.data.loading.collate import RECORDS, Tables
 from jaxsocial.data.loading.sampler import BatchIndices
+from jaxsocial.data.records import Record
 from jaxsocial.data.store import Dataset
+from jaxsocial.runtime.prefetch import prefetch_map
 from jaxsocial.runtime.progress import Advance, progress
 
-PIECE_BYTES = 128 << 20  # of features on the host at a time
+PIECE_BYTES = 128 << 20  # features that wait on the host for one upload
+CHUNK_BYTES, CHUNK_CLIPS = 16 << 20, 512  # records that are read and packed together
+READER_THREADS = 4
+STEPS_PER_TRANSFER = 16  # steps whose indices go to the devices together
+PRECOMPUTE_BATCH_SIZE = 16
+PRECOMPUTED = "precomputed"  # the table of each record's result of `precompute`
 
 
-class SmallUpload:
-    """Gathered on the host and sent once, which compiles nothing."""
+class _SmallUpload:
+    """A table that is filled on the host and sent once, which compiles nothing."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, sharding: jax.sharding.Sharding) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, sharding: Sharding) -> None:
         self._table, self._filled, self._sharding = np.zeros(shape, dtype), 0, sharding
 
     def append(self, rows: np.ndarray) -> None:
@@ -41,10 +49,10 @@ class SmallUpload:
         return jax.device_put(self._table, self._sharding)
 
 
-class LargeUpload:
-    """The host never holds all of it."""
+class _LargeUpload:
+    """A table that is sent in pieces, so that the host never holds all of it."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, sharding: jax.sharding.Sharding) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, sharding: Sharding) -> None:
         rows, width = shape
         self._table = jax.jit(partial(jnp.zeros, shape, dtype), out_shardings=sharding)()
         length = min(max(PIECE_BYTES // (width * self._table.dtype.itemsize), 1), rows)
@@ -80,188 +88,210 @@ def _write(table: Array, piece: Array, start: Array) -> Array:
     )
 
 
-CHUNK_BYTES, CHUNK_CLIPS = 16 << 20, 512  # read and laid out together
-READERS = 4
-PLANS_SENT = 16  # to the device at a time
-INVARIANT_CLIPS = 16  # computed at a time
-INVARIANTS = "precomputed"  # of each record, where its seed changes nothing
-
-
 class ResidentLoader(Loader):
-    """Every device holds all of the data. Inputs are the plans themselves."""
+    """A loader with which every device holds all data. A step's inputs are only its indices."""
 
     records: Dataset
     is_sharded = False
 
-    def input_shapes(self, plan: BatchIndices) -> BatchIndices:
-        return plan
+    def input_shapes(self, indices: BatchIndices) -> BatchIndices:
+        return indices
 
-    def inputs(self, plans: Sequence[BatchIndices], sharding: NamedSharding) -> Inputs:
+    def inputs(self, batch_indices: Sequence[BatchIndices], sharding: NamedSharding) -> Inputs:
         # Sent in groups: two small copies a step would be a quarter of the host's work.
-        for start in range(0, len(plans), PLANS_SENT):
-            group = [plans[min(start + i, len(plans) - 1)] for i in range(PLANS_SENT)]
+        for start in range(0, len(batch_indices), STEPS_PER_TRANSFER):
+            # The last group repeats its last step, so that `_unstack` compiles once.
+            group = [
+                batch_indices[min(start + i, len(batch_indices) - 1)]
+                for i in range(STEPS_PER_TRANSFER)
+            ]
             stacked = BatchIndices(*map(np.stack, zip(*group, strict=True)))
-            yield from _unstacked(stacked, sharding)[: len(plans) - start]
+            yield from _unstack(stacked, sharding)[: len(batch_indices) - start]
 
     def resident_shapes(self) -> Tables:
         tables = {
             key: jax.ShapeDtypeStruct(
-                (self._shares * self._room[column.axis], *column.shape),
+                (self._num_shards * self._shard_rows[column.axis], *column.shape),
                 column.dtype,
-                sharding=self._dealt if column.features and self.is_sharded else self._everywhere,
+                sharding=self._sharded if column.features and self.is_sharded else self._replicated,
             )
             for key, column in self.collator.tables().items()
         }
-        if self._keeps_invariants:
-            tables[INVARIANTS] = self._all_invariants.eval_shape(tables)
+        if self._stores_precomputed:
+            tables[PRECOMPUTED] = self._precompute_all.eval_shape(tables)
         return tables
 
     def load_resident(self) -> Tables:
         devices = enumerate(self.mesh.devices.flat)
-        own = {n: SingleDeviceSharding(d) for n, d in devices if d in self.mesh.local_devices}
-        places = own if self._shares > 1 else {0: self._everywhere}
-        total = sum(len(range(share, len(self.records), self._shares)) for share in places)
+        local = {n: SingleDeviceSharding(d) for n, d in devices if d in self.mesh.local_devices}
+        shardings = local if self._num_shards > 1 else {0: self._replicated}
+        total = sum(len(range(shard, len(self.records), self._num_shards)) for shard in shardings)
         with progress("Loading clips", total) as advance:
-            shares = [self._load(share, place, advance) for share, place in places.items()]
-        if self._shares == 1:
-            return self.with_invariants(shares[0])
+            shards = [
+                self._load_shard(shard, sharding, advance) for shard, sharding in shardings.items()
+            ]
+        if self._num_shards == 1:
+            return self.with_invariants(shards[0])
         tables, shapes = {}, self.resident_shapes()
         for key in self.collator.tables():
-            parts = [share.pop(key) for share in shares]
-            dealt = jax.make_array_from_single_device_arrays(shapes[key].shape, self._dealt, parts)
-            tables[key] = jax.device_put(dealt, shapes[key].sharding)
+            parts = [shard.pop(key) for shard in shards]
+            table = jax.make_array_from_single_device_arrays(
+                shapes[key].shape, self._sharded, parts
+            )
+            tables[key] = jax.device_put(table, shapes[key].sharding)
         return self.with_invariants(tables)
 
     def with_invariants(self, tables: Tables) -> Tables:
-        """Tasks of one layout and mesh can share all other tables."""
-        tables = {key: table for key, table in tables.items() if key != INVARIANTS}
-        if self._keeps_invariants:
-            tables[INVARIANTS] = self._all_invariants(tables)
+        """Returns `tables` with this model's precomputed values, in place of any other's.
+
+        Models with the same spec and mesh can share all other tables.
+        """
+        tables = {key: table for key, table in tables.items() if key != PRECOMPUTED}
+        if self._stores_precomputed:
+            tables[PRECOMPUTED] = self._precompute_all(tables)
         return tables
 
-    def _gather(self, resident: Tables, inputs: BatchIndices) -> Any:
+    def _collate(self, resident: Tables, inputs: BatchIndices) -> Batch:
         example = row = jnp.maximum(inputs.example, 0)
-        if self._shares > 1:
-            row = example % self._shares * self._room[RECORDS] + example // self._shares
-        batch = self.collator.gather(resident, row, inputs, self._take)
-        kept = jax.tree.map(
-            lambda table: table.at[example].get(mode="promise_in_bounds"), resident.get(INVARIANTS)
+        if self._num_shards > 1:
+            row = (
+                example % self._num_shards * self._shard_rows[RECORDS] + example // self._num_shards
+            )
+        batch = self.collator.gather_resident(resident, row, inputs, self._take)
+        precomputed = jax.tree.map(
+            lambda table: table.at[example].get(mode="promise_in_bounds"), resident.get(PRECOMPUTED)
         )
-        return batch._replace(precomputed=kept)
+        return batch._replace(precomputed=precomputed)
 
-    def _take(self, table: Array, at: Array) -> Rows:
-        return Rows(table, at)
+    def _take(self, table: Array, rows: Array) -> Rows:
+        return Rows(table, rows)
 
     @property
-    def _shares(self) -> int:
+    def _num_shards(self) -> int:
         return self.mesh.size if self.is_sharded or self.mesh.is_multi_process else 1
 
     @property
-    def _everywhere(self) -> NamedSharding:
+    def _replicated(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
     @property
-    def _dealt(self) -> NamedSharding:
+    def _sharded(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(self.mesh.axis_names))
 
     @property
-    def _keeps_invariants(self) -> bool:
-        return not (self.is_sharded or self.collator.varies(self.records.index))
+    def _stores_precomputed(self) -> bool:
+        """Whether `precompute` runs once for each record, and not in each step."""
+        return not (self.is_sharded or self.collator.varies_with_seed(self.records.index))
 
     @cached_property
-    def _counts(self) -> dict[str, np.ndarray]:
-        counts = self.collator.counts(self.records.index)
-        return {axis: own.astype(np.int64) for axis, own in counts.items()}
+    def _row_counts(self) -> dict[str, np.ndarray]:
+        counts = self.collator.resident_row_counts(self.records.index)
+        return {axis: per_record.astype(np.int64) for axis, per_record in counts.items()}
 
     @cached_property
-    def _room(self) -> dict[str, int]:
-        """The rows of each share, along each axis."""
+    def _shard_rows(self) -> dict[str, int]:
+        """The number of rows in a shard along each axis. All are padded to the largest."""
         return {
-            axis: max(1, *(int(own[n :: self._shares].sum()) for n in range(self._shares)))
-            for axis, own in self._counts.items()
+            axis: max(
+                1, *(int(counts[n :: self._num_shards].sum()) for n in range(self._num_shards))
+            )
+            for axis, counts in self._row_counts.items()
         }
 
-    def _load(self, share: int, place: jax.sharding.Sharding, advance: Advance) -> Tables:
+    def _load_shard(self, shard: int, sharding: Sharding, advance: Advance) -> Tables:
+        """Reads one shard's records, and returns its part of each table on the devices."""
         uploads = {
-            key: (LargeUpload if column.features else SmallUpload)(
-                (self._room[column.axis], *column.shape), column.dtype, place
+            key: (_LargeUpload if column.features else _SmallUpload)(
+                (self._shard_rows[column.axis], *column.shape), column.dtype, sharding
             )
             for key, column in self.collator.tables().items()
         }
-        first = {axis: share * room for axis, room in self._room.items()}
-        for rows, records in self._chunks(np.arange(share, len(self.records), self._shares)):
-            for key, pieces in self.collator.pack(records, first).items():
+        first = {axis: shard * size for axis, size in self._shard_rows.items()}
+        for rows, records in self._read_chunks(
+            np.arange(shard, len(self.records), self._num_shards)
+        ):
+            for key, pieces in self.collator.pack_resident(records, first).items():
                 for piece in pieces:
                     uploads[key].append(piece)
-            first = {axis: first[axis] + int(own[rows].sum()) for axis, own in self._counts.items()}
+            first = {
+                axis: first[axis] + int(counts[rows].sum())
+                for axis, counts in self._row_counts.items()
+            }
             advance(len(rows))
         return {key: upload.finish() for key, upload in uploads.items()}
 
-    def _chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, list[Any]]]:
-        """The records of `rows` in order, read a bounded way ahead."""
+    def _read_chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, list[Record]]]:
+        """Yields the `rows` in chunks, each with its records. Threads read the next chunks."""
         if not len(rows):
             return
         sizes = sum(
-            self._counts[c.axis][rows] * int(np.prod(c.shape)) * np.dtype(c.dtype).itemsize
+            self._row_counts[c.axis][rows] * int(np.prod(c.shape)) * np.dtype(c.dtype).itemsize
             for c in self.collator.tables().values()
         )
         sizes = np.maximum(sizes, CHUNK_BYTES // CHUNK_CLIPS)
         starts = np.flatnonzero(np.diff(np.cumsum(sizes) // CHUNK_BYTES)) + 1
 
-        def read(rows: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+        def read(rows: np.ndarray) -> tuple[np.ndarray, list[Record]]:
             return rows, [self.records[row] for row in rows.tolist()]
 
         # Small records cost only Python's time, for which threads would merely compete.
-        readers = READERS if sizes.mean() > 8 * CHUNK_BYTES // CHUNK_CLIPS else 1
-        pending: deque[Future[tuple[np.ndarray, list[Any]]]] = deque()
-        with ThreadPoolExecutor(readers) as pool:
-            for chunk in np.split(rows, starts):
-                pending.append(pool.submit(read, chunk))
-                if len(pending) >= readers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        threads = READER_THREADS if sizes.mean() > 8 * CHUNK_BYTES // CHUNK_CLIPS else 1
+        yield from prefetch_map(
+            read, np.split(rows, starts), threads=threads, buffer_size=threads - 1
+        )
 
     @property
-    def _all_invariants(self) -> Any:
-        def of_all(tables: Tables) -> Any:
+    def _precompute_all(self) -> jax.stages.Wrapped:
+        def precompute_all(tables: Tables) -> Any:
             clips = len(self.records)
-            rows = jnp.arange(clips + -clips % INVARIANT_CLIPS).reshape(-1, INVARIANT_CLIPS) % clips
-            plans = BatchIndices(rows, jnp.zeros(rows.shape, np.uint32))
-            values = lax.map(lambda plan: self.precompute(self._gather(tables, plan)), plans)
+            # The last batch is filled up with the first rows again.
+            rows = (
+                jnp.arange(clips + -clips % PRECOMPUTE_BATCH_SIZE).reshape(
+                    -1, PRECOMPUTE_BATCH_SIZE
+                )
+                % clips
+            )
+            batch_indices = BatchIndices(rows, jnp.zeros(rows.shape, np.uint32))
+            values = lax.map(
+                lambda indices: self.precompute(self._collate(tables, indices)), batch_indices
+            )
             return jax.tree.map(lambda value: value.reshape(-1, *value.shape[2:]), values)
 
-        return jax.jit(of_all, out_shardings=self._everywhere)
+        return jax.jit(precompute_all, out_shardings=self._replicated)
 
 
 class ShardedLoader(ResidentLoader):
-    """Each device holds a share of the features, and all of the rest."""
+    """A loader with which each device holds one shard of the features, and all of the rest."""
 
     is_sharded = True
 
-    def _take(self, table: Array, at: Array) -> Rows:
-        """The wanted rows travel around a ring of all devices, and each fills in those it holds."""
+    def _take(self, table: Array, indices: Array) -> Rows:
+        """Passes the wanted rows around a ring of all devices, and each fills in those it holds."""
         axes, count = self.mesh.axis_names, self.mesh.size
         if not jax.sharding.get_abstract_mesh().manual_axes:  # only shapes are being worked out
-            return Rows(table, at)
-        first, ring = (
-            lax.axis_index(axes) * len(table),
-            [(n, (n + 1) % count) for n in range(count)],
-        )
+            return Rows(table, indices)
+        first = lax.axis_index(axes) * len(table)
+        ring = [(n, (n + 1) % count) for n in range(count)]
 
         def hop(_: Array, travelling: tuple[Array, Array]) -> tuple[Array, Array]:
             wanted, rows = travelling
-            held = (first <= wanted) & (wanted < first + len(table))
-            own = table.at[jnp.where(held, wanted - first, 0)].get(mode="promise_in_bounds")
-            return lax.ppermute((wanted, jnp.where(held[:, None], own, rows)), axes, ring)
+            is_local = (first <= wanted) & (wanted < first + len(table))
+            local_rows = table.at[jnp.where(is_local, wanted - first, 0)].get(
+                mode="promise_in_bounds"
+            )
+            return lax.ppermute(
+                (wanted, jnp.where(is_local[:, None], local_rows, rows)), axes, ring
+            )
 
-        empty = jnp.zeros((at.size, table.shape[1]), table.dtype)
-        _, rows = lax.fori_loop(0, count, hop, (at.reshape(-1), empty))
-        return Rows(rows, jnp.where(at >= 0, jnp.arange(at.size).reshape(at.shape), -1))
+        empty = jnp.zeros((indices.size, table.shape[1]), table.dtype)
+        _, rows = lax.fori_loop(0, count, hop, (indices.reshape(-1), empty))
+        return Rows(
+            rows, jnp.where(indices >= 0, jnp.arange(indices.size).reshape(indices.shape), -1)
+        )
 
 
 @partial(jax.jit, static_argnums=1)
-def _unstacked(plans: BatchIndices, sharding: jax.sharding.Sharding) -> list[BatchIndices]:
+def _unstack(batch_indices: BatchIndices, sharding: Sharding) -> list[BatchIndices]:
     return lax.with_sharding_constraint(
-        [BatchIndices(*plan) for plan in zip(*plans, strict=True)], sharding
+        [BatchIndices(*indices) for indices in zip(*batch_indices, strict=True)], sharding
     )

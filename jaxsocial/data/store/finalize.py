@@ -13,18 +13,18 @@ import numpy as np
 from jaxsocial.data.copies import Digests
 from jaxsocial.data.records import SPLITS, Index, Schema
 from jaxsocial.data.store import codec, reader
-from jaxsocial.data.store.parts import OpenPart, Part, Parts, Place, Row
+from jaxsocial.data.store.parts import PartFile, PartFolder, PartWriter, Place, Row
 from jaxsocial.errors import UserError
 
-OWNER = "join"  # of the parts that merging makes
+OWNER = "join"  # the owner of the parts that merging makes
 SMALLEST_SHARD = 16 << 20  # bytes
-_MAX_SHARDS = 128  # of a split: a reader keeps them all open
+_MAX_SHARDS = 128  # in a split, since a reader keeps them all open
 
-Shards = Mapping[str, Sequence[Part]]  # for each split, in order
+Shards = Mapping[str, Sequence[PartFile]]  # for each split, in order
 
 
 class Fingerprint:
-    """Of the schema, and of each record and its split in order."""
+    """A running hash of a dataset: its schema, then each record and its split in order."""
 
     def __init__(self, schema: Schema) -> None:
         self._digest = hashlib.sha256(json.dumps(schema.to_json(), sort_keys=True).encode())
@@ -33,6 +33,7 @@ class Fingerprint:
             self._digest.update(table.tobytes())
 
     def add(self, split: str, record: bytes) -> None:
+        """Adds the next encoded record."""
         self._digest.update(split.encode())
         self._digest.update(record)
 
@@ -40,47 +41,64 @@ class Fingerprint:
         return self._digest.hexdigest()[:32]
 
 
-def make_shards(parts: Parts, places: Sequence[Place], splits: Sequence[str]) -> Shards:
-    """Parts that hold exactly the records at `places`, in order, each under its split.
+def make_shards(parts: PartFolder, locations: Sequence[Place], splits: Sequence[str]) -> Shards:
+    """Returns, for each split, parts that hold exactly its records among `locations`, in order.
 
     A merged part is finished before its sources are removed, so a kill loses nothing, and the disk
     holds little twice.
     """
-    unread = Counter(place.part.name for place in places)
-    chosen = {s: [p for p, own in zip(places, splits, strict=True) if own == s] for s in SPLITS}
-    return {s: list(_shards(parts, own, s, unread)) for s, own in chosen.items() if own}
+    unread = Counter(location.part.name for location in locations)
+    by_split: dict[str, list[Place]] = {split: [] for split in SPLITS}
+    for location, split in zip(locations, splits, strict=True):
+        by_split[split].append(location)
+    return {
+        split: list(_shards(parts, members, split, unread))
+        for split, members in by_split.items()
+        if members
+    }
 
 
-def _shards(parts: Parts, places: list[Place], split: str, unread: Counter[str]) -> Iterator[Part]:
-    runs = [list(run) for _, run in groupby(places, lambda place: place.part.name)]
+def _shards(
+    parts: PartFolder, locations: list[Place], split: str, unread: Counter[str]
+) -> Iterator[PartFile]:
+    """Yields one split's shards. Large parts are reused as they are, and the rest are merged.
+
+    `unread` counts each part's records that are not yet copied. A part is deleted at zero.
+    """
+    runs = [list(run) for _, run in groupby(locations, lambda location: location.part.name)]
     smallest = SMALLEST_SHARD if len(runs) > 1 else 0
     if len(runs) > _MAX_SHARDS:
         size = sum(run[0].part.size * len(run) // len(run[0].part.rows) for run in runs)
         smallest = max(smallest, 2 * size // _MAX_SHARDS)
-    merged: OpenPart | None = None
+    merged: PartWriter | None = None
     sources: list[str] = []
     for number, run in enumerate(runs):
-        part, positions = run[0].part, [place.position for place in run]
+        part, positions = run[0].part, [location.position for location in run]
         # A small part is left alone if it is the last, and has no other to join.
-        large = part.size >= smallest or (merged is None and number == len(runs) - 1)
-        kept = large and unread[part.name] == len(run) and _is_all(parts, part, positions)
-        if not kept:
-            merged = merged or OpenPart(parts, OWNER, split)
+        is_large = part.size >= smallest or (merged is None and number == len(runs) - 1)
+        is_reused = (
+            is_large and unread[part.name] == len(run) and _is_whole_part(parts, part, positions)
+        )
+        if not is_reused:
+            merged = merged or PartWriter(parts, OWNER, split)
             for position, record in zip(positions, _read(parts, part, positions), strict=True):
                 merged.write(part.rows[position], record)
             sources += [part.name] * len(run)
-        if merged and (kept or merged.size >= smallest or number == len(runs) - 1):
+        if merged and (is_reused or merged.size >= smallest or number == len(runs) - 1):
             yield merged.finish()
             unread.subtract(sources)
             for name in {name for name in sources if not unread[name]}:
                 parts.remove(name)
             merged, sources = None, []
-        if kept:
+        if is_reused:
             yield part
 
 
-def _is_all(parts: Parts, part: Part, positions: list[int]) -> bool:
-    """The file is asked, since an interruption may have left it a record that its note lacks."""
+def _is_whole_part(parts: PartFolder, part: PartFile, positions: list[int]) -> bool:
+    """Returns whether `positions` are all records of a part.
+
+    It asks the file, to which an interruption may have added a record that the listing lacks.
+    """
     try:
         count = reader.open_records(parts.file(part.name)).num_records()
     except RuntimeError:
@@ -88,7 +106,7 @@ def _is_all(parts: Parts, part: Part, positions: list[int]) -> bool:
     return positions == list(range(count))
 
 
-def _read(parts: Parts, part: Part, positions: Sequence[int]) -> Iterator[bytes]:
+def _read(parts: PartFolder, part: PartFile, positions: Sequence[int]) -> Iterator[bytes]:
     try:
         records = reader.open_records(parts.file(part.name))
         for position in positions:
@@ -102,30 +120,32 @@ def _read(parts: Parts, part: Part, positions: Sequence[int]) -> Iterator[bytes]
 
 
 def read_fingerprint(
-    parts: Parts, shards: Shards, splits: Sequence[str], schema: Schema
+    parts: PartFolder, shards: Shards, splits: Sequence[str], schema: Schema
 ) -> Fingerprint:
-    """Reads every record, which also verifies its checksum."""
+    """Returns the fingerprint by reading every record, which also verifies its checksum."""
 
     def records(split: str) -> Iterator[bytes]:
         for part in shards[split]:
             yield from _read(parts, part, range(len(part.rows)))
 
-    fingerprint, each = Fingerprint(schema), {split: records(split) for split in shards}
+    fingerprint, streams = Fingerprint(schema), {split: records(split) for split in shards}
     for split in splits:
-        fingerprint.add(split, next(each[split]))
+        fingerprint.add(split, next(streams[split]))
     return fingerprint
 
 
 def write_index(folder: Path, rows: Sequence[Row], splits: Sequence[str], digests: Digests) -> None:
+    """Writes `index.npz` and `labels.npz` into `folder`."""
     _, names, groups, counts, classes, seconds, _ = zip(*rows, strict=True)
     texts = (np.array(column, str) for column in (names, splits, groups))
     columns = (*texts, *np.array(counts, np.int32).T.copy(), np.array(seconds, np.float32))
     index = {field.name: column for field, column in zip(fields(Index), columns, strict=True)}
     np.savez(folder / reader.INDEX, allow_pickle=False, digests=digests, **index)
-    np.savez(folder / reader.LABELS, **reader.listed_classes(classes))
+    np.savez(folder / reader.LABELS, **reader.pack_classes(classes))
 
 
 def write_tfds_metadata(folder: Path, schema: Schema, shards: Shards) -> None:
+    """Writes the two JSON files with which tensorflow-datasets can open the dataset."""
     import tensorflow_datasets as tfds  # takes a second, which readers do not pay
 
     tensors = {
@@ -133,11 +153,13 @@ def write_tfds_metadata(folder: Path, schema: Schema, shards: Shards) -> None:
         for key, (dtype, rest) in codec.stored_arrays(schema).items()
     }
     splits = [
-        tfds.core.SplitInfo(split, [len(part.rows) for part in own], sum(p.size for p in own))
-        for split, own in sorted(shards.items())
+        tfds.core.SplitInfo(split, [len(part.rows) for part in files], sum(p.size for p in files))
+        for split, files in sorted(shards.items())
     ]
     # tfds takes the dataset's name and format from the names of the files that it finds.
-    stand_ins = [folder / reader.shard_names(split, len(own))[0] for split, own in shards.items()]
+    stand_ins = [
+        folder / reader.shard_names(split, len(files))[0] for split, files in shards.items()
+    ]
     for file in stand_ins:
         file.touch()
     tfds.folder_dataset.write_metadata(

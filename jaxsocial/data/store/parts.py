@@ -1,8 +1,9 @@
-"""The finished pieces of a dataset that is being written. They outlive a killed process.
+"""The temporary files of a dataset that is being written. They outlive a killed process.
 
-A part is an ArrayRecord file with records of one split, and a note that lists them. The note is
-written last, so a part with a note is whole. A record is found by its stamp, which changes with
-anything that decides the record; so parts of any age, from any process, may lie side by side.
+A *part* is an ArrayRecord file with records of one split, and a JSON listing of those records. The
+listing is written last, so a part that has one is complete. A record is found by its *stamp*, a
+cache key that changes with anything that decides the record. So parts of any age, from any process,
+may lie side by side.
 """
 
 import json
@@ -17,23 +18,25 @@ from array_record.python.array_record_module import ArrayRecordWriter
 
 from jaxsocial.runtime.paths import is_bucket, write_whole
 
-_RECORDS, _NOTE = ".records", ".json"
+_RECORDS, _LISTING = ".records", ".json"
 
 
 class Row(NamedTuple):
-    """What the index needs of a record."""
+    """What the dataset's index needs to know of one written record."""
 
-    stamp: str
+    stamp: str  # the record's cache key
     name: str
     group: str
-    counts: tuple[int, ...]
+    counts: tuple[int, ...]  # see `codec.index_counts`
     classes: list[int]
-    # With defaults, so that the notes of an earlier release can be listed and then discarded.
+    # These have defaults, so that parts of an earlier release can be read and discarded.
     seconds: float = 0.0
     content: int = 0  # see `copies.content_digest`
 
 
-class Part(NamedTuple):
+class PartFile(NamedTuple):
+    """A finished part, as its listing describes it."""
+
     name: str
     split: str
     size: int  # bytes
@@ -41,29 +44,35 @@ class Part(NamedTuple):
 
 
 class Place(NamedTuple):
-    part: Part
+    """The location of a written record: a part, and a position in it."""
+
+    part: PartFile
     position: int
 
     @property
     def row(self) -> Row:
+        """The record's entry in the part's listing."""
         return self.part.rows[self.position]
 
 
-class Parts:
+class PartFolder:
+    """The folder that holds the parts of one dataset. Several processes may share it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._known: dict[str, Part] = {}
+        self._known: dict[str, PartFile] = {}
 
     def file(self, name: str) -> Path:
+        """Returns the path of a part's records."""
         return self.folder / (name + _RECORDS)
 
     def look(self) -> dict[str, Place]:
-        """Where the record of each stamp lies now; in the longest part, if it is in several."""
+        """Returns the current location of each stamp's record. Of several, the longest part wins."""
         files = self._files()
-        names = sorted(file.removesuffix(_NOTE) for file in files if file.endswith(_NOTE))
+        names = sorted(file.removesuffix(_LISTING) for file in files if file.endswith(_LISTING))
         parts = []
         for name in names:
-            # Another process may just have merged it, or a power cut may have emptied its note.
+            # Another process may just have merged it, or a power cut may have emptied its listing.
             with suppress(FileNotFoundError, ValueError):
                 if name + _RECORDS in files:
                     parts.append(self._known.get(name) or self._read(name))
@@ -73,19 +82,21 @@ class Parts:
             for position, row in enumerate(part.rows)
         }
 
-    def add(self, part: Part) -> None:
-        write_whole(self.folder / (part.name + _NOTE), json.dumps(part))
+    def add(self, part: PartFile) -> None:
+        """Marks a part as complete by writing its listing."""
+        write_whole(self.folder / (part.name + _LISTING), json.dumps(part))
         self._known[part.name] = part
 
     def remove(self, name: str) -> None:
-        (self.folder / (name + _NOTE)).unlink(missing_ok=True)
+        """Deletes a part, its listing first."""
+        (self.folder / (name + _LISTING)).unlink(missing_ok=True)
         self.file(name).unlink(missing_ok=True)
 
     def remove_unfinished(self, owner: str) -> None:
-        """Frees the space of what `owner` had open when it was killed."""
+        """Deletes the parts that `owner` had open when it was killed."""
         files = self._files()
         for name in (file.removesuffix(_RECORDS) for file in files if file.endswith(_RECORDS)):
-            if name.startswith(f"{owner}.") and name + _NOTE not in files:
+            if name.startswith(f"{owner}.") and name + _LISTING not in files:
                 self.remove(name)
 
     def _files(self) -> set[str]:
@@ -94,16 +105,16 @@ class Parts:
         except FileNotFoundError:
             return set()
 
-    def _read(self, name: str) -> Part:
-        _, split, size, rows = json.loads((self.folder / (name + _NOTE)).read_bytes())
-        self._known[name] = Part(name, split, size, [Row(*row) for row in rows])
+    def _read(self, name: str) -> PartFile:
+        _, split, size, rows = json.loads((self.folder / (name + _LISTING)).read_bytes())
+        self._known[name] = PartFile(name, split, size, [Row(*row) for row in rows])
         return self._known[name]
 
 
-class OpenPart:
-    """A part being written, uncompressed. Its failures, such as a full disk, are OSErrors."""
+class PartWriter:
+    """A part that is being written, uncompressed. Failures, such as a full disk, are OSErrors."""
 
-    def __init__(self, parts: Parts, owner: str, split: str) -> None:
+    def __init__(self, parts: PartFolder, owner: str, split: str) -> None:
         self._parts, self._split, self._name = parts, split, f"{owner}.{uuid.uuid4().hex[:12]}"
         self._rows: list[Row] = []
         self.size = 0
@@ -116,6 +127,7 @@ class OpenPart:
         self._writer = ArrayRecordWriter(str(self._local), options)
 
     def write(self, row: Row, record: bytes) -> None:
+        """Appends an encoded record."""
         try:
             self._writer.write(record)
         except RuntimeError as error:
@@ -123,7 +135,8 @@ class OpenPart:
         self._rows.append(row)
         self.size += len(record)
 
-    def finish(self) -> Part:
+    def finish(self) -> PartFile:
+        """Closes the part, writes its listing and returns it."""
         file = self._parts.file(self._name)
         try:
             self._writer.close()
@@ -133,6 +146,6 @@ class OpenPart:
         if is_bucket(file):
             with self._temporary, self._local.open("rb") as source, file.open("wb") as target:
                 shutil.copyfileobj(source, target)
-        part = Part(self._name, self._split, self.size, self._rows)
+        part = PartFile(self._name, self._split, self.size, self._rows)
         self._parts.add(part)
         return part

@@ -2,22 +2,23 @@
 
 import io
 import json
+import operator
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
+from jaxtyping import Real
 
-from jaxsocial.data.copies import Digests, content_digest
-from jaxsocial.data.records import SPLITS, Index, Schema
-from jaxsocial.data.store import codec
+from jaxsocial.data.copies import Digests
+from jaxsocial.data.records import SPLITS, Index, Record, Scene, Schema
+from jaxsocial.data.store import codec, migrations
 from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.runtime.paths import is_bucket, resolved, to_path, write_whole
-from jaxsocial.runtime.progress import progress
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -29,20 +30,24 @@ INDEX, LABELS, TABLES = "index.npz", "labels.npz", "tables.npz"
 # its first record, tell whether it is the right shard.
 SHARD_HEAD = 1 << 17
 _READ_ERRORS = (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile)
+_CLIPS_MEASURED = 25  # by `clip_frames`
+_OUTLIER = 4  # times the typical length of a clip
 
 
 def is_dataset(path: str | Path) -> bool:
+    """Returns whether `path` is the folder of a complete dataset."""
     return (to_path(path) / MANIFEST).is_file()
 
 
 def shard_names(split: str, count: int) -> list[str]:
+    """Returns the file names of a split's `count` shards, as tfds expects them."""
     return [f"scenes-{split}.array_record-{i:05}-of-{count:05}" for i in range(count)]
 
 
 def file_checksum(file: Path, is_shard: bool) -> list[int]:
     """Returns a file's size and its CRC-32, which for a shard covers only the first bytes."""
     with file.open("rb") as stream:
-        return [_size(file), zlib.crc32(stream.read(SHARD_HEAD if is_shard else -1))]
+        return [_file_size(file), zlib.crc32(stream.read(SHARD_HEAD if is_shard else -1))]
 
 
 def manifest_checksum(manifest: Mapping[str, Any]) -> int:
@@ -52,12 +57,32 @@ def manifest_checksum(manifest: Mapping[str, Any]) -> int:
 
 
 def open_records(path: Path) -> ArrayRecordReader:
-    """For random access, also to gs://. It fails with RuntimeError."""
+    """Opens an ArrayRecord file, also in gs://, for random access. It fails with RuntimeError."""
     return ArrayRecordReader(str(path), "readahead_buffer_size:0,max_parallelism:0")
 
 
 class Dataset:
-    """Records by their row in `index`. Threads may share one, and it pickles as its path."""
+    """A prepared dataset: a read-only sequence of `Scene` or `Views` records, of all splits.
+
+        dataset = Dataset("data")
+        scene = dataset[0]
+        test_scenes = [dataset[row] for row in np.flatnonzero(dataset.index.split == "test")]
+
+    Opening reads only the metadata, and each record is read when it is asked for. Threads may share
+    a dataset, and it pickles as its path, so it can be a grain source.
+
+    Args:
+        path: a folder that `jaxsocial prepare` or `write_dataset` made, on a disk or in gs://.
+
+    Attributes:
+        path: the folder, as an absolute path.
+        schema: what all records share, such as the label groups and the widths of features.
+        index: each record's name, split, group and sizes, as arrays with an entry for each row.
+        fingerprint: a hash of the schema, the records and their splits.
+
+    Raises:
+        UserError: if the folder is no dataset, is damaged, or has a newer format.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = resolved(path)
@@ -72,29 +97,31 @@ class Dataset:
             raise self._damaged(error) from error
 
     def _open(self) -> None:
-        manifest = json.loads((self.path / MANIFEST).read_text(encoding="utf-8"))
+        self._manifest = manifest = json.loads((self.path / MANIFEST).read_text(encoding="utf-8"))
         refuse_newer_format(self.path, manifest["format_version"], FORMAT_VERSION)
-        if manifest["format_version"] >= 3 or "checksum" in manifest:
+        if not migrations.lacks_checksums(manifest):
             self._verify(manifest)
         self.schema = Schema.from_json(manifest["schema"], read_tables(self.path))
         if self.schema.ids.keys() - self.schema.tables.keys():
             raise self._damaged(f"{TABLES} is missing")
         self.fingerprint: str = manifest["fingerprint"]
-        self._version: int = manifest["format_version"]
         columns = read_arrays(self.path / INDEX)
-        if self._version == 1:  # had no pairs
-            columns |= dict.fromkeys(("pairs", "frame_pairs"), np.zeros_like(columns["boxes"]))
-        columns.setdefault("seconds", np.zeros(len(columns["name"]), np.float32))
-        self._digests = columns.pop("digests", None)
+        if manifest["format_version"] < FORMAT_VERSION:
+            migrations.upgrade(manifest, columns)
+        self._stored_digests = columns.pop("digests", None)
         self.index = Index(**columns)
         self._shards: list[Path] = []
         self._readers: list[ArrayRecordReader] = []
-        self._shard, self._position = np.zeros((2, len(self)), np.int64)  # of each row
-        for split, size in self._split_sizes().items():
-            lengths = manifest.get("shards", {}).get(split, [size])
-            parted = np.split(np.flatnonzero(self.index.split == split), np.cumsum(lengths)[:-1])
-            for name, rows in zip(shard_names(split, len(lengths)), parted, strict=True):
-                self._open_shard(self.path / name, rows)
+        # For each row: which shard holds its record, and at which position.
+        self._shard, self._position = np.zeros((2, len(self)), np.int64)
+        for split in self._split_sizes():
+            lengths = manifest["shards"][split]
+            rows = np.flatnonzero(self.index.split == split)
+            rows_by_shard = np.split(rows, np.cumsum(lengths)[:-1])
+            for name, shard_rows in zip(
+                shard_names(split, len(lengths)), rows_by_shard, strict=True
+            ):
+                self._open_shard(self.path / name, shard_rows)
 
     def _verify(self, manifest: dict[str, Any]) -> None:
         if manifest["checksum"] != manifest_checksum(manifest):
@@ -118,8 +145,15 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.index.name)
 
-    def __getitem__(self, row: int) -> Any:
-        """The record of a row. Its arrays are read-only."""
+    def __iter__(self) -> Iterator[Record]:
+        """Yields every record of all splits, in the order of `index`."""
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, row: SupportsIndex) -> Record:
+        """Reads one record, whose arrays are read-only. A negative row counts from the end."""
+        row = operator.index(row)
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"Row {row} is out of range: {self!r} has {len(self):,} records.")
         reader = self._readers[self._shard[row]]
         try:
             # Unlike seek and read, this keeps no position in the reader, and releases the GIL.
@@ -130,38 +164,32 @@ class Dataset:
 
     @cached_property
     def digests(self) -> Digests:
-        """What tells copies of a record. Before version 3, this takes reading every record."""
-        if self._digests is not None:
-            return self._digests
-        content = np.empty(len(self), np.uint64)
-        with progress("Looking for copies", len(self)) as advance:
-            for row, name in enumerate(self.index.name.tolist()):
-                content[row] = content_digest(name, self[row])
-                advance()
-        return np.stack([content, content], axis=1)
+        """The `[records, 2]` hashes by which copies of a record are recognised."""
+        if self._stored_digests is None:
+            return migrations.compute_digests(self, self.index.name.tolist())
+        return self._stored_digests
 
     @cached_property
     def class_counts(self) -> "csr_array":
-        """How often each record has each class, with all label groups' classes end to end."""
+        """A sparse `[records, classes]` count of labels, with all label groups end to end."""
         from scipy.sparse import csr_array
 
-        if self._version == 1:  # did not list them apart from the records
-            rows = range(len(self))
-            listed = listed_classes([codec.true_classes(self[row], self.schema) for row in rows])
+        if migrations.lacks_labels_file(self._manifest):
+            labels = pack_classes(migrations.compute_classes(self))
         else:
             try:
-                listed = read_arrays(self.path / LABELS)
+                labels = read_arrays(self.path / LABELS)
             except _READ_ERRORS as error:
                 raise self._damaged(error) from error
         shape = len(self), sum(len(group.names) for group in self.schema.labels.values())
-        ones = np.ones(len(listed["classes"]), np.int32)
-        counts = csr_array((ones, listed["classes"], listed["starts"]), shape)
+        ones = np.ones(len(labels["classes"]), np.int32)
+        counts = csr_array((ones, labels["classes"], labels["starts"]), shape)
         counts.sum_duplicates()
         return counts
 
     @cached_property
     def label_counts(self) -> dict[str, "csr_array"]:
-        """For each label group, its columns of `class_counts`."""
+        """The columns of `class_counts` that belong to each label group."""
         counts, start = {}, 0
         for name, group in self.schema.labels.items():
             counts[name] = self.class_counts[:, start : start + len(group.names)]
@@ -186,7 +214,7 @@ class Dataset:
         return f"Dataset({str(self.path)!r})"
 
     def describe(self) -> dict[str, Any]:
-        """A summary in JSON's types."""
+        """Returns the summary that `jaxsocial inspect` shows, in JSON's types."""
         index, labels = self.index, self.schema.labels
         return {
             "path": str(self.path),
@@ -195,14 +223,14 @@ class Dataset:
             "labels": {key: list(group.names) for key, group in labels.items()},
             "multi_label": [key for key, group in labels.items() if group.multi],
             "groups": len(set(index.group.tolist()) - {""}),
-            **(self._of_views() if self.schema.is_views else self._of_scenes()),
+            **(self._describe_views() if self.schema.is_views else self._describe_scenes()),
             "feature_dtype": self.schema.feature_dtype,
-            "bytes": sum(map(_size, self._shards)),
+            "bytes": sum(map(_file_size, self._shards)),
             "extraction": self.schema.extraction,
             "fingerprint": self.fingerprint,
         }
 
-    def _of_scenes(self) -> dict[str, Any]:
+    def _describe_scenes(self) -> dict[str, Any]:
         index, schema = self.index, self.schema
         return {
             "label_levels": {key: group.level for key, group in schema.labels.items()},
@@ -217,7 +245,7 @@ class Dataset:
             "image_size": schema.image_size and list(schema.image_size),
         }
 
-    def _of_views(self) -> dict[str, Any]:
+    def _describe_views(self) -> dict[str, Any]:
         return {
             "views": {name: view.width for name, view in self.schema.views.items()},
             "tables": {name: len(table) for name, table in self.schema.tables.items()},
@@ -231,27 +259,74 @@ class Dataset:
         return UserError(f"The dataset {self.path} is damaged ({cause}). Prepare or copy it again.")
 
 
-def _size(file: Path) -> int:
+def _file_size(file: Path) -> int:
     return getattr(file.stat(), "length" if is_bucket(file) else "st_size")
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Returns all arrays of an `.npz` file."""
     with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
         return dict(arrays)
 
 
 def read_tables(folder: Path) -> dict[str, np.ndarray]:
-    """The shared tables of a dataset or run."""
+    """Returns the schema's tables that lie in the folder of a dataset or run, if any."""
     return read_arrays(folder / TABLES) if (folder / TABLES).exists() else {}
 
 
 def write_tables(folder: Path, schema: Schema) -> None:
+    """Writes the schema's tables, if it has any, into the folder of a dataset or run."""
     if schema.tables:
         packed = io.BytesIO()  # a file in a bucket cannot be written out of order
         np.savez_compressed(packed, allow_pickle=False, **schema.tables)
         write_whole(folder / TABLES, packed.getvalue())
 
 
-def listed_classes(classes: Sequence[list[int]]) -> Mapping[str, Any]:
+def pack_classes(classes: Sequence[list[int]]) -> dict[str, np.ndarray]:
+    """Returns the arrays of `labels.npz`: all records' classes, and where each record's start."""
     starts = np.cumsum([0, *map(len, classes)])
-    return {"starts": starts, "classes": np.array([c for own in classes for c in own], np.int32)}
+    return {
+        "starts": starts,
+        "classes": np.array([n for numbers in classes for n in numbers], np.int32),
+    }
+
+
+def clip_seconds(dataset: Dataset) -> tuple[float, float] | None:
+    """Returns the lengths in seconds of a typical and of a long clip.
+
+    It returns None for photos, and for a dataset that records no lengths.
+    """
+    index = dataset.index
+    is_known = (index.seconds > 0) & (index.frames > 1)
+    if 2 * is_known.sum() < len(is_known):
+        return None
+    typical, long = _typical_and_long(index.seconds[is_known])
+    return round(typical, 5), round(long, 5)  # the index holds float32
+
+
+def clip_frames(dataset: Dataset) -> tuple[int, int] | None:
+    """Returns the lengths in source frames of a typical and of a long clip, or None for views.
+
+    It measures a few clips that are spread over the dataset.
+    """
+    if dataset.schema.is_views:
+        return None
+    rows = np.unique(np.linspace(0, len(dataset) - 1, _CLIPS_MEASURED).astype(int))
+    typical, long = _typical_and_long(
+        np.array([_source_length(dataset[row]) for row in rows.tolist()])
+    )
+    return round(typical), round(long)
+
+
+def _typical_and_long(lengths: Real[np.ndarray, " clips"]) -> tuple[float, float]:
+    """Returns the median and the 90th percentile, which a few very long clips do not move."""
+    typical = np.quantile(lengths, 0.5, method="lower")
+    long = np.quantile(lengths[lengths <= _OUTLIER * typical], 0.9, method="lower")
+    return float(typical), float(long)
+
+
+def _source_length(scene: Record) -> int:
+    """Returns a clip's length in frames. Each stored frame is the middle of an equal part."""
+    if not isinstance(scene, Scene) or scene.num_frames < 2:
+        return 1
+    return max(round(int(np.ptp(scene.source_frames)) * (1 + 1 / (scene.num_frames - 1))), 1)

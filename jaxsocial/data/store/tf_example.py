@@ -17,7 +17,7 @@ _FILLER = "_"  # the key of the features that only align the next one; tfds skip
 
 
 def encode(features: Mapping[str, bytes | memoryview]) -> bytes:
-    """A serialised Example. The values are flat bytes."""
+    """Returns a serialised Example with these features, whose values are flat bytes."""
     pieces: list[bytes | memoryview] = []
     size = 0
     for key, value in features.items():
@@ -32,14 +32,15 @@ def encode(features: Mapping[str, bytes | memoryview]) -> bytes:
 
 
 def decode(record: bytes) -> dict[str, memoryview]:
-    """Views of the values in a record that `encode` wrote."""
-    view, features, at = memoryview(record), {}, _HEADER
-    while at < len(record):
-        key_at = at + _HEADER + 2
-        key_end = key_at + record[key_at - 1]
-        a, b, c, d, e = record[at + 1 : at + _HEADER]
-        at += _HEADER + (a & 127 | (b & 127) << 7 | (c & 127) << 14 | (d & 127) << 21 | e << 28)
-        features[record[key_at:key_end].decode()] = view[key_end + 3 * _HEADER : at]
+    """Returns the features of a record that `encode` wrote, as views into it."""
+    view, features, offset = memoryview(record), {}, _HEADER
+    while offset < len(record):
+        key_start = offset + _HEADER + 2
+        key_end = key_start + record[key_start - 1]
+        # The entry's length is a varint of five bytes, unrolled here for speed.
+        a, b, c, d, e = record[offset + 1 : offset + _HEADER]
+        offset += _HEADER + (a & 127 | (b & 127) << 7 | (c & 127) << 14 | (d & 127) << 21 | e << 28)
+        features[record[key_start:key_end].decode()] = view[key_end + 3 * _HEADER : offset]
     features.pop(_FILLER, None)
     return features
 
@@ -50,7 +51,7 @@ def _header(tag: bytes, size: int) -> bytes:
 
 @lru_cache(maxsize=1024)
 def _prefix(key: str, size: int) -> bytes:
-    """Everything of a feature that precedes its `size` bytes."""
+    """Returns all bytes of a feature that precede its value of `size` bytes."""
     named = _FIRST + bytes([len(key)]) + key.encode()
     value = _header(_SECOND, size + 2 * _HEADER) + _header(_FIRST, size + _HEADER)
     inside = named + value + _header(_FIRST, size)

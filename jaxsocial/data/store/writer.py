@@ -1,4 +1,7 @@
-"""A dataset being written: parts in a folder beside its path, until all appear there at once."""
+"""Writes a dataset so that it appears at its path whole or not at all.
+
+Records first go into parts in a folder beside the path. `publish` then moves them into place.
+"""
 
 import errno
 import itertools
@@ -16,7 +19,7 @@ from typing import Any, NamedTuple
 from jaxsocial.data.copies import Digests, content_digest
 from jaxsocial.data.records import SPLITS, Record, Scene, Schema
 from jaxsocial.data.store import codec, finalize, reader
-from jaxsocial.data.store.parts import OpenPart, Parts, Place, Row
+from jaxsocial.data.store.parts import PartFolder, PartWriter, Place, Row
 from jaxsocial.data.store.reader import MANIFEST, is_dataset
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.lock import InUse, locked
@@ -35,6 +38,8 @@ _SHARD = re.compile(rf"scenes-({'|'.join(SPLITS)})\.array_record-\d{{5}}-of-\d{{
 
 
 class Entry(NamedTuple):
+    """A record to write, with its name, its split and the group that it must stay with."""
+
     name: str
     split: str
     group: str  # empty where the source gives none
@@ -51,7 +56,7 @@ def check_destination(path: Path, overwrite: bool) -> None:
         raise UserError(f"{path} exists and is not a jaxsocial dataset. Choose another path.")
     if not overwrite:
         raise UserError(f"The dataset {path} exists. Choose another path, or pass --overwrite.")
-    if others := sorted(file for file in path.iterdir() if not _is_ours(file)):
+    if others := sorted(file for file in path.iterdir() if not _is_dataset_file(file)):
         raise UserError(f"{others[0]} would be lost with the dataset. Move it out first.")
 
 
@@ -67,7 +72,7 @@ def explained(path: Path) -> Iterator[None]:
         raise UserError(f"Cannot write the dataset {path}: {cause}") from error
 
 
-def _is_ours(file: Path) -> bool:
+def _is_dataset_file(file: Path) -> bool:
     return file.name in _FILES or bool(_SHARD.fullmatch(file.name))
 
 
@@ -87,26 +92,29 @@ def _renames_folders(folder: Path) -> bool:
 
 
 class DatasetWriter:
-    """Several processes may `write` at once. The other methods are for one at a time."""
+    """A dataset under construction, in a folder beside `path` that `tag` can make unique.
+
+    Several processes may `write` at once. The other methods are for one process at a time.
+    """
 
     def __init__(self, path: Path, tag: str = "") -> None:
         self.path = path
         self.folder = path.parent / (path.name + tag + SUFFIX)
-        self.parts = Parts(self.folder / "parts")
+        self.parts = PartFolder(self.folder / "parts")
         self._moves, self._old = self.folder / "moves.json", self.folder / "old"
 
     @cached_property
-    def _new(self) -> Path:
-        """Where the dataset is put together: beside its path, and then renamed.
+    def _staging(self) -> Path:
+        """The folder where the dataset is assembled: beside its path, to be renamed later.
 
         A bucket cannot rename a folder, even when it is mounted as a disk. There the dataset is
-        put together in place, and the manifest arrives last.
+        assembled in place, and the manifest arrives last.
         """
         return self.folder / "new" if _renames_folders(self.folder) else self.path
 
     @contextmanager
     def held(self, name: str, wait: bool) -> Iterator[None]:
-        """Keeps other processes from the work called `name`."""
+        """Holds the lock called `name`. If another process has it, waits or raises `InUse`."""
         with ExitStack() as stack:
             stack.callback(self._remove_if_empty)
             for attempt in itertools.count():
@@ -123,7 +131,7 @@ class DatasetWriter:
             yield
 
     def is_publishing(self) -> bool:
-        """Whether a process is moving parts into the dataset, or was killed while it did."""
+        """Returns whether a process is moving parts into the dataset, or was killed doing so."""
         return self._moves.exists()
 
     def write(
@@ -134,9 +142,17 @@ class DatasetWriter:
         total: int,
         fingerprint: finalize.Fingerprint | None = None,
     ) -> None:
-        """Checks and stores entries. Whatever ends it, it keeps those that were finished."""
+        """Checks and encodes entries into parts. However it ends, finished entries are kept.
+
+        Args:
+            owner: a name for this process's parts, which is the same when it starts again.
+            schema: what every entry must fit.
+            stamped: the entries, each after its stamp (see `parts`).
+            total: their number, for the progress bar.
+            fingerprint: a running hash to add each record to, which saves reading it again.
+        """
         self.parts.remove_unfinished(owner)
-        opened: dict[str, OpenPart] = {}
+        opened: dict[str, PartWriter] = {}
         began = saved = time.monotonic()
         shortest, longest = SAVE_SECONDS
         try:
@@ -144,7 +160,7 @@ class DatasetWriter:
                 for stamp, entry in stamped:
                     row, record = _encode(stamp, entry, schema)
                     if entry.split not in opened:
-                        opened[entry.split] = OpenPart(self.parts, owner, entry.split)
+                        opened[entry.split] = PartWriter(self.parts, owner, entry.split)
                     opened[entry.split].write(row, record)
                     if fingerprint:
                         fingerprint.add(entry.split, record)
@@ -162,34 +178,51 @@ class DatasetWriter:
     def publish(
         self,
         schema: Schema,
-        places: Sequence[Place],
+        locations: Sequence[Place],
         splits: Sequence[str],
         digests: Digests,
         fingerprint: finalize.Fingerprint | None,
         overwrite: bool,
         notes: Mapping[str, Any],
     ) -> None:
-        """Makes the dataset of the records at `places`. `notes` go into its manifest."""
-        if not places:
+        """Makes the dataset out of the records at `locations`, in that order.
+
+        Args:
+            schema: the dataset's schema.
+            locations: where each record lies among the parts.
+            splits: each record's split.
+            digests: each record's digests (see `copies`).
+            fingerprint: the hash of these records, or None to compute it from the parts.
+            overwrite: whether to replace a dataset at the path.
+            notes: further entries for the manifest.
+        """
+        if not locations:
             raise UserError("There are no clips to write.")
         self.parts.remove_unfinished(finalize.OWNER)
-        shards = finalize.make_shards(self.parts, places, splits)
+        shards = finalize.make_shards(self.parts, locations, splits)
         manifest: dict[str, Any] = {
             "format_version": reader.FORMAT_VERSION,
             "fingerprint": str(
                 fingerprint or finalize.read_fingerprint(self.parts, shards, splits, schema)
             ),
             "schema": schema.to_json(),
-            "shards": {split: [len(part.rows) for part in own] for split, own in shards.items()},
+            "shards": {
+                split: [len(part.rows) for part in split_parts]
+                for split, split_parts in shards.items()
+            },
         }
         moves = {
             part.name: name
-            for split, own in shards.items()
-            for part, name in zip(own, reader.shard_names(split, len(own)), strict=True)
+            for split, split_parts in shards.items()
+            for part, name in zip(
+                split_parts, reader.shard_names(split, len(split_parts)), strict=True
+            )
         }
         with tempfile.TemporaryDirectory(prefix="jaxsocial-metadata-") as local:
             finalize.write_tfds_metadata(Path(local), schema, shards)
-            finalize.write_index(Path(local), [place.row for place in places], splits, digests)
+            finalize.write_index(
+                Path(local), [location.row for location in locations], splits, digests
+            )
             reader.write_tables(Path(local), schema)
             metadata = sorted(Path(local).iterdir())
             files = {file.name: reader.file_checksum(file, is_shard=False) for file in metadata}
@@ -199,21 +232,21 @@ class DatasetWriter:
             self._assemble(moves, metadata)
         manifest |= {**notes, "files": files}
         manifest["checksum"] = reader.manifest_checksum(manifest)
-        write_whole(self._new / MANIFEST, json.dumps(manifest, indent=2))
-        if self._new != self.path:
+        write_whole(self._staging / MANIFEST, json.dumps(manifest, indent=2))
+        if self._staging != self.path:
             if self.path.exists():
                 self.path.rename(self._old)
-            self._new.rename(self.path)
+            self._staging.rename(self.path)
 
     def recover(self) -> bool:
-        """Undoes a `publish` that was cut short. True if one was begun, and a dataset is there."""
+        """Undoes an interrupted `publish`. Returns whether one began and a dataset is there."""
         if not self.is_publishing():
             return False
-        if self._new != self.path or not is_dataset(self.path):
+        if self._staging != self.path or not is_dataset(self.path):
             for part, name in json.loads(self._moves.read_bytes()).items():
-                if (self._new / name).exists() and not self.parts.file(part).exists():
-                    (self._new / name).rename(self.parts.file(part))
-            self._empty_new()
+                if (self._staging / name).exists() and not self.parts.file(part).exists():
+                    (self._staging / name).rename(self.parts.file(part))
+            self._empty_staging()
         if self._old.exists() and not self.path.exists():
             self._old.rename(self.path)
         remove(self._old)
@@ -221,11 +254,12 @@ class DatasetWriter:
         return is_dataset(self.path)
 
     def discard(self) -> None:
-        """Deletes all but the locks. The moves go last: they tell that this was under way."""
+        """Deletes all but the locks. The list of moves goes last, as it marks unfinished work."""
         for path in (self.parts.folder, self._old, self._moves):
             remove(path)
 
     def remove(self) -> None:
+        """Deletes the whole temporary folder."""
         with suppress(OSError):  # other processes may be doing the same
             remove(self.folder)
 
@@ -236,31 +270,31 @@ class DatasetWriter:
 
     def _assemble(self, moves: dict[str, str], metadata: list[Path]) -> None:
         write_whole(self._moves, json.dumps(moves))
-        self._empty_new()
-        self._new.mkdir(parents=True, exist_ok=True)
+        self._empty_staging()
+        self._staging.mkdir(parents=True, exist_ok=True)
         for file in metadata:  # first: a bucket has no folder to move into until it holds a file
-            (self._new / file.name).write_bytes(file.read_bytes())
+            (self._staging / file.name).write_bytes(file.read_bytes())
         for part, name in moves.items():
-            self.parts.file(part).rename(self._new / name)
+            self.parts.file(part).rename(self._staging / name)
 
-    def _empty_new(self) -> None:
-        (self._new / MANIFEST).unlink(missing_ok=True)
-        for file in children(self._new):
-            if self._new != self.path or _is_ours(file):
+    def _empty_staging(self) -> None:
+        (self._staging / MANIFEST).unlink(missing_ok=True)
+        for file in children(self._staging):
+            if self._staging != self.path or _is_dataset_file(file):
                 file.unlink()
 
 
 def _encode(stamp: str, entry: Entry, schema: Schema) -> tuple[Row, bytes]:
-    name, split, group, scene = entry
+    name, split, group, record = entry
     if split not in SPLITS:
         raise unknown("split", split, SPLITS, name)
-    codec.check(name, scene, schema)
-    counts, classes = codec.counts(scene, schema), codec.true_classes(scene, schema)
-    seconds = float(scene.seconds) if isinstance(scene, Scene) else 0.0
-    row = Row(stamp, name, group, counts, classes, seconds, content_digest(name, scene))
-    return row, codec.encode(name, group, scene, schema)
+    codec.check(name, record, schema)
+    counts, classes = codec.index_counts(record), codec.true_classes(record, schema)
+    seconds = float(record.seconds) if isinstance(record, Scene) else 0.0
+    row = Row(stamp, name, group, counts, classes, seconds, content_digest(name, record))
+    return row, codec.encode(name, group, record, schema)
 
 
-def _finish(opened: dict[str, OpenPart]) -> None:
+def _finish(opened: dict[str, PartWriter]) -> None:
     while opened:
         opened.popitem()[1].finish()
