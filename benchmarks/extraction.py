@@ -29,16 +29,16 @@ from benchmarks.twins.extraction import Detr, TorchExtractor, pool, resnet50
 from jaxsocial.config.fields import parse_pairs
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import Clip
-from jaxsocial.extract.detect import Seen
+from jaxsocial.extract.detect import FrameOutputs
 from jaxsocial.extract.pipeline import Extractor
-from jaxsocial.extract.prefetch import decode_ahead
+from jaxsocial.extract.prefetch import prefetch_clips
 from jaxsocial.runtime.resources import available_cores
 
 BITS_A_PIXEL = 0.1  # 2.8 Mbit/s at 720p and 30 frames a second
 
 
 def encode_video(path: Path, frames: int, height: int) -> None:
-    """A drifting texture with three moving patches, with x264's default B-frames and key frames."""
+    """Writes a drifting texture with three moving patches, with x264's default frame types."""
     width, rng = height * 16 // 9 // 2 * 2, np.random.default_rng(0)
     coarse = Image.fromarray(rng.integers(0, 256, (height // 12, width // 12, 3), np.uint8))
     texture = np.asarray(coarse.resize((width + frames, height), Image.Resampling.BICUBIC))
@@ -59,6 +59,7 @@ def encode_video(path: Path, frames: int, height: int) -> None:
 
 
 def write_random_weights(network: torch.nn.Module, path: Path) -> str:
+    """Saves a network's random weights as safetensors, and returns their path."""
     for name, tensor in network.state_dict().items():
         if name.endswith("bn3.weight"):
             tensor.fill_(0.3)  # keeps activations near 1 through the residual blocks
@@ -66,12 +67,14 @@ def write_random_weights(network: torch.nn.Module, path: Path) -> str:
     return str(path)
 
 
-def disagreement(seen: Seen, twin: TorchExtractor, pixels: torch.Tensor) -> dict[str, float]:
-    """Mean errors on the same pixels. Each kept box is compared with the twin's nearest query."""
+def disagreement(
+    outputs: FrameOutputs, twin: TorchExtractor, pixels: torch.Tensor
+) -> dict[str, float]:
+    """Returns the mean errors on the same pixels, against the twin's query nearest each box."""
     _, chances, candidates, maps = twin.outputs(pixels)
     boxes, category, score, filled, box_features, frame_features = (
         torch.tensor(np.asarray(x, np.float32), device=twin.device)
-        for x in (*seen.detections, seen.box_features, seen.frame_features)
+        for x in (*outputs.detections, outputs.box_features, outputs.frame_features)
     )
     filled, frame = filled.bool(), torch.arange(len(boxes), device=twin.device)[:, None]
     distance, nearest = (boxes[:, :, None] - candidates[:, None]).abs().amax(-1).min(-1)
@@ -90,7 +93,7 @@ def disagreement(seen: Seen, twin: TorchExtractor, pixels: torch.Tensor) -> dict
 
 
 def in_turn(sides: dict[str, Callable[[], object]], frames: int, repeats: int) -> dict:
-    """Sampled frames a second of each side, and the ratio of the medians."""
+    """Returns each side's sampled frames a second, and the ratio of the medians."""
     rates = {name: [] for name in sides}
     for _ in range(repeats):
         for name, side in sides.items():
@@ -114,13 +117,14 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
 def decoding_peak(path: Path, config: ExtractionConfig) -> float:
-    """MiB in a fresh process. After decoding, no shape depends on the video's length."""
+    """Returns the peak MiB of decoding in a fresh process. Later shapes ignore the length."""
     command = [sys.executable, "-c", _PEAK, path, str(config.frames), str(config.frame_size)]
     # A direct child would start from this process's peak.
     return float(subprocess.check_output(["sh", "-c", '"$@"; exit $?', "sh", *command]))
 
 
 def measure(args: argparse.Namespace, folder: Path) -> dict:
+    """Returns the speeds, the disagreement and the memory of extraction, on videos in `folder`."""
     torch.manual_seed(0)
     options = parse_pairs(args.keys)
     for key, network in (("detector", Detr), ("backbone", resnet50)):
@@ -143,14 +147,14 @@ def measure(args: argparse.Namespace, folder: Path) -> dict:
     with ThreadPoolExecutor(1) as background:  # ends before anything is timed
         memory = background.submit(peaks)
         ours = Extractor(config)
-        frames = next(decode_ahead(clips(), config)).pixels
+        frames = next(prefetch_clips(clips(), config)).pixels
         pixels = np.stack([frames[i % len(frames)] for i in range(ours.batch_size)])
         on_device, start = jax.device_put(pixels), time.perf_counter()
-        seen = jax.device_get(ours.look(on_device))
+        outputs = jax.device_get(ours.detect_and_embed(on_device))
         first_batch = time.perf_counter() - start
         twin = TorchExtractor(config, ours.batch_size, args.compile)
         on_twin = torch.tensor(pixels, device=twin.device)
-        errors = disagreement(seen, twin, on_twin)
+        errors = disagreement(outputs, twin, on_twin)
         mine, theirs = list(ours.scenes(clips()[:4])), list(twin.scenes(paths))
     a, b = (scenes[0].frame_features.astype(np.float32) for scenes in (mine, theirs))
     errors["frame_features_from_file"] = float(np.linalg.norm(a - b) / np.linalg.norm(b))
@@ -166,13 +170,17 @@ def measure(args: argparse.Namespace, folder: Path) -> dict:
             "pytorch": lambda: deque(twin.scenes(paths), 0),
         },
         "decoding_only": {
-            "jaxsocial": lambda: deque(decode_ahead(clips(), config), 0),
+            "jaxsocial": lambda: deque(prefetch_clips(clips(), config), 0),
             "pytorch": lambda: deque(twin.decode(paths), 0),
         },
     }
     device_only = {
-        "jaxsocial": lambda: jax.block_until_ready([ours.look(on_device) for _ in range(batches)]),
-        "pytorch": lambda: [twin.look(on_twin) for _ in range(batches)][-1].frame_features.cpu(),
+        "jaxsocial": lambda: jax.block_until_ready(
+            [ours.detect_and_embed(on_device) for _ in range(batches)]
+        ),
+        "pytorch": lambda: [twin.detect_and_embed(on_twin) for _ in range(batches)][
+            -1
+        ].frame_features.cpu(),
     }
     total = args.clips * config.frames
     rates = {name: in_turn(sides, total, args.repeats) for name, sides in stages.items()}
@@ -194,6 +202,7 @@ def measure(args: argparse.Namespace, folder: Path) -> dict:
 
 
 def main() -> None:
+    """Runs the benchmark from the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "keys", nargs="*", help="extraction keys; without detector= or backbone=, random weights"

@@ -24,7 +24,7 @@ from jaxsocial.backbones.weights import load_weights
 from jaxsocial.data.records import Scene
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.extract.decode import Frames
-from jaxsocial.extract.detect import DUPLICATE_OVERLAP, Detections, Seen
+from jaxsocial.extract.detect import DUPLICATE_IOU, Detections, FrameOutputs
 from jaxsocial.extract.sampling import canvas, spread
 from jaxsocial.extract.slots import build_scene
 from jaxsocial.runtime.resources import available_cores
@@ -33,6 +33,7 @@ WIDTH, HEADS, PERSON = 256, 8, 1
 
 
 def resnet50() -> nn.Module:
+    """Returns a ResNet-50 that gives its last feature map."""
     return timm.create_model("resnet50", num_classes=0, global_pool="", zero_init_last=False)
 
 
@@ -62,7 +63,7 @@ def _feed(layer: nn.ModuleDict, x: Tensor) -> Tensor:
 
 
 class Detr(nn.Module):
-    """facebook/detr-resnet-50 without the padding masks of transformers, so attention is fused."""
+    """A port of facebook/detr-resnet-50 without padding masks, so that attention is fused."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -102,7 +103,7 @@ class Detr(nn.Module):
 
 
 def _loaded(network: nn.Module, source: str) -> nn.Module:
-    """`network` with the weights at `source`, and each batch norm folded into its convolution."""
+    """Returns `network` with the weights at `source`, and batch norms folded into convolutions."""
     stored = load_weights(source).tensors
     fresh = network.eval().state_dict()
     names = (name for name in fresh if not name.endswith("num_batches_tracked"))
@@ -124,7 +125,7 @@ def _resize(images: Tensor, side: int) -> Tensor:
 
 
 def pool(maps: Tensor, boxes: Tensor, size: tuple[int, int], samples: int) -> Tensor:
-    """RoIAlign of boxes given as fractions of the frame."""
+    """Returns the RoIAlign of boxes that are given as fractions of the frame."""
     rois = functional.pad(boxes, (1, 0))
     rois[..., 0] = torch.arange(len(maps), device=maps.device)[:, None]
     rois[..., 1::2] *= maps.shape[3]
@@ -142,13 +143,13 @@ def _colours(images: Tensor, boxes: Tensor) -> Tensor:
     return (counts.flatten(2) / 256).sqrt()
 
 
-def _select(chances: Tensor, boxes: Tensor, config: ExtractionConfig) -> Detections:
-    """Greedy suppression for the whole batch at once, without a wait for the host."""
-    score, category = chances.max(-1)
+def _select(probabilities: Tensor, boxes: Tensor, config: ExtractionConfig) -> Detections:
+    """Suppresses duplicates greedily for the whole batch, without waiting for the host."""
+    score, category = probabilities.max(-1)
     near, far = boxes[..., :2], boxes[..., 2:]
     sides = far[:, None].minimum(far[:, :, None]) - near[:, None].maximum(near[:, :, None])
     shared, area = (torch.mul(*x.unbind(-1)) for x in (sides.relu(), far - near))
-    duplicate = shared > DUPLICATE_OVERLAP * (area[:, None] + area[:, :, None] - shared)
+    duplicate = shared > DUPLICATE_IOU * (area[:, None] + area[:, :, None] - shared)
     frame, picks, filled = torch.arange(len(boxes), device=boxes.device), [], []
     for kind, slots in ((category == PERSON, config.people), (category != PERSON, config.objects)):
         scores = torch.where(kind & (score > config.threshold) & (area > 0), score, -1)
@@ -162,7 +163,7 @@ def _select(chances: Tensor, boxes: Tensor, config: ExtractionConfig) -> Detecti
 
 
 class TorchExtractor:
-    """Takes videos of one size, each with at least `config.frames` frames and a true header."""
+    """An extractor for videos of one size, with `config.frames` or more and a true header."""
 
     def __init__(self, config: ExtractionConfig, batch_size: int, compiled: bool = False) -> None:
         torch.backends.cudnn.benchmark = True
@@ -184,20 +185,22 @@ class TorchExtractor:
 
     @torch.inference_mode()
     def outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The scaled frames, every query's class chances and box, and the feature maps."""
+        """Returns the scaled frames, each query's class probabilities and box, and the maps."""
         images = pixels.permute(0, 3, 1, 2).to(torch.half if self.on_gpu else torch.float)
         images = _resize(images, self.config.detector_size)
         return images, *self.networks(images, _resize(images, self.config.backbone_size))
 
     @torch.inference_mode()
-    def look(self, pixels: Tensor) -> Seen:
-        images, chances, boxes, maps = self.outputs(pixels)
-        found = _select(chances, boxes, self.config)
-        colours = _colours(images, found.boxes[:, : self.config.people])
-        features = pool(maps, found.boxes, (1, 1), 14).flatten(2), maps.mean((2, 3))
-        return Seen(found, colours, *(x.bfloat16() for x in features))
+    def detect_and_embed(self, pixels: Tensor) -> FrameOutputs:
+        """Returns each frame's boxes and features."""
+        images, probabilities, boxes, maps = self.outputs(pixels)
+        detections = _select(probabilities, boxes, self.config)
+        colours = _colours(images, detections.boxes[:, : self.config.people])
+        features = pool(maps, detections.boxes, (1, 1), 14).flatten(2), maps.mean((2, 3))
+        return FrameOutputs(detections, colours, *(x.bfloat16() for x in features))
 
     def decode(self, paths: Iterable[Path]) -> Iterator[Frames]:
+        """Yields each video's sampled frames, in order."""
         cores, pending = available_cores(), deque()
         with ThreadPoolExecutor(cores) as threads:
             for path in paths:
@@ -223,6 +226,7 @@ class TorchExtractor:
             return Frames((codec.width, codec.height), numbers, pixels)
 
     def scenes(self, paths: Iterable[Path]) -> Iterator[Scene]:
+        """Yields each video's scene, in order."""
         decoded, running = self.decode(paths), deque()
         clips_a_batch = max(self.batch_size // self.config.frames, 1)
         while clips := list(itertools.islice(decoded, clips_a_batch)):
@@ -232,7 +236,7 @@ class TorchExtractor:
         while running:
             yield from self._finish(*running.popleft())
 
-    def _start(self, clips: list[Frames]) -> tuple[list[Frames], list[Seen], object]:
+    def _start(self, clips: list[Frames]) -> tuple[list[Frames], list[FrameOutputs], object]:
         done = None
         if self.on_gpu:
             with torch.cuda.stream(self._uploads):  # copies overlap the batch before
@@ -241,20 +245,22 @@ class TorchExtractor:
             pixels.record_stream(torch.cuda.current_stream())
         else:
             pixels = torch.cat([clip.pixels for clip in clips])
-        parts = [self.look(batch) for batch in pixels.split(self.batch_size)]
+        parts = [self.detect_and_embed(batch) for batch in pixels.split(self.batch_size)]
         parts = jax.tree.map(lambda x: x.to("cpu", non_blocking=True), parts)
         if self.on_gpu:
             done = torch.cuda.current_stream().record_event()
         return [dataclasses.replace(clip, pixels=[]) for clip in clips], parts, done
 
-    def _finish(self, clips: list[Frames], parts: list[Seen], done: object) -> Iterator[Scene]:
+    def _finish(
+        self, clips: list[Frames], parts: list[FrameOutputs], done: object
+    ) -> Iterator[Scene]:
         if done:
             done.synchronize()
-        seen = jax.tree.map(
+        outputs = jax.tree.map(
             lambda *x: _to_numpy(torch.cat(x)).reshape(len(clips), -1, *x[0].shape[1:]), *parts
         )
         for i, clip in enumerate(clips):
-            yield build_scene(clip, jax.tree.map(operator.itemgetter(i), seen))
+            yield build_scene(clip, jax.tree.map(operator.itemgetter(i), outputs))
 
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Chooses and decodes a clip's frames, and sets its given boxes beside them. Needs no JAX."""
+"""Chooses and decodes a clip's frames, and attaches its given boxes. It does not import JAX."""
 
 import functools
 import io
@@ -30,7 +30,7 @@ JPEG_QUALITY = 90
 
 
 class Pictured(NamedTuple):
-    """A scene whose frames, boxes, tracks and pairs are settled, and where its pixels lie."""
+    """An annotated scene that lacks only features, with the files that hold its pixels."""
 
     scene: Scene
     # An image for each frame, or a video, folder or photo that `scene.source_frames` count in.
@@ -38,26 +38,27 @@ class Pictured(NamedTuple):
 
     @property
     def files(self) -> Sequence[str | Path]:
+        """The files and folders that `pixels` names."""
         return [self.pixels] if isinstance(self.pixels, Path) else self.pixels
 
 
-Source = Clip | Boxed | Pictured
+ClipSource = Clip | Boxed | Pictured
 
 
 @dataclass(frozen=True)
-class Shot:
-    """A clip on its way through the networks."""
+class DecodedClip:
+    """A clip's decoded frames, with the scene that each pass of the networks adds to."""
 
-    source: Source
-    scene: Scene  # so far, of the decoded frames
+    source: ClipSource
+    scene: Scene  # what is known so far of the decoded frames
     pixels: list[Pixels]  # at the networks' size
     selection: Selection | None = None  # None: the scene's frames and length are final
 
 
-def read_shot(source: Source, config: ExtractionConfig) -> Shot:
+def decode_clip(source: ClipSource, config: ExtractionConfig) -> DecodedClip:
     """Decodes the sampled frames of a whole clip."""
     if isinstance(source, Pictured):
-        return _shot(source, _settled_frames(source, config), config)
+        return _make_decoded_clip(source, _annotated_frames(source, config), config)
     clip = clip_of(source, config)
     first, seconds = frame_times(clip)
     span = range(first, first + len(seconds))
@@ -67,21 +68,22 @@ def read_shot(source: Source, config: ExtractionConfig) -> Shot:
         return next(_decode_selections(source, [selection], config))
     # This way also finds the right frames where a file's packets miscount them.
     frames = read_frames(clip, config.frames, functools.partial(_decoded_size, config))
-    shot = _shot(source, frames, config)
+    decoded = _make_decoded_clip(source, frames, config)
     if np.array_equal(frames.source_frames, selection.frames):
-        return replace(shot, selection=selection)
-    return replace(shot, scene=replace(shot.scene, seconds=selection.seconds))
+        return replace(decoded, selection=selection)
+    return replace(decoded, scene=replace(decoded.scene, seconds=selection.seconds))
 
 
-def read_spans(
+def decode_spans(
     source: Clip | Boxed,
     spans: Sequence[range],
     config: ExtractionConfig,
     times: Sequence[Sequence[float]] = (),
-) -> Iterator[Shot]:
-    """Yields a shot for each span of a video's frames, in one pass. Their starts and ends ascend.
+) -> Iterator[DecodedClip]:
+    """Yields a decoded clip for each span of a video's frames, in one pass over the video.
 
-    `times` gives the start and end of each in seconds, where those fall between frames.
+    The starts and ends of `spans` must ascend. `times` gives the start and end of each in seconds,
+    where those fall between frames.
     """
     selector = _selector(source, config)
     cuts = zip(spans, times or [()] * len(spans), strict=True)
@@ -90,15 +92,15 @@ def read_spans(
 
 def _decode_selections(
     source: Clip | Boxed, selections: Sequence[Selection], config: ExtractionConfig
-) -> Iterator[Shot]:
-    """Yields their shots. Where a frame cannot be decoded, the one before it stands in."""
+) -> Iterator[DecodedClip]:
+    """Yields each selection, decoded. The frame before stands in for one that is damaged."""
     path = clip_of(source, config).path
     choices = [selection.frames for selection in selections]
     # The earliest frame that this span or a later one needs.
     needed = np.minimum.accumulate([numbers[0] for numbers in reversed(choices)])[::-1]
     scaled = functools.partial(_decoded_size, config)
     stream = each_frame(path, np.unique(np.concatenate(choices)), scaled)
-    held: dict[int, Pixels] = {}
+    held: dict[int, Pixels] = {}  # by frame number
     latest, size = -1, (0, 0)
     for selection, numbers, earliest in zip(selections, choices, needed, strict=True):
         held = {n: pixels for n, pixels in held.items() if n >= min(earliest, latest)}
@@ -109,7 +111,7 @@ def _decode_selections(
         known = np.array(list(held), np.int32)
         taken = known[np.maximum(np.searchsorted(known, numbers, "right") - 1, 0)]
         frames = Frames(size, taken, [held[n] for n in taken.tolist()])
-        yield replace(_shot(source, frames, config), selection=selection)
+        yield replace(_make_decoded_clip(source, frames, config), selection=selection)
 
 
 def clip_of(source: Clip | Boxed, config: ExtractionConfig) -> Clip:
@@ -118,7 +120,8 @@ def clip_of(source: Clip | Boxed, config: ExtractionConfig) -> Clip:
     return replace(clip, fps=clip.fps or config.fps)
 
 
-def name_of(source: Source) -> object:
+def name_of(source: ClipSource) -> str | Path:
+    """Returns the path that names a source in messages."""
     if isinstance(source, Pictured):
         return source.files[0]
     return source.clip.path if isinstance(source, Boxed) else source.path
@@ -142,26 +145,28 @@ def _selector(source: Clip | Boxed, config: ExtractionConfig) -> Selector:
     return Selector(frame_times(replace(clip, start=None, end=None))[1], listed, config)
 
 
-def _settled_frames(source: Pictured, config: ExtractionConfig) -> Frames:
+def _annotated_frames(source: Pictured, config: ExtractionConfig) -> Frames:
     numbers, scaled = source.scene.source_frames, functools.partial(_decoded_size, config)
     if isinstance(source.pixels, Path):
-        wanted, found = numbers.tolist(), each_frame(source.pixels, np.unique(numbers), scaled)
+        wanted, stream = numbers.tolist(), each_frame(source.pixels, np.unique(numbers), scaled)
     else:
         files = list(map(Path, source.pixels))
-        wanted, found = range(len(numbers)), image_frames(files, None, scaled)
-    decoded = {number: (size, pixels) for number, size, pixels in found}
-    for number in set(wanted) - decoded.keys():
-        raise UserError(f"{name_of(source)}: Frame {number} cannot be decoded. Replace the file.")
+        wanted, stream = range(len(numbers)), image_frames(files, None, scaled)
+    decoded = {number: (size, pixels) for number, size, pixels in stream}
+    if missing := set(wanted) - decoded.keys():
+        raise UserError(
+            f"{name_of(source)}: Frame {min(missing)} cannot be decoded. Replace the file."
+        )
     return Frames(decoded[wanted[0]][0], numbers, [decoded[number][1] for number in wanted])
 
 
 def _decoded_size(config: ExtractionConfig, shown: Size) -> Size:
-    """Large enough for the networks and for the kept frames."""
+    """Returns a size that is large enough for the networks and for the kept frames."""
     width, height = np.maximum(canvas(shown, config.frame_size), config.kept_size or 0).tolist()
     return width, height
 
 
-def _shot(source: Source, frames: Frames, config: ExtractionConfig) -> Shot:
+def _make_decoded_clip(source: ClipSource, frames: Frames, config: ExtractionConfig) -> DecodedClip:
     if isinstance(source, Pictured):
         scene = source.scene
     elif isinstance(source, Boxed):
@@ -171,19 +176,19 @@ def _shot(source: Source, frames: Frames, config: ExtractionConfig) -> Shot:
         scene = given_scene(frames.size, frames.source_frames, (), ())
     scene = shown_at(name_of(source), scene, frames.size)
     if not config.kept_size:
-        return Shot(source, scene, frames.pixels)
+        return DecodedClip(source, scene, frames.pixels)
     pictures = [Image.fromarray(pixels) for pixels in frames.pixels]
-    images = tuple(_jpeg(_stretched(picture, config.kept_size)) for picture in pictures)
+    images = tuple(_encode_jpeg(_resize(picture, config.kept_size)) for picture in pictures)
     size = canvas(frames.size, config.frame_size)
-    pixels = [np.asarray(_stretched(picture, size)) for picture in pictures]
-    return Shot(source, replace(scene, images=images), pixels)
+    pixels = [np.asarray(_resize(picture, size)) for picture in pictures]
+    return DecodedClip(source, replace(scene, images=images), pixels)
 
 
-def _stretched(picture: Image.Image, size: Size) -> Image.Image:
+def _resize(picture: Image.Image, size: Size) -> Image.Image:
     return picture.resize(size, Image.Resampling.BILINEAR)
 
 
-def _jpeg(picture: Image.Image) -> bytes:
+def _encode_jpeg(picture: Image.Image) -> bytes:
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=JPEG_QUALITY)
     return file.getvalue()

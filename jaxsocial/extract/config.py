@@ -1,4 +1,4 @@
-"""Everything that decides what extraction computes."""
+"""The settings that decide what extraction computes, and the recipes that preset them."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from jaxsocial.config.fields import apply, setting
 from jaxsocial.errors import UserError
 
 MAX_FRAMES = 4096
-MAX_BOXES = 100  # of each kind, in a frame: DETR has no more candidates
+MAX_BOXES = 100  # of each kind in a frame: DETR has no more candidates
 # Stored only where they are set, so that datasets without them keep their fingerprints.
 _OPTIONAL = (
     "tracked",
@@ -25,7 +25,10 @@ _OPTIONAL = (
 
 @dataclasses.dataclass(frozen=True)
 class ExtractionConfig:
-    """Networks are hub names or local safetensors. Make one with `extraction_config`."""
+    """The settings of an `Extractor`. Make one with `extraction_config`.
+
+    Networks are named by their name on the hub, or by the path of local safetensors.
+    """
 
     recipe: Literal["fast", "pose", "paper"] = "fast"  # the defaults of the other fields
     frames: int = setting(32, low=1, high=MAX_FRAMES)
@@ -67,9 +70,11 @@ class ExtractionConfig:
 
     @property
     def kept_size(self) -> tuple[int, int] | None:
+        """The width and height of the frames that are stored, or None if none are."""
         return (self.image_size[0], self.image_size[1]) if self.keep_frames else None
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the settings as a dataset's schema stores them."""
         return {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in vars(self).items()
@@ -92,7 +97,10 @@ RECIPES = {
 
 
 def extraction_config(values: Mapping[str, Any]) -> ExtractionConfig:
-    """The recipe that `values` names, with the other keys set and local weights made absolute."""
+    """Returns the recipe that `values` names, with its other keys applied and checked.
+
+    The paths of local weights are made absolute.
+    """
     config = apply(RECIPES[apply(ExtractionConfig(), values).recipe], values)
     for key in ("detector", "backbone", "box_backbone"):
         name = getattr(config, key)

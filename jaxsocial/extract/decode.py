@@ -1,4 +1,4 @@
-"""Clips, and the frames sampled from them: from a video, a folder of frames or one image."""
+"""Decodes frames in the same way from a video, a folder of frames or a single image."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -50,7 +50,10 @@ class Frames:
 
 
 def read_frames(clip: Clip, frames: int, scaled: Callable[[Size], Size]) -> Frames:
-    """At most `frames` frames, evenly spread. `scaled` maps the shown size to that of `pixels`."""
+    """Returns at most `frames` frames, evenly spread over the clip.
+
+    `scaled` maps the size at which the clip is shown to the size that its pixels are to have.
+    """
     path = Path(clip.path)
     images = _images_of(clip)
     if not images:
@@ -61,7 +64,7 @@ def read_frames(clip: Clip, frames: int, scaled: Callable[[Size], Size]) -> Fram
 
 
 def frame_times(clip: Clip) -> tuple[int, Float64[np.ndarray, " frames"]]:
-    """The number of the clip's first frame, and each frame's seconds, without decoding them."""
+    """Returns the number of the clip's first frame and each frame's seconds, without decoding."""
     if images := _images_of(clip):
         return 0, np.arange(len(images)) / (clip.fps or ASSUMED_FPS)
     return video_times(Path(clip.path), clip.start, clip.end)
@@ -70,7 +73,10 @@ def frame_times(clip: Clip) -> tuple[int, Float64[np.ndarray, " frames"]]:
 def each_frame(
     path: Path, numbers: Int32[np.ndarray, " frames"] | None, scaled: Callable[[Size], Size]
 ) -> Iterator[tuple[int, Size, Pixels]]:
-    """The number, shown size and pixels of those ascending `numbers` that exist. None: all."""
+    """Yields the number, shown size and pixels of each of the ascending `numbers` that exists.
+
+    If `numbers` is None, it yields every frame.
+    """
     if images := _image_files(Path(path)):
         return image_frames(images, numbers, scaled)
     return video_frames(Path(path), numbers, scaled)
@@ -79,14 +85,14 @@ def each_frame(
 def image_frames(
     files: Sequence[Path], numbers: np.ndarray | None, scaled: Callable[[Size], Size]
 ) -> Iterator[tuple[int, Size, Pixels]]:
-    """`each_frame` of image files. All are stretched as the first is."""
+    """Yields what `each_frame` does, for a list of image files. All get the size of the first."""
     size = image_size(files[0])
     for number in range(len(files)) if numbers is None else numbers[numbers < len(files)].tolist():
         yield number, size, read_image(files[number], scaled(size))
 
 
 def probe(path: Path) -> dict[str, int]:
-    """`frames` as decoded, and `width` and `height` as shown."""
+    """Returns the number of `frames` as decoded, and the `width` and `height` as shown."""
     path = Path(path)
     width, height = read_frames(Clip(path), 1, lambda _: (32, 32)).size
     frames = len(_image_files(path)) or count_frames(path)
@@ -101,7 +107,7 @@ def _images_of(clip: Clip) -> list[Path]:
 
 
 def _image_files(path: Path) -> list[Path]:
-    """The images that `path` stands for, in natural order. A video has none."""
+    """Returns the images that `path` stands for, in natural order. A video has none."""
     if not path.exists():
         raise UserError(f"{path}: No such file or folder.")
     if not path.is_dir():
@@ -118,4 +124,4 @@ def _image_files(path: Path) -> list[Path]:
 
 def _natural_order(file: Path) -> tuple[list[int | str], str]:
     parts = re.split(r"(\d+)", file.stem.lower())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], file.name
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], file.name

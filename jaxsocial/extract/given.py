@@ -1,10 +1,11 @@
-"""Scenes whose boxes come from elsewhere, and what is added to a scene's boxes. Needs no JAX."""
+"""Builds and edits scenes whose boxes do not come from the detector. It does not import JAX."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float32, Int32
+from numpy.typing import ArrayLike
 
 from jaxsocial.data.records import Scene
 from jaxsocial.errors import UserError
@@ -26,30 +27,34 @@ class Boxed(NamedTuple):
 
 def given_scene(
     size: Size,
-    source_frames: Any,
-    frame: Any,
-    boxes: Any,
+    source_frames: ArrayLike,
+    frame: ArrayLike,
+    boxes: ArrayLike,
     *,
-    track: Any = None,
-    is_person: Any = None,
-    category: Any = None,
-    score: Any = None,
-    pairs: Any = None,
+    track: ArrayLike | None = None,
+    is_person: ArrayLike | None = None,
+    category: ArrayLike | None = None,
+    score: ArrayLike | None = None,
+    pairs: ArrayLike | None = None,
     labels: dict[str, np.ndarray] | None = None,
 ) -> Scene:
-    """By default the boxes are untracked people. A `size` of (0, 0) stands for the picture's."""
+    """Returns a `Scene` of these fields, converted to its types.
 
-    def column(values: Any, default: Any, dtype: type) -> np.ndarray:
+    By default the boxes are untracked people. A `size` of (0, 0) stands for that of the picture.
+    """
+    frame = np.asarray(frame, np.int32)
+
+    def column(values: ArrayLike | None, default: ArrayLike, dtype: type) -> np.ndarray:
         return np.full(len(frame), default, dtype) if values is None else np.asarray(values, dtype)
 
     is_person = column(is_person, True, bool)
     return Scene(
         size=(int(size[0]), int(size[1])),
         source_frames=np.asarray(source_frames, np.int32),
-        frame=np.asarray(frame, np.int32),
+        frame=frame,
         boxes=np.asarray(boxes, np.float32).reshape(-1, 4),
         is_person=is_person,
-        category=column(category, is_person * PERSON, np.int32),
+        category=column(category, np.where(is_person, PERSON, 0), np.int32),
         track=column(track, -1, np.int32),
         score=column(score, 1, np.float32),
         labels=labels or {},
@@ -58,9 +63,12 @@ def given_scene(
 
 
 def at_frames(scene: Scene, numbers: Int32[np.ndarray, " frames"]) -> Scene:
-    """The boxes of these source frames, which may repeat or have none. No labels and no pairs."""
-    places = (np.searchsorted(scene.source_frames, numbers, side) for side in ("left", "right"))
-    starts, stops = (np.searchsorted(scene.frame, place.astype(np.int32)) for place in places)
+    """Returns the boxes of these source frames, without labels or pairs.
+
+    A frame may be named twice, or have no boxes.
+    """
+    bounds = (np.searchsorted(scene.source_frames, numbers, side) for side in ("left", "right"))
+    starts, stops = (np.searchsorted(scene.frame, bound.astype(np.int32)) for bound in bounds)
     rows = np.concatenate([np.arange(*span) for span in zip(starts, stops, strict=True)])
     columns = {key: getattr(scene, key)[rows] for key in BOX_COLUMNS}
     columns["frame"] = np.repeat(np.arange(len(numbers), dtype=np.int32), stops - starts)
@@ -68,7 +76,7 @@ def at_frames(scene: Scene, numbers: Int32[np.ndarray, " frames"]) -> Scene:
 
 
 def check_shape(where: object, stated: Size, shown: Size) -> None:
-    """A picture may have been scaled since its boxes were drawn, but not turned or cut."""
+    """Refuses a picture that was turned or cropped since its boxes were drawn. Scaling is fine."""
     ratio = stated[0] * shown[1] / (stated[1] * shown[0]) if min(stated) else 1
     if max(ratio, 1 / ratio) > _ASPECT_TOLERANCE:
         raise UserError(
@@ -78,14 +86,14 @@ def check_shape(where: object, stated: Size, shown: Size) -> None:
 
 
 def shown_at(where: object, scene: Scene, size: Size) -> Scene:
-    """With its boxes in pixels of a picture of `size`."""
+    """Returns the scene with its boxes scaled to a picture of `size`."""
     check_shape(where, scene.size, size)
     scale = np.divide(size, scene.size) if min(scene.size) else (1, 1)
     return replace(scene, size=size, boxes=scene.boxes * np.tile(scale, 2).astype(np.float32))
 
 
 def with_objects(scene: Scene, other: Scene, rows: np.ndarray) -> Scene:
-    """With these `rows` of the boxes of `other` as untracked objects, after each frame's own."""
+    """Returns the scene with the boxes `rows` of `other` added, as untracked objects."""
     added = {key: getattr(other, key)[rows] for key in BOX_COLUMNS}
     added |= {"is_person": np.zeros(len(rows), bool), "track": np.full(len(rows), -1, np.int32)}
     order = np.argsort(np.concatenate([scene.frame, added["frame"]]), kind="stable")
@@ -96,17 +104,18 @@ def with_objects(scene: Scene, other: Scene, rows: np.ndarray) -> Scene:
 
 
 def with_all_pairs(where: object, scene: Scene) -> Scene:
-    """With a pair for every two people of a frame."""
+    """Returns the scene with a pair for every two people of a frame."""
     people = np.flatnonzero(scene.is_person)
     frames = np.split(people, np.flatnonzero(np.diff(scene.frame[people])) + 1)
-    if (most := max(map(len, frames))) > MAX_BOXES:
+    if (largest := max(map(len, frames))) > MAX_BOXES:
         raise UserError(
-            f"{where}: {most} people in a frame are too many to pair. Give {MAX_BOXES}."
+            f"{where}: {largest} people in a frame are too many to pair. Give {MAX_BOXES}."
         )
-    pairs = [own[np.transpose(np.triu_indices(len(own), 1))] for own in frames]
+    pairs = [rows[np.transpose(np.triu_indices(len(rows), 1))] for rows in frames]
     return replace(scene, pairs=np.concatenate(pairs).astype(np.int32))
 
 
 def unions(scene: Scene) -> Float32[np.ndarray, "pairs 4"]:
-    both = scene.boxes[scene.pairs]
-    return np.concatenate([both[..., :2].min(1), both[..., 2:].max(1)], axis=1)
+    """Returns the smallest box around the two people of each pair."""
+    pair_boxes = scene.boxes[scene.pairs]
+    return np.concatenate([pair_boxes[..., :2].min(1), pair_boxes[..., 2:].max(1)], axis=1)

@@ -1,26 +1,27 @@
-"""Clips in, scenes out: threads decode while the device detects and embeds."""
+"""The `Extractor`, which turns clips into scenes. Threads decode while the device works."""
 
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array, UInt8
 
 from jaxsocial.backbones.pretrained import load_detector
 from jaxsocial.backbones.weights import pinned
 from jaxsocial.config.fields import apply
-from jaxsocial.core.backend import CPU_OPTIONS, default_dtype
 from jaxsocial.data.records import LabelGroup, Scene, Schema
 from jaxsocial.errors import UserError
 from jaxsocial.extract import detect, slots
-from jaxsocial.extract.clips import Shot, Source, clip_of, name_of, read_spans
+from jaxsocial.extract.clips import ClipSource, DecodedClip, clip_of, decode_spans, name_of
 from jaxsocial.extract.config import ExtractionConfig, extraction_config
 from jaxsocial.extract.decode import Clip, frame_times
-from jaxsocial.extract.detect import Networks, Seen
+from jaxsocial.extract.detect import FrameOutputs, Networks
+from jaxsocial.extract.device import jit_network, network_dtype, on_cpu
 from jaxsocial.extract.given import Boxed, with_all_pairs
-from jaxsocial.extract.prefetch import Attempt, Pass, decode_ahead, run_ahead
+from jaxsocial.extract.prefetch import ClipOrError, NetworkPass, prefetch_clips, run_pass
 from jaxsocial.extract.sampling import sliding_spans
 from jaxsocial.extract.tracks import Identities
 
@@ -28,21 +29,29 @@ _BATCH_PIXELS = 64 * 480**2  # on an accelerator
 
 
 class Segment(NamedTuple):
+    """One stretch of a long video, with its scene."""
+
     start: float  # in seconds
     end: float
     scene: Scene
 
 
 class Extractor:
-    """Loads the networks of `config` once, for any number of clips: the detector when needed."""
+    """A pipeline from clips to scenes, which loads the networks of `config` only once.
+
+    The detector is loaded when a clip first needs it. A clip is a `Clip`, or one of two wrappers
+    whose boxes are already known: `Boxed` and `Pictured`.
+    """
 
     def __init__(self, config: ExtractionConfig) -> None:
         self.config = config
-        on_cpu = jax.default_backend() == "cpu"
-        self._dtype = default_dtype(jax.local_devices()[0])
-        self._jit = functools.partial(jax.jit, compiler_options=CPU_OPTIONS if on_cpu else None)
+        self._dtype = network_dtype()
+        self._detect_and_embed = jit_network(detect.detect_and_embed, ["config"])
+        self._embed_frames = jit_network(detect.embed_frames, ["config"])
+        self._embed_boxes = jit_network(detect.embed_boxes, ["config"])
+        self._colour_histograms = jit_network(detect.colour_histograms)
         # The batch follows from the config alone, so a frame meets the same program in any company.
-        self.batch_size = 1 if on_cpu else min(_BATCH_PIXELS // config.frame_size**2, 128)
+        self.batch_size = 1 if on_cpu() else min(_BATCH_PIXELS // config.frame_size**2, 128)
         self._backbones = backbone, box_backbone = detect.load_backbones(config, self._dtype)
         self.frame_width = backbone.module.width if backbone else 0
         self.box_width = backbone.module.map_width * config.bands if backbone else 0
@@ -65,7 +74,7 @@ class Extractor:
 
     @classmethod
     def for_schema(cls, schema: Schema) -> "Extractor":
-        """Gives the scenes that a run with this schema reads, and loads no network in vain."""
+        """Returns an extractor of just what a run with this schema reads."""
         if schema.extraction is None:
             raise UserError(
                 "The run was trained on features that jaxsocial did not extract, so it cannot read "
@@ -78,6 +87,7 @@ class Extractor:
         return extractor
 
     def schema(self, labels: dict[str, LabelGroup]) -> Schema:
+        """Returns the schema of a dataset of this extractor's scenes, with these label groups."""
         config = self.config
         return Schema(
             labels,
@@ -85,17 +95,17 @@ class Extractor:
             self.frame_width,
             "bfloat16",
             config.to_json(),
-            pair_width=self.box_width * config.pairs,
+            pair_width=self.box_width if config.pairs else 0,
             image_size=config.kept_size,
         )
 
-    def scenes(self, clips: Iterable[Source]) -> Iterator[Scene]:
-        """A scene for each clip, in order and without labels. Reads a bounded way ahead."""
-        return map(_unless_failed, self.attempts(clips))
+    def scenes(self, clips: Iterable[ClipSource]) -> Iterator[Scene]:
+        """Yields a scene without labels for each clip, in order. It reads a few clips ahead."""
+        return map(_raise_if_error, self.attempts(clips))
 
-    def attempts(self, clips: Iterable[Source]) -> Iterator[Scene | UserError]:
-        """As `scenes`, with its error in the place of a clip that cannot be read."""
-        return self._through_networks(decode_ahead(clips, self.config))
+    def attempts(self, clips: Iterable[ClipSource]) -> Iterator[Scene | UserError]:
+        """Yields what `scenes` does, but a clip that cannot be read gives its error instead."""
+        return self._through_networks(prefetch_clips(clips, self.config))
 
     def segments(self, clip: Clip | Boxed, length: float, stride: float) -> Iterator[Segment]:
         """Yields a scene of `length` seconds every `stride`, in one pass over the video.
@@ -104,97 +114,112 @@ class Extractor:
         """
         first, seconds = frame_times(clip_of(clip, self.config))
         times, spans = sliding_spans(first, seconds, length, stride)
-        last_given = int(clip.boxes.track.max(initial=-1)) if isinstance(clip, Boxed) else -1
-        shots = read_spans(clip, spans, self.config, times)
-        scenes = self._through_networks(shots, Identities(last_given + 1))
+        last_given_track = int(clip.boxes.track.max(initial=-1)) if isinstance(clip, Boxed) else -1
+        decoded_clips = decode_spans(clip, spans, self.config, times)
+        scenes = self._through_networks(decoded_clips, Identities(last_given_track + 1))
         for (start, end), scene in zip(times, scenes, strict=True):
-            yield Segment(start, end, _unless_failed(scene))
+            yield Segment(start, end, _raise_if_error(scene))
 
     @functools.cached_property
     def networks(self) -> Networks:
+        """The detector, with the backbones if they run in its program."""
         backbones = self._backbones if self._is_fused else (None, None)
         return Networks(load_detector(self.config.detector, self._dtype), *backbones)
 
-    def look(self, pixels: Any) -> Seen:
-        return self._programs["look"](self.networks, pixels, config=self.config)
-
-    @functools.cached_property
-    def _programs(self) -> dict[str, Any]:
-        functions = detect.look, detect.embed_frames, detect.embed_boxes
-        programs = {f.__name__: self._jit(f, static_argnames="config") for f in functions}
-        return programs | {"colours": self._jit(detect.colours_of)}
+    def detect_and_embed(
+        self, pixels: UInt8[np.ndarray | Array, "batch height width 3"]
+    ) -> FrameOutputs:
+        """Runs the detector's program on frames that are already scaled to its size."""
+        return self._detect_and_embed(self.networks, pixels, config=self.config)
 
     def _through_networks(
-        self, shots: Iterable[Attempt], identities: Identities | None = None
+        self, decoded_clips: Iterable[ClipOrError], identities: Identities | None = None
     ) -> Iterator[Scene | UserError]:
-        detected = functools.partial(self._detected, identities)
-        needs_tracks = functools.partial(_needs_tracks, identities)
-        tracked = functools.partial(_tracked, identities)
-        for step in (
-            Pass(self._needs_detector, _frames, self.look, detected, self._is_fused),
-            Pass(needs_tracks, _frames_and_untracked, self._programs["colours"], tracked),
-            Pass(self._needs_features, _frames_and_regions, self._embed, self._described, True),
-        ):
-            shots = run_ahead(shots, step, self.batch_size)
-        for shot in shots:
-            if isinstance(shot, UserError):
-                yield shot
-            else:
-                scene = shot.selection.apply(shot.scene) if shot.selection else shot.scene
-                yield scene if self._keeps_images else replace(scene, images=())
+        """Yields each clip's scene, after those of the three passes that the clip needs."""
+        detection = NetworkPass(
+            needed=self._needs_detector,
+            arguments=_frames,
+            program=self.detect_and_embed,
+            finish=functools.partial(self._add_detections, identities),
+            is_last=self._is_fused,
+        )
+        tracking = NetworkPass(
+            needed=functools.partial(_needs_tracks, identities),
+            arguments=_frames_and_untracked,
+            program=self._colour_histograms,
+            finish=functools.partial(_add_tracks, identities),
+        )
+        embedding = NetworkPass(
+            needed=self._needs_features,
+            arguments=_frames_and_regions,
+            program=self._embed,
+            finish=self._add_features,
+            is_last=True,
+        )
+        for network_pass in (detection, tracking, embedding):
+            decoded_clips = run_pass(decoded_clips, network_pass, self.batch_size)
+        for decoded in decoded_clips:
+            if isinstance(decoded, UserError):
+                yield decoded
+                continue
+            scene = decoded.selection.apply(decoded.scene) if decoded.selection else decoded.scene
+            yield scene if self._keeps_images else replace(scene, images=())
 
-    def _needs_detector(self, shot: Shot) -> bool:
-        return isinstance(shot.source, Clip) or self.config.context > 0
+    def _needs_detector(self, decoded: DecodedClip) -> bool:
+        return isinstance(decoded.source, Clip) or self.config.context > 0
 
-    def _needs_features(self, shot: Shot) -> bool:
-        return self.config.pixels and shot.scene.box_features is None
+    def _needs_features(self, decoded: DecodedClip) -> bool:
+        return self.config.pixels and decoded.scene.box_features is None
 
-    def _detected(self, identities: Identities | None, shot: Shot, seen: Seen) -> Scene:
-        if not isinstance(shot.source, Clip):
-            proposals = slots.build_scene(shot.scene, seen)
-            return slots.with_proposals(shot.scene, proposals, self.config.context)
-        found = slots.build_scene(shot.scene, seen, identities)
-        found = replace(found, images=shot.scene.images, seconds=shot.scene.seconds)
-        return with_all_pairs(name_of(shot.source), found) if self.config.pairs else found
+    def _add_detections(
+        self, identities: Identities | None, decoded: DecodedClip, outputs: FrameOutputs
+    ) -> Scene:
+        if not isinstance(decoded.source, Clip):
+            proposals = slots.build_scene(decoded.scene, outputs)
+            return slots.with_proposals(decoded.scene, proposals, self.config.context)
+        scene = slots.build_scene(decoded.scene, outputs, identities)
+        scene = replace(scene, images=decoded.scene.images, seconds=decoded.scene.seconds)
+        return with_all_pairs(name_of(decoded.source), scene) if self.config.pairs else scene
 
-    def _described(self, shot: Shot, features: tuple[np.ndarray, np.ndarray]) -> Scene:
-        return slots.with_features(shot.scene, *features, self.config.pairs)
+    def _add_features(self, decoded: DecodedClip, features: tuple[np.ndarray, np.ndarray]) -> Scene:
+        return slots.with_features(decoded.scene, *features, self.config.pairs)
 
-    def _embed(self, pixels: np.ndarray, boxes: np.ndarray, filled: np.ndarray) -> Any:
-        """Two programs, so that a new number of boxes does not compile the backbone again."""
+    def _embed(
+        self, pixels: np.ndarray, boxes: np.ndarray, filled: np.ndarray
+    ) -> tuple[Array, Array]:
+        """Runs two programs, so that a new number of boxes does not recompile the backbone."""
         (backbone, box_backbone), config = self._backbones, self.config
         images = jax.device_put(pixels)
-        maps, frames = self._programs["embed_frames"](backbone, images, config=config)
-        embed = self._programs["embed_boxes"]
-        return embed(box_backbone, images, maps, boxes, filled, config=config), frames
+        maps, frames = self._embed_frames(backbone, images, config=config)
+        return self._embed_boxes(box_backbone, images, maps, boxes, filled, config=config), frames
 
 
-def _unless_failed(attempt: Scene | UserError) -> Scene:
+def _raise_if_error(attempt: Scene | UserError) -> Scene:
     if isinstance(attempt, UserError):
         raise attempt
     return attempt
 
 
-def _frames(shot: Shot) -> list[tuple[np.ndarray]]:
-    return list(zip(shot.pixels))
+def _frames(decoded: DecodedClip) -> list[tuple[np.ndarray]]:
+    return list(zip(decoded.pixels))
 
 
-def _needs_tracks(identities: Identities | None, shot: Shot) -> bool:
+def _needs_tracks(identities: Identities | None, decoded: DecodedClip) -> bool:
     """Returns whether to link given people: all that lack an id to keep across segments."""
-    untracked = shot.scene.track[shot.scene.is_person] < 0
-    if not isinstance(shot.source, Boxed) or not untracked.any():
+    untracked = decoded.scene.track[decoded.scene.is_person] < 0
+    if not isinstance(decoded.source, Boxed) or not untracked.any():
         return False
     return identities is not None or bool(untracked.all())
 
 
-def _frames_and_untracked(shot: Shot) -> list[tuple[np.ndarray, ...]]:
-    return list(zip(shot.pixels, slots.of_untracked(shot.scene).boxes, strict=True))
+def _frames_and_untracked(decoded: DecodedClip) -> list[tuple[np.ndarray, ...]]:
+    return list(zip(decoded.pixels, slots.untracked_slots(decoded.scene).boxes, strict=True))
 
 
-def _tracked(identities: Identities | None, shot: Shot, colours: np.ndarray) -> Scene:
-    return slots.with_tracks(shot.scene, colours, identities)
+def _add_tracks(identities: Identities | None, decoded: DecodedClip, colours: np.ndarray) -> Scene:
+    return slots.with_tracks(decoded.scene, colours, identities)
 
 
-def _frames_and_regions(shot: Shot) -> list[tuple[np.ndarray, ...]]:
-    boxes, filled, _ = slots.of_regions(shot.scene)
-    return list(zip(shot.pixels, boxes, filled, strict=True))
+def _frames_and_regions(decoded: DecodedClip) -> list[tuple[np.ndarray, ...]]:
+    boxes, filled, _ = slots.region_slots(decoded.scene)
+    return list(zip(decoded.pixels, boxes, filled, strict=True))

@@ -1,4 +1,4 @@
-"""Frame rates: a clip's own, the one that a dataset is sampled at, and the key `fps`."""
+"""Finds frame rates: that of each clip, and the one that a new dataset is sampled at."""
 
 import statistics
 from collections.abc import Collection, Iterable

@@ -39,14 +39,14 @@ def resample(
     shift = np.searchsorted(frame, np.arange(len(chosen))) - np.searchsorted(scene.frame, chosen)
 
     # A repeated frame is labelled once, so that no person counts twice in a score.
-    counts = np.zeros(len(chosen), bool)
+    is_counted = np.zeros(len(chosen), bool)
     by_distance = np.argsort(np.abs(times[chosen] - instants), kind="stable")
-    counts[by_distance[np.unique(chosen[by_distance], return_index=True)[1]]] = True
+    is_counted[by_distance[np.unique(chosen[by_distance], return_index=True)[1]]] = True
     labels = dict(scene.labels)
     for name, level in levels.items():
         if level != "clip":
             taken, frames = (rows, frame) if level == "person" else (pair_rows, new_pair_frame)
-            labels[name] = np.where(counts[frames], labels[name][taken], -1).astype(np.int32)
+            labels[name] = np.where(is_counted[frames], labels[name][taken], -1).astype(np.int32)
 
     columns = {key: getattr(scene, key)[rows] for key in BOX_COLUMNS}
     columns["frame"] = frame

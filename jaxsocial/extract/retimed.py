@@ -1,12 +1,11 @@
-"""A dataset that was filmed at another rate than a run's, as the run would have sampled it."""
+"""Resamples a dataset of another frame rate than a run's, as the run would have sampled it."""
 
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float64
 
-from jaxsocial.data.loading.base import Records
-from jaxsocial.data.records import Record, Scene, Schema
+from jaxsocial.data.records import Record, Records, Scene, Schema
 from jaxsocial.data.store import Dataset
 from jaxsocial.extract.resample import resample
 from jaxsocial.extract.sampling import frames_within, is_same_rate, sample

@@ -1,4 +1,4 @@
-"""Which frames of a clip are kept, and the few shapes that they are scaled to."""
+"""The arithmetic of which frames are sampled, and of the few shapes that they are scaled to."""
 
 import math
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ SHORTEST_STEP = 0.02  # seconds; a last segment that adds less would only repeat
 
 
 def spread(total: int, frames: int) -> Int32[np.ndarray, " frames"]:
-    """The middles of `frames` equal parts of `range(total)`, or all of a shorter range."""
+    """Returns the middles of `frames` equal parts of `range(total)`, or all of a shorter range."""
     frames = min(frames, total)
     return ((2 * np.arange(frames) + 1) * total // max(2 * frames, 1)).astype(np.int32)
 
 
 def spaced(total: int, offsets: Sequence[int]) -> Int32[np.ndarray, " frames"]:
-    """Ascending `offsets`, centred in `range(total)`. A short range repeats its ends."""
+    """Returns the ascending `offsets`, centred in `range(total)`. Short ranges repeat an end."""
     steps = np.array(offsets) - offsets[0]
     return np.clip(steps + (total - steps[-1]) // 2, 0, total - 1).astype(np.int32)
 
@@ -63,7 +63,7 @@ def nearest(
 
 
 def snapped(numbers: np.ndarray, listed: np.ndarray, step: float) -> Int32[np.ndarray, " frames"]:
-    """Each frame moved to the nearest `listed` one, if that is less than `step` away."""
+    """Returns each frame moved to the nearest `listed` one, if that is less than `step` away."""
     if not len(listed):
         return numbers
     moved = listed[nearest(listed, numbers)]
@@ -73,9 +73,10 @@ def snapped(numbers: np.ndarray, listed: np.ndarray, step: float) -> Int32[np.nd
 def sliding_spans(
     first: int, seconds: Float64[np.ndarray, " frames"], length: float, stride: float
 ) -> tuple[list[list[float]], list[range]]:
-    """The start and end of each segment, and its frames, counted on from `first`.
+    """Returns each segment's start and end in seconds, and its frames counted on from `first`.
 
-    The last ends where the clip does. Each has at least the frame that is on show at its start.
+    The last segment ends where the clip does. Each has at least the frame that is shown at its
+    start.
     """
     begin, end = seconds[0], end_of(seconds)
     if not (length > 0 and stride > 0 and end - begin - length < stride * MAX_SEGMENTS):
@@ -92,7 +93,7 @@ def sliding_spans(
 
 
 def canvas(size: Size, side: int) -> Size:
-    """The fixed shape nearest to `size` in aspect, with about `side` squared pixels."""
+    """Returns the fixed shape nearest to `size` in aspect, with about `side` squared pixels."""
     aspect = min(ASPECTS, key=lambda aspect: abs(math.log(aspect * size[1] / size[0])))
     cells = side / STRIDE
     width, height = round(cells * aspect**0.5), round(cells / aspect**0.5)

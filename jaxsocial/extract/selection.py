@@ -21,7 +21,7 @@ from jaxsocial.extract.sampling import (
 
 
 class Selection(NamedTuple):
-    """The frames of one clip or segment."""
+    """The frames to decode for one clip or segment, and the instants that they stand for."""
 
     frames: Int32[np.ndarray, " decoded"]  # ascending
     times: Float64[np.ndarray, " decoded"]  # of those frames, in seconds
@@ -34,7 +34,7 @@ class Selection(NamedTuple):
 
 
 class Selector:
-    """Samples a video as if it had been filmed at `config.sample_rate`.
+    """A sampler that treats a video as if it had been filmed at `config.sample_rate`.
 
     Without that rate, as in runs that recorded none, it counts the video's own frames.
 

@@ -1,4 +1,4 @@
-"""Between a scene's list of boxes and the fixed slots that the networks work on."""
+"""Converts between a scene's list of boxes and the fixed slots that the networks work on."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int32, Shaped
 
 from jaxsocial.core.boxes import iou
-from jaxsocial.data.records import Scene
+from jaxsocial.data.records import Scene, rank_within_group
 from jaxsocial.extract.decode import Frames
-from jaxsocial.extract.detect import DUPLICATE_OVERLAP, Seen
+from jaxsocial.extract.detect import DUPLICATE_IOU, FrameOutputs
 from jaxsocial.extract.given import unions, with_objects
 from jaxsocial.extract.tracks import Identities, link_tracks
 
@@ -18,14 +18,18 @@ _FEWEST_SLOTS, _GROWTH = 16, 4  # each number of slots costs a compilation
 
 
 class Slots(NamedTuple):
+    """Boxes padded to the same number in each frame."""
+
     boxes: Float32[np.ndarray, "frames slots 4"]  # as fractions of the frame
     filled: Bool[np.ndarray, "frames slots"]
-    places: tuple[np.ndarray, np.ndarray]  # the frame and the slot of each listed box
+    indices: tuple[np.ndarray, np.ndarray]  # the frame and the slot of each listed box
 
 
-def build_scene(frames: Frames | Scene, seen: Seen, identities: Identities | None = None) -> Scene:
-    """Links tracks and drops empty slots."""
-    on_host = jax.device_get(seen)
+def build_scene(
+    frames: Frames | Scene, outputs: FrameOutputs, identities: Identities | None = None
+) -> Scene:
+    """Returns the scene of the detector's `outputs`, with tracks and without empty slots."""
+    on_host = jax.device_get(outputs)
     (boxes, category, score, filled), colours, box_features, frame_features = on_host
     people = colours.shape[1]
     track = np.full(filled.shape, -1, np.int32)
@@ -47,21 +51,21 @@ def build_scene(frames: Frames | Scene, seen: Seen, identities: Identities | Non
     )
 
 
-def with_proposals(scene: Scene, found: Scene, most: int) -> Scene:
-    """With each frame's `most` confident of the boxes `found` that the scene lacks."""
+def with_proposals(scene: Scene, proposals: Scene, max_count: int) -> Scene:
+    """Adds to each frame the `max_count` most confident `proposals` that it lacks."""
     rows = []
     for frame in range(scene.num_frames):
-        own = np.flatnonzero(found.frame == frame)
-        overlaps = iou(found.boxes[own, None], scene.boxes[None, scene.frame == frame])
-        new = own[(overlaps <= DUPLICATE_OVERLAP).all(1)]
-        rows.append(new[np.argsort(-found.score[new], kind="stable")[:most]])
-    return with_objects(scene, found, np.concatenate(rows))
+        candidates = np.flatnonzero(proposals.frame == frame)
+        ious = iou(proposals.boxes[candidates, None], scene.boxes[None, scene.frame == frame])
+        new = candidates[(ious <= DUPLICATE_IOU).all(1)]
+        rows.append(new[np.argsort(-proposals.score[new], kind="stable")[:max_count]])
+    return with_objects(scene, proposals, np.concatenate(rows))
 
 
-def of_untracked(scene: Scene) -> Slots:
+def untracked_slots(scene: Scene) -> Slots:
     """Returns the slots of the people who have no track."""
     rows = scene.is_person & (scene.track < 0)
-    return _slots(scene, scene.frame[rows], scene.boxes[rows])
+    return _to_slots(scene, scene.frame[rows], scene.boxes[rows])
 
 
 def with_tracks(
@@ -69,11 +73,11 @@ def with_tracks(
     colours: Float32[np.ndarray, "frames slots colours"],
     identities: Identities | None = None,
 ) -> Scene:
-    """Gives tracks to the people who have none, from the colours in the slots `of_untracked`."""
-    boxes, filled, places = of_untracked(scene)
+    """Gives tracks to the people who have none, from the colours in `untracked_slots`."""
+    boxes, filled, indices = untracked_slots(scene)
     linked = _link(scene.source_frames, boxes, colours, filled, identities)
     track = scene.track.copy()
-    track[scene.is_person & (track < 0)] = linked[places]
+    track[scene.is_person & (track < 0)] = linked[indices]
     return replace(scene, track=track)
 
 
@@ -88,10 +92,10 @@ def _link(
     return identities.rename(tracks, frames, boxes, colours) if identities else tracks
 
 
-def of_regions(scene: Scene) -> Slots:
-    """The boxes, and then the unions of the pairs."""
+def region_slots(scene: Scene) -> Slots:
+    """Returns the slots of all regions to embed: the boxes, and then the unions of the pairs."""
     frame = np.concatenate([scene.frame, scene.frame[scene.pairs[:, 0]]])
-    return _slots(scene, frame, np.concatenate([scene.boxes, unions(scene)]))
+    return _to_slots(scene, frame, np.concatenate([scene.boxes, unions(scene)]))
 
 
 def with_features(
@@ -100,15 +104,15 @@ def with_features(
     frames: Shaped[np.ndarray, "frames frame_width"],
     has_pairs: bool,
 ) -> Scene:
-    """From the features in the slots `of_regions`."""
-    boxes, pairs = np.split(regions[of_regions(scene).places], [len(scene.boxes)])
+    """Returns the scene with its features, given those of `region_slots` and of the frames."""
+    boxes, pairs = np.split(regions[region_slots(scene).indices], [len(scene.boxes)])
     pair_features = pairs if has_pairs else None
     return replace(scene, box_features=boxes, frame_features=frames, pair_features=pair_features)
 
 
-def _slots(scene: Scene, frame: np.ndarray, boxes: np.ndarray) -> Slots:
+def _to_slots(scene: Scene, frame: np.ndarray, boxes: np.ndarray) -> Slots:
     order, slot = np.argsort(frame, kind="stable"), np.zeros(len(frame), int)
-    slot[order] = np.arange(len(frame)) - np.searchsorted(frame[order], frame[order])
+    slot[order] = rank_within_group(frame[order])
     count = _FEWEST_SLOTS
     while count <= slot.max(initial=0):
         count *= _GROWTH

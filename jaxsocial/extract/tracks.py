@@ -8,43 +8,43 @@ from scipy.optimize import linear_sum_assignment
 
 from jaxsocial.core.boxes import iou
 
-# Overlap and likeness each run from 0 to 1. Sampled frames can lie far apart, so a close
-# likeness is enough for a link, while overlap alone is not: after a cut, another may stand there.
-OVERLAP_WEIGHT = 0.5
+# IoU and similarity each run from 0 to 1. Sampled frames can lie far apart, so a close
+# similarity is enough for a link, while overlap alone is not: after a cut, another may stand there.
+IOU_WEIGHT = 0.5
 LINK_SCORE = 0.85
 NEARNESS_WEIGHT = 0.01  # decides between people who look alike and overlap nobody
 
 
 def link_tracks(
     boxes: Float32[np.ndarray, "frames people 4"],
-    looks: Float32[np.ndarray, "frames people colours"],
+    colours: Float32[np.ndarray, "frames people colours"],
     filled: Bool[np.ndarray, "frames people"],
 ) -> Int32[np.ndarray, "frames people"]:
-    """Track numbers from 0, in order of appearance, and -1 in empty slots.
+    """Returns each slot's track, numbered from 0 in order of appearance, or -1 if it is empty.
 
-    Each frame's people are matched one to one with the tracks so far, by the overlap with a
-    track's last box plus the cosine between `looks` (unit vectors) and the track's mean look.
-    A track outlasts frames in which its person is hidden.
+    Each frame's people are matched one to one with the tracks so far. A match scores by the IoU
+    with the track's last box, plus the cosine between `colours` (unit vectors) and the track's mean
+    colours. A track outlasts frames in which its person is hidden.
     """
     tracks = np.full(filled.shape, -1, np.int32)
     last_box = np.zeros((filled.sum(), 4), np.float32)
-    summed_looks = np.zeros((filled.sum(), looks.shape[-1]), np.float32)
+    summed_colours = np.zeros((filled.sum(), colours.shape[-1]), np.float32)
     count = 0
     for frame in np.flatnonzero(filled.any(1)):
-        box, look = boxes[frame, filled[frame]], looks[frame, filled[frame]]
-        known = summed_looks[:count]
-        likeness = look @ known.T / np.linalg.norm(known, axis=1)
-        score = likeness + OVERLAP_WEIGHT * iou(box[:, None], last_box[None, :count])
+        box, colour = boxes[frame, filled[frame]], colours[frame, filled[frame]]
+        known = summed_colours[:count]
+        similarity = colour @ known.T / np.linalg.norm(known, axis=1)
+        score = similarity + IOU_WEIGHT * iou(box[:, None], last_box[None, :count])
         track = _assign(_with_nearness(score - LINK_SCORE, box[:, None], last_box[None, :count]))
         count = max(count, track.max() + 1)
         last_box[track] = box
-        summed_looks[track] += look
+        summed_colours[track] += colour
         tracks[frame, filled[frame]] = track
     return tracks
 
 
 class Trajectory(NamedTuple):
-    """Where a person was seen in one segment."""
+    """The boxes of one person in one segment."""
 
     frames: Int32[np.ndarray, " frames"]
     boxes: Float32[np.ndarray, "frames 4"]
@@ -59,14 +59,15 @@ class Trajectory(NamedTuple):
 
 
 class Identities:
-    """Gives a person one id in all segments of a video, which must come in order.
+    """A record of a video's people, which gives each one id in all segments.
 
-    A segment's tracks are only renamed, so its scores do not depend on the segments before it.
+    Segments must come in order. Their tracks are only renamed, so a segment's scores do not depend
+    on the segments before it.
     """
 
     def __init__(self, first_id: int = 0) -> None:
         self._first_id = first_id
-        self._summed_looks: list[Float32[np.ndarray, " colours"]] = []
+        self._summed_colours: list[Float32[np.ndarray, " colours"]] = []
         self._recent: dict[int, Trajectory] = {}  # the people of the segment before
 
     def rename(
@@ -74,7 +75,7 @@ class Identities:
         tracks: Int32[np.ndarray, "frames people"],
         frames: Int32[np.ndarray, " frames"],
         boxes: Float32[np.ndarray, "frames people 4"],
-        looks: Float32[np.ndarray, "frames people colours"],
+        colours: Float32[np.ndarray, "frames people colours"],
     ) -> Int32[np.ndarray, "frames people"]:
         """Returns the ids of the `tracks` that `link_tracks` found in these source `frames`."""
         slots = [np.nonzero(tracks == track) for track in range(tracks.max(initial=-1) + 1)]
@@ -82,35 +83,37 @@ class Identities:
             self._recent = {}
             return tracks
         paths = [Trajectory(frames[slot[0]], boxes[slot]) for slot in slots]
-        new_looks = np.stack([looks[slot].sum(0) for slot in slots])
-        known_looks = np.reshape(self._summed_looks, (-1, looks.shape[-1]))
-        gain = _unit(new_looks) @ _unit(known_looks).T - LINK_SCORE
+        new_colours = np.stack([colours[slot].sum(0) for slot in slots])
+        known_colours = np.reshape(self._summed_colours, (-1, colours.shape[-1]))
+        gain = _l2_normalize(new_colours) @ _l2_normalize(known_colours).T - LINK_SCORE
         if self._recent:
             expected = np.stack([path.at(frames) for path in self._recent.values()], axis=1)
             last_seen = np.array([path.frames[-1] for path in self._recent.values()])
-            for row, path, (seen, _) in zip(gain, paths, slots, strict=True):
+            for row, path, (visible, _) in zip(gain, paths, slots, strict=True):
                 recent = list(self._recent)
-                row[recent] = _gain_with_place(row[recent], path, expected[seen], last_seen)
+                row[recent] = _gain_with_position(row[recent], path, expected[visible], last_seen)
         ids = _assign(gain)
-        self._summed_looks += [np.zeros_like(new_looks[0]) for _ in ids[ids >= len(known_looks)]]
-        for person, look in zip(ids, new_looks, strict=True):
-            self._summed_looks[person] += look
+        self._summed_colours += [
+            np.zeros_like(new_colours[0]) for _ in ids[ids >= len(known_colours)]
+        ]
+        for person, colour in zip(ids, new_colours, strict=True):
+            self._summed_colours[person] += colour
         self._recent = dict(zip(ids.tolist(), paths, strict=True))
         return np.where(tracks >= 0, self._first_id + ids[tracks], -1).astype(np.int32)
 
 
-def _gain_with_place(
+def _gain_with_position(
     gain: Float32[np.ndarray, " recent"],
     path: Trajectory,
     expected: Float32[np.ndarray, "frames recent 4"],
     last_seen: Int32[np.ndarray, " recent"],
 ) -> Float32[np.ndarray, " recent"]:
     """Adds to the `gain` of each link how well `path` lies where that person is expected."""
-    overlaps = iou(path.boxes[:, None], expected)
-    # Where segments share a stretch of time, being in one place counts for more than looks.
+    ious = iou(path.boxes[:, None], expected)
+    # Where segments share a stretch of time, being in one place counts for more than colour.
     shared = path.frames[:, None] <= last_seen
-    together = 2 * (overlaps * shared).sum(0) / np.maximum(shared.sum(0), 1)
-    gain = gain + np.where(shared.any(0), together, OVERLAP_WEIGHT * overlaps[0])
+    together = 2 * (ious * shared).sum(0) / np.maximum(shared.sum(0), 1)
+    gain = gain + np.where(shared.any(0), together, IOU_WEIGHT * ious[0])
     return _with_nearness(gain, path.boxes[0], expected[0])
 
 
@@ -139,5 +142,7 @@ def _centre(boxes: Float32[np.ndarray, "... 4"]) -> Float32[np.ndarray, "... 2"]
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
-def _unit(vectors: Float32[np.ndarray, "count width"]) -> Float32[np.ndarray, "count width"]:
+def _l2_normalize(
+    vectors: Float32[np.ndarray, "count width"],
+) -> Float32[np.ndarray, "count width"]:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

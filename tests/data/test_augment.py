@@ -17,9 +17,9 @@ def batch():
     low = rng.integers(0, 20, (CLIPS, 2, 2))
     cells = np.concatenate([low, low + rng.integers(10, 21, low.shape)], axis=-1)
     images = np.zeros((CLIPS, 2, KEPT[1], KEPT[0], 3), np.uint8)
-    for place in np.ndindex(CLIPS, 2):
-        left, top, right, bottom = cells[place]
-        images[place][top:bottom, left:right] = 255
+    for index in np.ndindex(CLIPS, 2):
+        left, top, right, bottom = cells[index]
+        images[index][top:bottom, left:right] = 255
     boxes = np.full((CLIPS, 2, 2, 4), np.nan, "f4")
     boxes[:, :, 0] = cells * np.tile(np.divide(SIZE, KEPT), 2)
     mask, size = np.isfinite(boxes[..., 0]), np.tile(np.float32(SIZE), (CLIPS, 1))
@@ -31,9 +31,9 @@ def test_boxes_follow_their_pixels_and_stay_in_view(batch):
     config = DataConfig(mirror=True, zoom=0.8, shift=0.4)
     moved = jax.device_get(augment(batch, config))
     boxes = moved.boxes[:, :, 0]
-    for place in np.ndindex(CLIPS, 2):
-        y, x = np.nonzero(moved.images[place][..., 0] > 127)
-        cells = boxes[place] * np.tile(np.divide(KEPT, SIZE), 2)
+    for index in np.ndindex(CLIPS, 2):
+        y, x = np.nonzero(moved.images[index][..., 0] > 127)
+        cells = boxes[index] * np.tile(np.divide(KEPT, SIZE), 2)
         np.testing.assert_allclose(cells, [x.min(), y.min(), x.max() + 1, y.max() + 1], atol=1)
     assert (boxes > -1e-3).all() and (boxes < np.tile(SIZE, 2) + 1e-3).all()
     scales = (boxes[..., 2:] - boxes[..., :2]) / np.diff(

@@ -68,8 +68,8 @@ def check_example(got, scene, loader, dtype):
     boxes = np.full(got.mask.shape, -1)
     for t, frame in enumerate(frames):
         for is_person, first, count in ((1, 0, spec.people), (0, spec.people, spec.objects)):
-            own = np.flatnonzero((scene.frame == frame) & (scene.is_person == is_person))
-            for rank, box in enumerate(sorted(own, key=lambda box: -scene.score[box])[:count]):
+            rows = np.flatnonzero((scene.frame == frame) & (scene.is_person == is_person))
+            for rank, box in enumerate(sorted(rows, key=lambda box: -scene.score[box])[:count]):
                 boxes[t, first + rank] = box
     np.testing.assert_array_equal(got.mask, boxes >= 0)
     boxes = boxes[got.mask]
@@ -115,8 +115,8 @@ def test_both_loaders_give_the_batches_of_a_plain_loop(
         loader, flips = loader_of(kind, dataset, compute, **options), []
         for plan, batch in zip(plans, batches_of(loader, plans), strict=True):
             np.testing.assert_array_equal(batch.seed, plan.seed)
-            for place, row in enumerate(plan.example):
-                got = jax.tree.map(lambda x, place=place: x[place], batch)
+            for position, row in enumerate(plan.example):
+                got = jax.tree.map(lambda x, position=position: x[position], batch)
                 if row >= 0:
                     flips.append(check_example(got, dataset[row], loader, jnp.dtype(compute)))
                 else:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from jaxsocial.extract.detect import DUPLICATE_OVERLAP, select_boxes
+from jaxsocial.extract.detect import DUPLICATE_IOU, select_boxes
 
 GRID = 20
 
@@ -28,7 +28,7 @@ def test_selection_equals_greedy_suppression(people, objects):
         for i in np.argsort(-chances.max(1)):
             cells, same_kind = covered(boxes[i]), kept[chances[i].argmax() == 1]
             others = [covered(boxes[j]) for j in same_kind]
-            is_new = all(len(cells & o) / len(cells | o) <= DUPLICATE_OVERLAP for o in others)
+            is_new = all(len(cells & o) / len(cells | o) <= DUPLICATE_IOU for o in others)
             if cells and is_new and chances[i].max() > 0.6:
                 same_kind.append(i)
         expected = kept[True][:people] + kept[False][:objects]

@@ -40,13 +40,13 @@ def every_frame(path):
 @pytest.fixture
 def decoded(monkeypatch):
     """Grows by one for each frame that the decoder gives."""
-    given, decode = [], video._decode
+    decoded_frames, decode = [], video._decode
 
     def counted(*args, **options):
-        return (given.append(1) or frame for frame in decode(*args, **options))
+        return (decoded_frames.append(1) or frame for frame in decode(*args, **options))
 
     monkeypatch.setattr(video, "_decode", counted)
-    return given
+    return decoded_frames
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -68,7 +68,7 @@ def test_a_clip_gives_the_same_bits_in_any_company(extractor, clips):
 
 def test_the_accelerator_path_stays_near_float32(options, extractor, clips, tmp_path, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr("jaxsocial.extract.pipeline.default_dtype", lambda _: ml_dtypes.bfloat16)
+    monkeypatch.setattr("jaxsocial.extract.device.default_dtype", lambda _: ml_dtypes.bfloat16)
     fast = Extractor(extraction_config(options | {"box_backbone": write_vgg(tmp_path)}))
     assert fast.batch_size > 1 and fast.networks.detector.dtype == ml_dtypes.bfloat16
     got, exact = next(fast.scenes(clips[:1])), next(extractor.scenes(clips[:1]))

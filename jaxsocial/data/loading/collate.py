@@ -169,7 +169,7 @@ class SceneCollator(Collator[Scene, SceneBatch]):
     def gather_resident(
         self, tables: Tables, row: Array, indices: BatchIndices, take: Take
     ) -> SceneBatch:
-        def rows(key: str, rows: Array) -> Array:
+        def lookup(key: str, rows: Array) -> Array:
             return tables[key].at[rows].get(mode="promise_in_bounds")
 
         chosen = self._choose_frames(

@@ -159,12 +159,9 @@ def _check_scene(name: str, scene: Scene, schema: Schema) -> None:
         if (getattr(scene, key) is None) == (key in arrays):
             has = "no " if key in arrays else ""
             raise UserError(f"{name}: The clip has {has}'{key}', unlike the rest of the dataset.")
+    lengths = dict.fromkeys(_PER_FRAME, frames) | dict.fromkeys(_PER_PAIR, len(scene.pairs))
     for key, (dtype, rest) in arrays.items():
-        if key in _PER_FRAME:
-            rows = frames
-        else:
-            rows = len(scene.pairs) if key in _PER_PAIR else boxes
-        array, shape = getattr(scene, key), (rows, *rest)
+        array, shape = getattr(scene, key), (lengths.get(key, boxes), *rest)
         if array.shape != shape:
             raise UserError(f"{name}: '{key}' has shape {array.shape}, expected {shape}.")
         if key.endswith("_features") and array.dtype != dtype:

@@ -67,7 +67,7 @@ class PartFolder:
         return self.folder / (name + _RECORDS)
 
     def look(self) -> dict[str, Place]:
-        """Returns the current location of each stamp's record. Of several, the longest part wins."""
+        """Returns where each stamp's record lies now. Of several parts, the longest wins."""
         files = self._files()
         names = sorted(file.removesuffix(_LISTING) for file in files if file.endswith(_LISTING))
         parts = []

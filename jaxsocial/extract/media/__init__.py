@@ -1,1 +1,1 @@
-"""Decodes videos and images."""
+"""Decodes the files themselves: `video`, with the help of `packets` and `hdr`, and `images`."""

@@ -19,12 +19,13 @@ _STEPS = 52  # a colour in 5 along each axis
 def tone_mapped(
     rgb: UInt8[np.ndarray, "height width 3"], transfer: int
 ) -> UInt8[np.ndarray, "height width 3"]:
+    """Returns an HDR frame in BT.709 colours. `transfer` is `PQ` or `HLG`."""
     return np.asarray(Image.fromarray(rgb).filter(_table(transfer)))
 
 
 @functools.cache
 def _table(transfer: int) -> ImageFilter.Color3DLUT:
-    """FFmpeg's scaler can do this too, but takes 2 s to set itself up for each clip."""
+    """Builds the lookup table. FFmpeg's scaler could do this, but takes 2 s for each clip."""
     signal = np.indices((_STEPS,) * 3).reshape(3, -1)[::-1].T / (_STEPS - 1)  # red runs fastest
     light = np.maximum(_light(signal, transfer) @ _TO_BT709.T / _WHITE, 0)
     # Scaling the three channels alike keeps the hue.
@@ -37,7 +38,7 @@ def _table(transfer: int) -> ImageFilter.Color3DLUT:
 def _light(
     signal: Float64[np.ndarray, "colours 3"], transfer: int
 ) -> Float64[np.ndarray, "colours 3"]:
-    """In cd/m2; for HLG, on a display of 1,000."""
+    """Returns the displayed light in cd/m2. For HLG, the display's peak is 1,000."""
     if transfer == PQ:
         root = signal ** (1 / 78.84375)
         ratio = np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)

@@ -1,4 +1,4 @@
-"""Image files as a viewer shows them: upright, opaque and in sRGB."""
+"""Reads image files as a viewer shows them: upright, opaque and in sRGB."""
 
 import functools
 import io
@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from PIL.Image import Transpose
-from pillow_heif import register_heif_opener
 
 from jaxsocial.errors import UserError
 from jaxsocial.extract.sampling import Size
@@ -29,17 +28,15 @@ _TO_UPRIGHT = {
     8: Transpose.ROTATE_90,
 }
 
-register_heif_opener()
-
 
 def image_size(path: Path) -> Size:
-    """As shown, from the header."""
+    """Returns an image's width and height as shown, from its header."""
     with _opened(path) as image:
         return image.size[::-1] if _orientation(image) >= 5 else image.size
 
 
 def read_image(path: Path, size: Size) -> UInt8[np.ndarray, "height width 3"]:
-    """Stretched to `size`."""
+    """Returns an image's RGB pixels, stretched to `size`."""
     with _opened(path) as stored:
         orientation, profile = _orientation(stored), stored.info.get("icc_profile")
         width, height = size[::-1] if orientation >= 5 else size
@@ -51,13 +48,14 @@ def read_image(path: Path, size: Size) -> UInt8[np.ndarray, "height width 3"]:
 
 
 def too_large(path: Path) -> UserError:
+    """Returns the error for a picture with more than `MAX_PIXELS`."""
     return UserError(f"{path}: A picture may have at most {MAX_PIXELS:,} pixels. Scale it down.")
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with _open(path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -68,18 +66,32 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise UserError(f"{path}: Cannot decode this image ({reason}). Replace it.") from None
 
 
+def _open(path: Path) -> Image.Image:
+    """Opens an image. The large HEIF plug-in is imported only for a file that Pillow cannot read.
+
+    The suffix cannot decide this, since phones also save HEIC as `.jpg`.
+    """
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+        return Image.open(path)
+
+
 def _orientation(image: Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these itself
         return 1
     try:
         tag = image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, struct.error):  # damaged notes leave the picture whole
+    except (SyntaxError, struct.error):  # damaged metadata leaves the picture whole
         return 1
     return tag if tag in _TO_UPRIGHT else 1
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """In RGB or CMYK. What is transparent turns white."""
+    """Returns the image in RGB or CMYK, with what was transparent turned white."""
     if image.mode.startswith(("I", "F")):
         image = _eight_bits(np.nan_to_num(np.asarray(image)))
     if image.has_transparency_data:
@@ -88,7 +100,7 @@ def _opaque(image: Image.Image) -> Image.Image:
 
 
 def _eight_bits(grey: np.ndarray) -> Image.Image:
-    """Pillow would clip at 255. Values that fit in 8 bits stay, since they would all turn black."""
+    """Scales grey values to bytes, where Pillow would clip them. Values up to 255 stay."""
     peak = grey.max()
     scale = 255 if grey.dtype.kind == "f" and peak <= 1 else 1 if peak <= 255 else 1 / 257
     return Image.fromarray((grey * np.float32(scale)).clip(0, 255).round().astype(np.uint8))
@@ -96,13 +108,13 @@ def _eight_bits(grey: np.ndarray) -> Image.Image:
 
 @functools.lru_cache(maxsize=16)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a profile that is damaged or made for another mode."""
+    """Returns the transform, or None if the profile is sRGB, damaged or for another mode."""
     try:
-        own = ImageCms.getOpenProfile(io.BytesIO(profile))
-        if ImageCms.getProfileDescription(own).startswith("sRGB"):
+        embedded = ImageCms.getOpenProfile(io.BytesIO(profile))
+        if ImageCms.getProfileDescription(embedded).startswith("sRGB"):
             return None
         shared_by_threads = ImageCms.Flags.NOCACHE
         srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.buildTransform(own, srgb, mode, "RGB", flags=shared_by_threads)
+        return ImageCms.buildTransform(embedded, srgb, mode, "RGB", flags=shared_by_threads)
     except ImageCms.PyCMSError:
         return None

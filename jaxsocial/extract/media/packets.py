@@ -1,4 +1,4 @@
-"""What a video's packets say about its frames, read without decoding them."""
+"""Indexes a video's frames from its packets, without decoding them."""
 
 import contextlib
 import functools
@@ -30,10 +30,13 @@ _PACKET = np.dtype([("pts", "i8"), ("dts", "i8"), ("key", "?"), ("hidden", "?")]
 
 
 @dataclass(frozen=True)
-class Timeline:
-    """Packets are numbered as stored, frames as shown. Only decoding proves a count."""
+class PacketIndex:
+    """An index of when each frame is shown, and from which packet it can be decoded.
 
-    packets: np.ndarray  # of _PACKET
+    Packets are numbered as stored, and frames as shown. Only decoding proves the number of frames.
+    """
+
+    packets: np.ndarray  # records of the type _PACKET
     packet_of: Int64[np.ndarray, " frames"]
     seconds: Float64[np.ndarray, " frames"]  # from the first frame
     entry_packets: Int64[np.ndarray, " entries"]  # where decoding can start; the first is 0
@@ -42,12 +45,12 @@ class Timeline:
     exact: bool  # and each decoded frame can be told by it
 
     def entry_before(self, frame: int) -> tuple[int, int]:
-        """The latest packet from which `frame` can be decoded, and that packet's frame."""
+        """Returns the latest packet from which `frame` can be decoded, and its frame."""
         entry = np.searchsorted(self.entry_frames, frame, side="right") - 1
         return int(self.entry_packets[entry]), int(self.entry_frames[entry])
 
     def packets_from(self, container: InputContainer, first: int) -> Iterator[av.Packet]:
-        """The packets of a newly opened video, from number `first` on."""
+        """Returns the packets of a newly opened video, from number `first` on."""
         stream = video_stream(container)
         if first == 0 or not self.stamped:
             return itertools.islice(_packets(container), first, None)
@@ -58,12 +61,14 @@ class Timeline:
 
 
 def open_video(path: Path) -> InputContainer:
+    """Opens a local media file. FFmpeg is allowed no other protocol."""
     # An absolute path is never taken for a URL, and the whitelist keeps playlists local.
     options = {"protocol_whitelist": "file"}
     return av.open(str(path.absolute()), container_options=options, **_ANY_TAGS)
 
 
 def video_stream(container: InputContainer) -> VideoStream:
+    """Returns the first video stream that is neither cover art nor rendered text."""
     for stream in container.streams.video:
         is_cover = stream.disposition & Disposition.attached_pic
         if not is_cover and stream.codec_context and stream.codec_context.name not in _TEXT_CODECS:
@@ -71,8 +76,8 @@ def video_stream(container: InputContainer) -> VideoStream:
     raise UserError(f"{container.name}: This file holds no video that can be decoded. Replace it.")
 
 
-def timeline(path: Path) -> Timeline:
-    """Read once for all clips of a film, also when threads ask at the same time."""
+def packet_index(path: Path) -> PacketIndex:
+    """Returns a video's index, which is read once for all of its clips and all threads."""
     status = path.stat()
     lock, read = _reader(path.absolute(), status.st_mtime_ns, status.st_size)
     with lock:
@@ -82,7 +87,7 @@ def timeline(path: Path) -> Timeline:
 @functools.lru_cache(maxsize=64)
 def _reader(
     path: Path, *_version: int
-) -> tuple[threading.Lock, "functools._lru_cache_wrapper[Timeline]"]:
+) -> tuple[threading.Lock, "functools._lru_cache_wrapper[PacketIndex]"]:
     return threading.Lock(), functools.cache(lambda: _read(path))
 
 
@@ -93,7 +98,7 @@ def _packets(container: InputContainer) -> Iterator[av.Packet]:
     return (packet for packet in container.demux(stream) if packet.size > empty)
 
 
-def _read(path: Path) -> Timeline:
+def _read(path: Path) -> PacketIndex:
     with open_video(path) as container:
         stream = video_stream(container)
         tick, rate = float(stream.time_base or 0), float(stream.guessed_rate or 25)
@@ -125,11 +130,11 @@ def _read(path: Path) -> Timeline:
     exact = stamped and starts_whole and codec in _EXACT_CODECS and kind in _EXACT_CONTAINERS
     # A raw stream that was copied into a container is stamped as it is stored.
     exact = exact and bool(moved or not reorders)
-    return Timeline(packets, packet_of, seconds, *entries, stamped, exact)
+    return PacketIndex(packets, packet_of, seconds, *entries, stamped, exact)
 
 
 def _first_decoded(path: Path) -> int:
-    """The packet of the first frame. A cut leaves some before it that need what was cut off."""
+    """Returns the first frame's packet. After a cut, earlier ones need what was cut off."""
     with open_video(path) as container:
         codec = video_stream(container).codec_context
         for number, packet in enumerate(_packets(container)):

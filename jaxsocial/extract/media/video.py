@@ -14,7 +14,7 @@ from jaxtyping import Float64, Int32, UInt8
 from jaxsocial.errors import UserError
 from jaxsocial.extract.media.hdr import HDR_TRANSFERS, tone_mapped
 from jaxsocial.extract.media.images import MAX_PIXELS, too_large
-from jaxsocial.extract.media.packets import Timeline, open_video, timeline, video_stream
+from jaxsocial.extract.media.packets import PacketIndex, open_video, packet_index, video_stream
 from jaxsocial.extract.sampling import Size, is_same_rate, spread
 
 Pixels = UInt8[np.ndarray, "height width 3"]
@@ -27,29 +27,32 @@ _PRECISE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.F
 def read_video(
     path: Path, start: float | None, end: float | None, frames: int, scaled: Callable[[Size], Size]
 ) -> Sample:
-    """The shown size, and the numbers and pixels of at most `frames` frames in [start, end)."""
+    """Decodes at most `frames` frames, evenly spread over [start, end) in seconds.
+
+    It returns the size at which the video is shown, the frames' numbers and their pixels.
+    """
     with opened_video(path) as container:
-        line = timeline(path)
-        first, stop = _frame_range(path, line, start, end)
-        total = (len(line.seconds) if stop is None else stop) - first
-        if line.exact:
+        index = packet_index(path)
+        first, stop = _frame_range(path, index, start, end)
+        total = (len(index.seconds) if stop is None else stop) - first
+        if index.exact:
             numbers = first + spread(total, frames)
-            painter = _Painter(container, scaled)
-            pixels = [painter(frame) for frame in _only(container, line, numbers)]
+            converter = _FrameConverter(container, scaled)
+            pixels = [converter(frame) for frame in _decode_only(container, index, numbers)]
             if len(pixels) == len(numbers):
-                return painter.size, numbers, pixels
+                return converter.size, numbers, pixels
     # A second pass is needed only where the packets miscounted the frames.
     for _ in range(2):
         numbers = first + spread(total, frames)
         wanted, pixels, decoded = set(numbers.tolist()), [], 0
         with opened_video(path) as container:
-            painter = _Painter(container, scaled)
-            for frame in _in_order(container, line, first, stop):
+            converter = _FrameConverter(container, scaled)
+            for frame in _decode_in_order(container, index, first, stop):
                 if first + decoded in wanted:
-                    pixels.append(painter(frame))
+                    pixels.append(converter(frame))
                 decoded += 1
         if decoded == total:
-            return painter.size, numbers, pixels
+            return converter.size, numbers, pixels
         if decoded == 0:
             break
         total = decoded
@@ -59,11 +62,11 @@ def read_video(
 def video_times(
     path: Path, start: float | None, end: float | None
 ) -> tuple[int, Float64[np.ndarray, " frames"]]:
-    """The number of the first frame in [start, end), and the seconds of each, by the packets."""
+    """Returns the number of the first frame in [start, end), and each frame's seconds."""
     with opened_video(path):
-        line = timeline(path)
-    first, stop = _frame_range(path, line, start, end)
-    return first, line.seconds[first:stop]
+        index = packet_index(path)
+    first, stop = _frame_range(path, index, start, end)
+    return first, index.seconds[first:stop]
 
 
 def video_rate(path: Path) -> float | None:
@@ -76,40 +79,49 @@ def video_rate(path: Path) -> float | None:
         mean, nominal = float(stream.average_rate or 0), float(stream.guessed_rate or 0)
         if nominal and is_same_rate(mean, nominal):
             return nominal
-        seconds = timeline(path).seconds
+        seconds = packet_index(path).seconds
     return (len(seconds) - 1) / float(seconds[-1]) if seconds.any() else None
 
 
 def video_frames(
     path: Path, numbers: Int32[np.ndarray, " frames"] | None, scaled: Callable[[Size], Size]
 ) -> Iterator[tuple[int, Size, Pixels]]:
-    """The number, shown size and pixels of those ascending `numbers` that decode. None: all."""
+    """Yields the number, shown size and pixels of each of the ascending `numbers` that decodes.
+
+    If `numbers` is None, it yields every frame.
+    """
     with opened_video(path) as container:
-        line, painter = timeline(path), _Painter(container, scaled)
-        found: Iterator[tuple[int, av.VideoFrame]]
+        index, converter = packet_index(path), _FrameConverter(container, scaled)
+        numbered: Iterator[tuple[int, av.VideoFrame]]
         if numbers is None:
-            found = enumerate(_in_order(container, line, 0, None))
-        elif line.exact:
-            numbers = numbers[numbers < len(line.seconds)]
-            stamps = line.packets["pts"][line.packet_of[numbers]]
+            numbered = enumerate(_decode_in_order(container, index, 0, None))
+        elif index.exact:
+            numbers = numbers[numbers < len(index.seconds)]
+            stamps = index.packets["pts"][index.packet_of[numbers]]
             number_of = dict(zip(stamps.tolist(), numbers.tolist(), strict=True))
-            found = ((number_of[frame.pts], frame) for frame in _only(container, line, numbers))
+            numbered = (
+                (number_of[frame.pts], frame) for frame in _decode_only(container, index, numbers)
+            )
         else:
             wanted, first = set(numbers.tolist()), int(numbers[0])
-            frames = enumerate(_in_order(container, line, first, int(numbers[-1]) + 1), first)
-            found = ((number, frame) for number, frame in frames if number in wanted)
-        for number, frame in found:
-            pixels = painter(frame)
-            yield number, painter.size, pixels
+            frames = enumerate(
+                _decode_in_order(container, index, first, int(numbers[-1]) + 1), first
+            )
+            numbered = ((number, frame) for number, frame in frames if number in wanted)
+        for number, frame in numbered:
+            pixels = converter(frame)
+            yield number, converter.size, pixels
 
 
 def count_frames(path: Path) -> int:
+    """Returns the number of frames, by decoding all of them."""
     with opened_video(path) as container:
-        return sum(1 for _ in _in_order(container, timeline(path), 0, None))
+        return sum(1 for _ in _decode_in_order(container, packet_index(path), 0, None))
 
 
 @contextmanager
 def opened_video(path: Path) -> Iterator[InputContainer]:
+    """Opens a video, checks its size, and turns FFmpeg's errors into a `UserError`."""
     try:
         with open_video(path) as container:
             stream = video_stream(container)
@@ -125,45 +137,45 @@ def opened_video(path: Path) -> Iterator[InputContainer]:
 
 
 def _frame_range(
-    path: Path, line: Timeline, start: float | None, end: float | None
+    path: Path, index: PacketIndex, start: float | None, end: float | None
 ) -> tuple[int, int | None]:
-    """The first frame in [start, end) and the one after the last, or None at the video's end."""
-    if not len(line.seconds):
+    """Returns the first frame in [start, end), and the one after the last or None at the end."""
+    if not len(index.seconds):
         raise UserError(f"{path}: This video has no frames. Replace it.")
     bounds = np.array([start or 0, np.inf if end is None else end])
-    first, stop = np.searchsorted(line.seconds, bounds - 1e-6).tolist()
+    first, stop = np.searchsorted(index.seconds, bounds - 1e-6).tolist()
     if first >= stop:
         until = "the end" if end is None else f"{end:g} s"
         raise UserError(
             f"{path}: No frame lies from {bounds[0]:g} s to {until}."
-            f" The last one is at {line.seconds[-1]:.2f} s; correct start and end."
+            f" The last one is at {index.seconds[-1]:.2f} s; correct start and end."
         )
-    return first, stop if stop < len(line.seconds) else None
+    return first, stop if stop < len(index.seconds) else None
 
 
-def _in_order(
-    container: InputContainer, line: Timeline, first: int, stop: int | None
+def _decode_in_order(
+    container: InputContainer, index: PacketIndex, first: int, stop: int | None
 ) -> Iterator[av.VideoFrame]:
-    """Frames `first` to `stop`, numbered as the decoder gives them, whatever their timestamps."""
-    packet, entry = line.entry_before(first)
-    frames = _decode(container, line.packets_from(container, packet), fill=True)
+    """Yields frames `first` to `stop`, as the decoder counts them and not by timestamp."""
+    packet, entry = index.entry_before(first)
+    frames = _decode(container, index.packets_from(container, packet), fill=True)
     if packet:  # frames shown before a key frame may depend on packets that were passed over
         frames = itertools.dropwhile(lambda frame: not frame.key_frame, frames)
     return itertools.islice(frames, first - entry, None if stop is None else stop - entry)
 
 
-def _only(
-    container: InputContainer, line: Timeline, numbers: Int32[np.ndarray, " frames"]
+def _decode_only(
+    container: InputContainer, index: PacketIndex, numbers: Int32[np.ndarray, " frames"]
 ) -> Iterator[av.VideoFrame]:
-    """The frames `numbers`, decoding only those that they depend on."""
+    """Yields the frames `numbers`, and decodes only those that they depend on."""
     runs: list[list[int]] = []  # first and last packet of each stretch that must be decoded
     for number in numbers:
-        entry, packet = line.entry_before(number)[0], int(line.packet_of[number])
+        entry, packet = index.entry_before(number)[0], int(index.packet_of[number])
         if runs and entry <= runs[-1][1]:
             runs[-1][1] = max(runs[-1][1], packet)
         else:
             runs.append([entry, packet])
-    wanted = set(line.packets["pts"][line.packet_of[numbers]].tolist())
+    wanted = set(index.packets["pts"][index.packet_of[numbers]].tolist())
     codec = video_stream(container).codec_context
 
     def marked(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
@@ -172,7 +184,7 @@ def _only(
             yield packet
 
     for entry, last in runs:
-        packets = itertools.islice(line.packets_from(container, entry), last - entry + 1)
+        packets = itertools.islice(index.packets_from(container, entry), last - entry + 1)
         yield from (frame for frame in _decode(container, marked(packets)) if frame.pts in wanted)
         codec.flush_buffers()
 
@@ -180,7 +192,7 @@ def _only(
 def _decode(
     container: InputContainer, packets: Iterable[av.Packet], fill: bool = False
 ) -> Iterator[av.VideoFrame]:
-    """As in players, a damaged packet does not end a video.
+    """Yields the packets' frames. As in players, a damaged packet does not end a video.
 
     With `fill`, the frame before it stands in, so that those after it keep their numbers.
     """
@@ -195,7 +207,7 @@ def _decode(
         yield from decoded
 
 
-class _Painter:
+class _FrameConverter:
     """Turns a clip's frames into upright RGB. One call of the scaler resizes and converts.
 
     Where the size changes along the way, all frames are stretched to the one that the file states.

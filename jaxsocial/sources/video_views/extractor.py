@@ -1,22 +1,20 @@
-"""A clip's three views. None depends on the clips that are read along with it."""
+"""Computes a clip's visual, audio and motion views. None depends on the other clips."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsocial.backbones.pretrained import Pretrained, load_backbone
-from jaxsocial.core.backend import CPU_OPTIONS, default_dtype
 from jaxsocial.data.records import View
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, each_frame, frame_times
+from jaxsocial.extract.device import jit_network, network_dtype, on_cpu
 from jaxsocial.extract.sampling import end_of, frames_within, nearest, spread
+from jaxsocial.runtime.prefetch import prefetch_map
 from jaxsocial.runtime.resources import available_cores
 from jaxsocial.sources.video_views import audio, motion
 from jaxsocial.sources.video_views.options import ViewConfig
@@ -25,7 +23,7 @@ STOPS = 3  # frames of a stretch whose feature maps its trajectories read
 
 
 class Decoded(NamedTuple):
-    """All that needs no network."""
+    """The parts of a clip that need no network: frames, trajectories and sound."""
 
     pixels: dict[int, np.ndarray]  # by frame number
     key_frames: list[int]
@@ -34,38 +32,38 @@ class Decoded(NamedTuple):
 
 
 class ViewExtractor:
+    """A pipeline from clips to their views, which loads its backbone only once."""
+
     def __init__(self, config: ViewConfig) -> None:
-        on_cpu = jax.default_backend() == "cpu"
-        self.config, self._batch = config, 4 if on_cpu else 24
-        self._backbone = load_backbone(config.backbone, default_dtype(jax.local_devices()[0]))
-        self._look = jax.jit(Pretrained.__call__, compiler_options=CPU_OPTIONS if on_cpu else None)
+        self.config, self._batch_size = config, 4 if on_cpu() else 24
+        self._backbone = load_backbone(config.backbone, network_dtype())
+        self._embed = jit_network(Pretrained.__call__)
         module = self._backbone.module
         widths = {"visual": module.width, "audio": audio.WIDTH, "motion": module.map_width}
         self.views = {name: View(width) for name, width in widths.items()}
 
     def each(self, clips: Iterable[Clip]) -> Iterator[dict[str, np.ndarray]]:
-        """Threads decode a few clips ahead of the network."""
-        ahead = min(available_cores(), 16)
-        pending: deque[Future[Decoded]] = deque()
-        with ThreadPoolExecutor(ahead) as threads:
-            for clip in clips:
-                pending.append(threads.submit(decode, clip, self.config))
-                if len(pending) > ahead:
-                    yield self._vectors(pending.popleft().result())
-            yield from (self._vectors(future.result()) for future in pending)
+        """Yields each clip's `[1, width]` vector of each view. Threads decode a few clips ahead."""
+        threads = min(available_cores(), 16)
+        decode_clip = partial(decode, config=self.config)
+        for decoded in prefetch_map(decode_clip, clips, threads=threads, buffer_size=threads):
+            yield self._vectors(decoded)
 
     def _vectors(self, clip: Decoded) -> dict[str, np.ndarray]:
-        frames, size = list(clip.pixels.values()), self._batch
+        frames, size = list(clip.pixels.values()), self._batch_size
         frames += frames[-1:] * (-len(frames) % size)
         batches = (np.stack(frames[i : i + size]) for i in range(0, len(frames), size))
-        seen = [self._look(self._backbone, batch) for batch in batches]
-        maps, features = (np.concatenate(own).astype(np.float32) for own in zip(*seen, strict=True))
-        place = {number: place for place, number in enumerate(clip.pixels)}
+        outputs = [self._embed(self._backbone, batch) for batch in batches]
+        maps, features = (
+            np.concatenate(arrays).astype(np.float32) for arrays in zip(*outputs, strict=True)
+        )
+        row_of = {number: row for row, number in enumerate(clip.pixels)}
         views = {
-            "visual": features[[place[number] for number in clip.key_frames]].mean(0),
+            "visual": features[[row_of[number] for number in clip.key_frames]].mean(0),
             "audio": clip.sound,
             "motion": motion.pool_along(
-                maps[[place[number] for number, _ in clip.stops]], [at for _, at in clip.stops]
+                maps[[row_of[number] for number, _ in clip.stops]],
+                [points for _, points in clip.stops],
             ),
         }
         # Rounded as a dataset stores them, so that `predict` sees what training saw.
@@ -74,7 +72,7 @@ class ViewExtractor:
 
 @lru_cache(maxsize=1)
 def extractor(config: ViewConfig) -> ViewExtractor:
-    """`predict` reads its inputs one by one, and loads the network once."""
+    """Returns a cached extractor, so that `predict` loads the network once for all inputs."""
     return ViewExtractor(config)
 
 
@@ -107,7 +105,7 @@ def decode(clip: Clip, config: ViewConfig) -> Decoded:
         steps = rate * np.ptp(seconds[np.array(distinct) - first]) if rate else None
         paths = motion.trajectories([pixels[number] for number in distinct], steps)
         if paths.size:
-            chosen = [stretch[at] for at in spread(len(stretch), STOPS)]
+            chosen = [stretch[index] for index in spread(len(stretch), STOPS)]
             stops += [(number, paths[distinct.index(number)]) for number in chosen]
     kept = {number: pixels[number] for number in [*key_frames, *(n for n, _ in stops)]}
     return Decoded(kept, key_frames, stops, audio.audio_view(clip))

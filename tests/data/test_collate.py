@@ -70,12 +70,12 @@ def test_each_person_and_pair_keeps_its_label(dataset, kind):
             for box, side in zip(want.boxes, want.labels["side"], strict=True)
             if side >= 0
         }
-        frame, place = np.nonzero(batch.pairs[row, ..., 0] >= 0)
-        boxes = batch.boxes[row, frame[:, None], batch.pairs[row, frame, place]]
+        frame, pair = np.nonzero(batch.pairs[row, ..., 0] >= 0)
+        boxes = batch.boxes[row, frame[:, None], batch.pairs[row, frame, pair]]
         np.testing.assert_array_equal(boxes, want.boxes[want.pairs])
-        np.testing.assert_array_equal(features[row, frame, place], want.pair_features)
+        np.testing.assert_array_equal(features[row, frame, pair], want.pair_features)
         ties = np.where(batch.labelled["tie"][row], batch.labels["tie"][row].argmax(-1), -1)
-        np.testing.assert_array_equal(ties[frame, place], want.labels.get("tie", -1))
+        np.testing.assert_array_equal(ties[frame, pair], want.labels.get("tie", -1))
     counts = dataset.label_counts["side"].toarray()
     np.testing.assert_array_equal(counts, batch.labels["side"][:12].sum((1, 2)))
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from jaxsocial.errors import UserError
-from jaxsocial.extract.clips import Pictured, read_shot, read_spans
+from jaxsocial.extract.clips import Pictured, decode_clip, decode_spans
 from jaxsocial.extract.config import extraction_config
 from jaxsocial.extract.decode import Clip
 from jaxsocial.extract.given import Boxed, given_scene
@@ -48,51 +48,53 @@ def video(request, tmp_path_factory):
 
 def test_offsets_are_centred_and_a_short_clip_repeats_its_ends(video):
     spaced = config(offsets="9,-10,0")
-    assert numbers_shown(read_shot(Clip(video), spaced).pixels) == [15, 25, 34]
-    [shot] = read_spans(Clip(video), [range(40, 44)], spaced)
-    assert numbers_shown(shot.pixels) == shot.scene.source_frames.tolist() == [40, 42, 43]
+    assert numbers_shown(decode_clip(Clip(video), spaced).pixels) == [15, 25, 34]
+    [decoded] = decode_spans(Clip(video), [range(40, 44)], spaced)
+    assert numbers_shown(decoded.pixels) == decoded.scene.source_frames.tolist() == [40, 42, 43]
 
 
 @pytest.mark.parametrize(("length", "stride"), [(12, 5), (4, 17), (50, 1)])
 def test_each_span_gets_its_own_frames(video, length, stride):
     spans = [range(start, start + length) for start in range(0, FRAMES - length + 1, stride)]
-    for span, shot in zip(spans, read_spans(Clip(video), spans, config(frames=2)), strict=True):
+    for span, decoded in zip(
+        spans, decode_spans(Clip(video), spans, config(frames=2)), strict=True
+    ):
         expected = [span[length // 4], span[3 * length // 4]]
-        assert numbers_shown(shot.pixels) == shot.scene.source_frames.tolist() == expected
+        assert numbers_shown(decoded.pixels) == decoded.scene.source_frames.tolist() == expected
 
 
 def test_a_frame_is_let_go_after_its_last_span(video):
-    spans, seen = [range(start, start + 2) for start in range(FRAMES - 1)], []
-    for shot in read_spans(Clip(video), spans, config()):
-        seen.append(weakref.ref(shot.pixels[0]))
-        assert 1 <= sum(frame() is not None for frame in seen) <= 2
+    spans, references = [range(start, start + 2) for start in range(FRAMES - 1)], []
+    for decoded in decode_spans(Clip(video), spans, config()):
+        references.append(weakref.ref(decoded.pixels[0]))
+        assert 1 <= sum(frame() is not None for frame in references) <= 2
 
 
 def test_frames_move_to_sparse_boxes_but_not_into_a_gap(video):
-    sparse = read_shot(Boxed(Clip(video), boxes_in([0, 10, 20, 30, 40])), config(frames=3))
+    sparse = decode_clip(Boxed(Clip(video), boxes_in([0, 10, 20, 30, 40])), config(frames=3))
     assert numbers_shown(sparse.pixels) == sparse.scene.boxes[:, 0].tolist() == [10, 20, 40]
-    late = read_shot(Boxed(Clip(video), boxes_in(range(30, 50))), config(frames=3))
+    late = decode_clip(Boxed(Clip(video), boxes_in(range(30, 50))), config(frames=3))
     assert numbers_shown(late.pixels) == [8, 25, 41]
     assert late.scene.frame.tolist() == [2] and late.scene.boxes[0, 0] == 41
 
 
 def test_boxes_are_scaled_to_the_picture_and_refused_where_they_cannot_be_its_own(video):
-    shot = read_shot(Boxed(Clip(video), boxes_in([25], (128, 96))), config(frames=1))
-    assert shot.scene.size == (64, 48) and shot.scene.boxes.tolist() == [[12.5, 0, 13, 0.5]]
+    decoded = decode_clip(Boxed(Clip(video), boxes_in([25], (128, 96))), config(frames=1))
+    assert decoded.scene.size == (64, 48) and decoded.scene.boxes.tolist() == [[12.5, 0, 13, 0.5]]
     with pytest.raises(UserError, match="shown at 64x48, but its boxes were drawn on 48x64"):
-        read_shot(Boxed(Clip(video), boxes_in([25], (48, 64))), config())
+        decode_clip(Boxed(Clip(video), boxes_in([25], (48, 64))), config())
     with pytest.raises(UserError, match="has frames 0 to 49, but its boxes lie in 1 to 50"):
-        read_shot(Boxed(Clip(video), boxes_in([1, 50])), config())
+        decode_clip(Boxed(Clip(video), boxes_in([1, 50])), config())
 
 
 def test_settled_frames_are_kept_as_jpeg(video):
     kept = config(keep_frames=True, image_size=(40, 72))
-    shot = read_shot(Pictured(boxes_in([3, 19, 49]), video), kept)
-    images = [Image.open(io.BytesIO(image)) for image in shot.scene.images]
+    decoded = decode_clip(Pictured(boxes_in([3, 19, 49]), video), kept)
+    images = [Image.open(io.BytesIO(image)) for image in decoded.scene.images]
     assert {(image.format, image.size) for image in images} == {("JPEG", (40, 72))}
-    assert numbers_shown(images) == numbers_shown(shot.pixels) == [3, 19, 49]
+    assert numbers_shown(images) == numbers_shown(decoded.pixels) == [3, 19, 49]
     with pytest.raises(UserError, match="Frame 50 cannot be decoded"):
-        read_shot(Pictured(boxes_in([3, 50]), video), kept)
+        decode_clip(Pictured(boxes_in([3, 50]), video), kept)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -36,9 +36,9 @@ def test_members_planned_together_get_their_own_plans():
 
 def test_every_example_is_as_likely_in_every_place():
     count, keys = 6, np.arange(6000, dtype=np.uint32)
-    for place in range(count):
-        found = np.bincount(shuffled(np.full(len(keys), place), count, keys))
-        assert np.abs(found - 1000).max() < 150  # 5 standard deviations
+    for position in range(count):
+        counts = np.bincount(shuffled(np.full(len(keys), position), count, keys))
+        assert np.abs(counts - 1000).max() < 150  # 5 standard deviations
 
 
 def test_a_batch_of_a_billion_examples_takes_no_memory_to_speak_of():
