@@ -7,12 +7,14 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from jaxsocial.errors import UserError, unknown
 
 Settings = TypeVar("Settings")
+
+CONVERTIBLE = "int, float, bool, str, a Literal of lower-case words, or a tuple of these"
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Brackets enclose a list only if the first is closed by the last: not in "(a) b,c (d)".
@@ -48,7 +50,7 @@ def naming(*, per_run: bool = False) -> Any:
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, str]:
-    """`["a.b=1"]` as `{"a.b": "1"}`. Values stay text until `apply` knows their field."""
+    """Turns `["a.b=1"]` into `{"a.b": "1"}`. Values stay text until `apply` knows their field."""
     parsed = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
@@ -59,7 +61,7 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one mapping with dotted keys."""
+    """Returns nested mappings as one mapping with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
@@ -69,8 +71,20 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a mapping with dotted keys as nested mappings."""
+    tree: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[name] = value
+    return tree
+
+
 def leaves(settings: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any], Any]]:
-    """The dotted key, field and value of every setting in nested dataclasses."""
+    """Yields the dotted key, field and value of every setting in nested dataclasses."""
     for field in _typed_fields(settings.__class__):
         value = getattr(settings, field.name)
         if dataclasses.is_dataclass(value):
@@ -89,7 +103,7 @@ def _typed_fields(section: type) -> list[dataclasses.Field[Any]]:
 
 
 def replace(settings: Any, values: Mapping[str, Any]) -> Any:
-    """`dataclasses.replace` with dotted keys and no checks, so the values may be tracers."""
+    """Returns a copy with dotted keys replaced. Nothing is checked, so values may be tracers."""
     changes: dict[str, Any] = {}
     for key, value in values.items():
         name, dot, rest = key.partition(".")
@@ -99,7 +113,13 @@ def replace(settings: Any, values: Mapping[str, Any]) -> Any:
 
 
 def apply(settings: Settings, values: Mapping[str, Any], where: str = "") -> Settings:
-    """A copy of `settings` with `values` (nested or dotted; typed or text) checked and set."""
+    """Returns a copy of `settings` with `values` converted, checked and set.
+
+    Args:
+        settings: nested dataclasses.
+        values: nested or by dotted key; typed or as text.
+        where: the file or other origin of the values, for messages.
+    """
     fields = {key: field for key, field, _ in leaves(settings)}
     current = {key: value for key, _, value in leaves(settings)}
     for key, value in flatten(values).items():
@@ -123,6 +143,16 @@ def apply(settings: Settings, values: Mapping[str, Any], where: str = "") -> Set
     return replace(settings, current)
 
 
+def is_convertible(kind: Any) -> bool:
+    """Returns whether `apply` can turn text into a value of this type."""
+    origin, options = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return all(option == str(option).lower() for option in options)
+    if origin in (Union, UnionType, tuple):
+        return {*options[1:]} <= {options[0], NoneType, ...} and is_convertible(options[0])
+    return kind in (int, float, bool, str)
+
+
 def _is_null(value: Any, spellings: tuple[str, ...] | None = None) -> bool:
     if not isinstance(value, str):
         return value is None
@@ -144,7 +174,7 @@ def _field_value(key: str, value: Any, field: dataclasses.Field[Any]) -> Any:
 
 
 def _convert(value: Any, kind: Any) -> Any:
-    """`value` as `kind`, or a _WrongValue that describes `kind`."""
+    """Returns `value` as `kind`, or raises a `_WrongValue` that describes `kind`."""
     origin, options = get_origin(kind), get_args(kind)
     value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers and arrays
     if origin is Literal:
@@ -169,7 +199,7 @@ def _convert(value: Any, kind: Any) -> Any:
 
 
 def _split(text: str) -> list[str]:
-    """The items of `a,b` or `[a, b]`. Quotes protect an item's commas."""
+    """Returns the items of `a,b` or `[a, b]`. Quotes protect an item's commas."""
     if enclosed := _ENCLOSED.fullmatch(text.strip()):
         text = enclosed[1] or enclosed[2] or ""
     return [item for parts in _ITEM.findall(text) if (item := "".join(parts))]

@@ -1,1 +1,1 @@
-"""Flax modules from users' own files: read once, fingerprinted, and run from what was read."""
+"""Operators and models from users' files: read once, fingerprinted, and run from that copy."""

@@ -18,12 +18,15 @@ Name = tuple[str, ...]  # of a module
 
 @dataclass(frozen=True)
 class Source:
+    """The code of a plug-in: its module, and the user's other modules which that imports."""
+
     module: str
     files: dict[str, bytes] = field(repr=False)  # by import path, such as `ops/mine.py`
     origins: dict[str, Path]  # where each was read, for tracebacks
 
     @property
     def digest(self) -> str:
+        """A hash of the module's name and of all files."""
         content = repr((self.module, sorted(self.files.items())))
         return hashlib.sha256(content.encode()).hexdigest()[:32]
 
@@ -32,29 +35,32 @@ Sources = Mapping[str, Source]  # by the config key that names each
 
 
 def is_plugin(name: str) -> bool:
+    """Returns whether a name is of a user's class, as `module:Class` or `file.py:Class`."""
     return ":" in name
 
 
 def read_sources(names: Mapping[str, str]) -> Sources:
-    """The source of each of `names`, by config key, that is not built in."""
+    """Returns the source of each of `names`, by config key, that is not built in."""
     return {key: read_source(key, name) for key, name in names.items() if is_plugin(name)}
 
 
 def digests(sources: Sources) -> dict[str, str]:
+    """Returns the digest of each source, by config key."""
     return {key: source.digest for key, source in sources.items()}
 
 
 def read_source(key: str, name: str) -> Source:
+    """Reads the code that the setting `key=name` points to."""
     where, location = f"{key}={name}", name.rpartition(":")[0]
     # Folders of installed packages hold dependencies, and the others the user's own code.
-    own = [Path.cwd(), *(p for p in map(Path, sys.path) if not any(p.glob("*.dist-info")))]
+    user_roots = [Path.cwd(), *(p for p in map(Path, sys.path) if not any(p.glob("*.dist-info")))]
     if location.endswith(".py"):
         file = Path(location).expanduser().absolute()
-        root, module = _place_of(file)
-        own = [root, file.parent, *own]
+        root, module = _import_root(file)
+        user_roots = [root, file.parent, *user_roots]
     else:
         module = tuple(location.split("."))
-        root = _root_of(module, own, where)
+        root = _root_of(module, user_roots, where)
     if not _find(module, [root]):
         raise UserError(
             f"{where}: cannot find {location} in {Path.cwd()} or among installed packages. Name a "
@@ -64,31 +70,32 @@ def read_source(key: str, name: str) -> Source:
     def locate(name: Name) -> Path | None:
         if name == module or (name[0] == module[0] and name[0] not in SHARED):
             return _find(name, [root])
-        return None if name[0] in SHARED else _find(name, own)
+        return None if name[0] in SHARED else _find(name, user_roots)
 
     return _gather(module, locate, where)
 
 
-def _place_of(file: Path) -> tuple[Path, Name]:
-    """The folder that a file is imported from, and its name there."""
+def _import_root(file: Path) -> tuple[Path, Name]:
+    """Returns the folder that a file is imported from, and its name there."""
     root = file.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
     return root, file.relative_to(root).with_suffix("").parts
 
 
-def _root_of(module: Name, own: Sequence[Path], where: str) -> Path:
+def _root_of(module: Name, user_roots: Sequence[Path], where: str) -> Path:
+    """Returns the folder that a module would be imported from."""
     if module[0] in ("jaxsocial", "__main__", ""):
         raise UserError(
             f"{where}: give a built-in one by its short name, and put your own in a file of its "
             "own, such as my_ops.py for my_ops:Mine."
         )
-    for root in own:
+    for root in user_roots:
         if _find(module, [root]):
             return root
     spec = importlib.util.find_spec(module[0])
-    places = [*(spec.submodule_search_locations or []), spec.origin] if spec else []
-    return Path(places[0]).parent if places and places[0] else Path.cwd()
+    locations = [*(spec.submodule_search_locations or []), spec.origin] if spec else []
+    return Path(locations[0]).parent if locations and locations[0] else Path.cwd()
 
 
 def _find(name: Name, roots: Sequence[Path]) -> Path | None:
@@ -100,13 +107,14 @@ def _find(name: Name, roots: Sequence[Path]) -> Path | None:
 
 
 def _gather(module: Name, locate: Callable[[Name], Path | None], where: str) -> Source:
-    files, origins, wanted, seen = {}, {}, [module], set()
-    while wanted:
-        name = wanted.pop()
-        if not name or name in seen:
+    """Reads `module`, its parent packages, and all that they import which `locate` finds."""
+    files, origins, pending, visited = {}, {}, [module], set()
+    while pending:
+        name = pending.pop()
+        if not name or name in visited:
             continue
-        seen.add(name)
-        wanted.append(name[:-1])
+        visited.add(name)
+        pending.append(name[:-1])
         if file := locate(name):
             is_package = file.name == "__init__.py" and name[-1] != "__init__"
             path = "/".join(name) + ("/__init__.py" if is_package else ".py")
@@ -115,12 +123,12 @@ def _gather(module: Name, locate: Callable[[Name], Path | None], where: str) -> 
                 tree = ast.parse(files[path])
             except SyntaxError as error:
                 raise UserError(f"{where}: {file}, line {error.lineno}: {error.msg}.") from None
-            wanted += _imports(tree, name if is_package else name[:-1])
+            pending += _imports(tree, name if is_package else name[:-1])
     return Source(".".join(module), files, origins)
 
 
 def _imports(tree: ast.Module, package: Name) -> Iterator[Name]:
-    """Every name that an import statement may mean as a module, inside functions too."""
+    """Yields every name that an import statement may mean as a module, inside functions too."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (tuple(alias.name.split(".")) for alias in node.names)

@@ -53,7 +53,7 @@ def _as_sweep(path: Path) -> Sweep:
         raise UserError(
             f"{path} {fault}. Give the --out of 'jaxsocial train' or 'jaxsocial sweep'."
         )
-    config = Run(path).config
+    config = Run(path).plain_config
     row = Row({}, {}, [Repeat(".", config.seed, config.data.fold)])
     return Sweep(path, [row], None, config.train.best_by)
 

@@ -72,7 +72,7 @@ class Checkpoints:
 
     def __init__(self, run: Run) -> None:
         self._run, self._folder = run.path, run.path / CHECKPOINTS
-        self._every = run.config.train.checkpoint_every
+        self._every = run.plain_config.train.checkpoint_every
         self._kept: dict[int, Kept] = {}
         self.examples_per_second = 0.0  # up to the latest
         if not (run.path / KEPT).exists():
@@ -234,7 +234,7 @@ def _found_on_disk(run: Run) -> dict[int, Kept]:
     validated = {line["step"]: line for line in lines if line["split"] == "validation"}
     return {
         step: Kept(
-            merit_of(validated.get(step, {}), run.config.train.best_by),
+            merit_of(validated.get(step, {}), run.plain_config.train.best_by),
             _checksums(run.path / CHECKPOINTS / str(step)),
         )
         for step in steps

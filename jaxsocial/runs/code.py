@@ -1,7 +1,8 @@
-"""A run's copy of its plug-ins' source, which runs only where its user has vouched for it.
+"""A run's copy of its plug-ins' source, which runs only where its user has trusted it.
 
-A run may come from a stranger, so nothing inside it can vouch. Training with a source does, by a
-note of its digest in the user's cache, and so does naming the digest in `JAXSOCIAL_TRUST`.
+A run may come from a stranger, so nothing inside it can establish trust. Training with a source
+does, by a marker with its digest in the user's cache, and so does naming the digest in
+`JAXSOCIAL_TRUST`.
 """
 
 import os
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from jaxsocial.config.schema import Config
 from jaxsocial.errors import UserError
-from jaxsocial.models import model_class
+from jaxsocial.models import MODEL_KEY, model_class, model_source
 from jaxsocial.plugins.source import Source, Sources, read_sources
 from jaxsocial.runtime.caches import cache_folder
 from jaxsocial.runtime.paths import children, files_under, remove_if_empty, write_whole
@@ -20,16 +21,23 @@ Entries = dict[str, dict[str, str]]  # the module and digest of each source, for
 
 
 def plugin_names(config: Config) -> dict[str, str]:
+    """Returns, by config key, the names of the modules that the model lets users replace."""
     return model_class(config.model).plugins(config.model)
 
 
 def current_sources(config: Config) -> Sources:
-    """As the user's files are now."""
-    return read_sources(plugin_names(config))
+    """Returns the code of a config's plug-ins, as the user's files are now.
+
+    The code of a user's model is that from which its config was read.
+    """
+    sources = read_sources(plugin_names(config))
+    source = model_source(config.model)
+    return {MODEL_KEY: source, **sources} if source else sources
 
 
 def entries(sources: Sources) -> Entries:
-    return {key: {"module": own.module, "digest": own.digest} for key, own in sources.items()}
+    """Returns what a run's manifest records of its sources."""
+    return {key: {"module": code.module, "digest": code.digest} for key, code in sources.items()}
 
 
 def clear(run: Path, listed: Entries) -> None:
@@ -42,6 +50,7 @@ def clear(run: Path, listed: Entries) -> None:
 
 
 def store(run: Path, sources: Sources) -> None:
+    """Copies the sources into the run."""
     for key, source in sources.items():
         for path, content in source.files.items():
             (run / CODE / key / path).parent.mkdir(parents=True, exist_ok=True)
@@ -49,17 +58,19 @@ def store(run: Path, sources: Sources) -> None:
 
 
 def trust(sources: Sources) -> None:
+    """Lets these sources run from any run's copy, for this user."""
     for source in sources.values():
-        _note(source).parent.mkdir(parents=True, exist_ok=True)
-        _note(source).touch()
+        _marker(source).parent.mkdir(parents=True, exist_ok=True)
+        _marker(source).touch()
 
 
 def stored_sources(run: Path, listed: Entries, keys: Iterable[str]) -> Sources:
+    """Returns a run's copies for `keys`. Refuses any that has changed or is not trusted."""
     sources = {}
     for key in keys:
         folder, entry = run / CODE / key, listed.get(key, {})
-        found = [file for file in files_under(folder) if file.suffix == ".py"]
-        origins = {file.relative_to(folder).as_posix(): file for file in found}
+        copies = [file for file in files_under(folder) if file.suffix == ".py"]
+        origins = {file.relative_to(folder).as_posix(): file for file in copies}
         files = {path: file.read_bytes() for path, file in origins.items()}
         sources[key] = Source(entry.get("module", ""), files, origins)
         if sources[key].digest != entry.get("digest"):
@@ -68,14 +79,14 @@ def stored_sources(run: Path, listed: Entries, keys: Iterable[str]) -> Sources:
                 "back, or train the run again."
             )
     named = os.environ.get(TRUST, "").split(",")
-    if not all(own.digest in named or _note(own).exists() for own in sources.values()):
+    if not all(source.digest in named or _marker(source).exists() for source in sources.values()):
         raise UserError(
             f"{run} needs Python code of its own for {' and '.join(sources)}, which you have not "
             f"trained with on this machine. Read {run / CODE}. To let it run, set "
-            f"{TRUST}={','.join(own.digest for own in sources.values())}."
+            f"{TRUST}={','.join(source.digest for source in sources.values())}."
         )
     return sources
 
 
-def _note(source: Source) -> Path:
+def _marker(source: Source) -> Path:
     return cache_folder() / "trusted" / source.digest

@@ -6,15 +6,16 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxsocial.config import fields
-from jaxsocial.config.files import load_config, to_yaml
+from jaxsocial.config.files import read_stored_config, to_yaml
 from jaxsocial.config.schema import LENGTHS, Config, steps_of
 from jaxsocial.data.copies import Digests
 from jaxsocial.data.folds import Splits, split_rows
@@ -24,7 +25,8 @@ from jaxsocial.data.store import Dataset, is_dataset, read_tables, write_tables
 from jaxsocial.data.store.reader import TABLES, read_arrays
 from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.plugins.source import Sources, is_plugin
+from jaxsocial.models import MODEL_KEY
+from jaxsocial.plugins.source import Sources, digests, is_plugin
 from jaxsocial.runs import code, migrations
 from jaxsocial.runtime.paths import (
     children,
@@ -40,16 +42,18 @@ FREE_KEYS = {"data.placement", "train.kernels", "train.accumulate"}  # they leav
 
 
 def fixed_settings(config: Config) -> dict[str, Any]:
-    """Those that affect results, in JSON's types."""
+    """Returns the settings that affect results, by dotted key and in JSON's types."""
     values = {key: value for key, _, value in fields.leaves(config) if key not in FREE_KEYS}
     return json.loads(json.dumps(values))
 
 
 def length_of(config: Config) -> dict[str, int | None]:
+    """Returns `train.epochs` and `train.steps`."""
     return {key: value for key, _, value in fields.leaves(config) if key in LENGTHS}
 
 
 def changes(old: dict[str, Any], config: Config) -> list[str]:
+    """Describes each of the `old` settings that has another value in `config`."""
     new = fixed_settings(config)
     return [
         f"{key} was {json.dumps(value)} and is now {json.dumps(new.get(key))}"
@@ -87,10 +91,12 @@ JOB = "JAXSOCIAL_JOB"  # names a job across its requeues, so that it overwrites 
 
 
 def is_run(path: str | Path) -> bool:
+    """Returns whether a folder has a run's manifest."""
     return (to_path(path) / MANIFEST).is_file()
 
 
 def check_destination(path: Path) -> None:
+    """Refuses a path that holds anything but a run."""
     if not is_run(path) and not is_vacant(path, MANIFEST):
         raise UserError(f"{path} exists and is not a jaxsocial run. Choose another path.")
 
@@ -136,10 +142,10 @@ def _clear_training(path: Path) -> None:
     remove(path / RESULT)
     (path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
     forget_checkpoints(path)
-    ours = [path / name for name in (SCORES, METRICS, SPLITS, TABLES)] + checkpoint_folders(path)
-    ours += [file for file in children(path) if _EARLIER_RESULT.fullmatch(file.name)]
-    ours += [file for file in children(path / EVENTS) if file.name.startswith(EVENT_FILES)]
-    for file in ours:
+    written = [path / name for name in (SCORES, METRICS, SPLITS, TABLES)] + checkpoint_folders(path)
+    written += [file for file in children(path) if _EARLIER_RESULT.fullmatch(file.name)]
+    written += [file for file in children(path / EVENTS) if file.name.startswith(EVENT_FILES)]
+    for file in written:
         remove(file)
     remove_if_empty(path / EVENTS)
     clear_report(path)
@@ -152,6 +158,20 @@ def forget_checkpoints(path: Path) -> None:
 
 
 class Run:
+    """A run's folder. Opening it reads its manifest and config, and runs none of its code.
+
+    Attributes:
+        path: the folder.
+        plain_config: the config as far as it can be read without the run's code. For a user's
+            model, its `model` section has only the name. Otherwise it equals `config`.
+        spec: the shape of its batches, and its label groups.
+        dataset_path: where its dataset was.
+        fingerprint: that dataset's fingerprint.
+        clip_frames: the range of its training clips' lengths in frames, if known.
+        clip_seconds: their length in seconds, if known.
+        digests: the digest of each plug-in's source, by config key.
+    """
+
     def __init__(self, path: str | Path) -> None:
         self.path = resolved(path)
         if not is_run(self.path):
@@ -160,30 +180,40 @@ class Run:
         self._manifest = manifest = read_json(self.path / MANIFEST)
         try:
             self._version: int = manifest["format_version"]
-            if manifest["format_version"] <= FORMAT_VERSION:
-                self.spec = BatchSpec.from_json(manifest["layout"], read_tables(self.path))
-                self.dataset_path = to_path(manifest["dataset"])
-                self.fingerprint: str = manifest["fingerprint"]
-                self.clip_frames: list[int] | None = manifest.get("clip_frames")
-                self.clip_seconds = manifest.get("clip_seconds")
-                self._code: code.Entries = manifest.get("sources", {})
-                self.digests = {key: entry["digest"] for key, entry in self._code.items()}
+            refuse_newer_format(path, self._version, FORMAT_VERSION)
+            self.spec = BatchSpec.from_json(manifest["layout"], read_tables(self.path))
+            self.dataset_path = to_path(manifest["dataset"])
+            self.fingerprint: str = manifest["fingerprint"]
+            self.clip_frames: list[int] | None = manifest.get("clip_frames")
+            self.clip_seconds = manifest.get("clip_seconds")
+            self._code: code.Entries = manifest.get("sources", {})
+            self.digests = {key: entry["digest"] for key, entry in self._code.items()}
         except (KeyError, TypeError) as error:
             raise damaged(self.path / MANIFEST, repr(error)) from error
-        refuse_newer_format(path, manifest["format_version"], FORMAT_VERSION)
         if not (self.path / CONFIG).is_file():
             raise UserError(f"{self.path / CONFIG} is missing. Copy the whole run.")
-        self.config = load_config(self.path / CONFIG)
-        first, length = manifest.get("settings", {}), length_of(self.config)
-        if edits := changes(first | length if length in self._extended else first, self.config):
-            raise UserError(
-                f"{self.path / CONFIG} was edited, and no longer describes the run: "
-                f"{'; '.join(edits)}. Undo that, or train it again with --overwrite."
-            )
-        # With the length that it began with, which its stages and schedules span.
-        self.planned: Config = fields.replace(
-            self.config, {key: first[key] for key in LENGTHS if key in first}
-        )
+        self._first_settings: dict[str, Any] = manifest.get("settings", {})
+        self.plain_config = read_stored_config(self.path / CONFIG)
+        self._has_outside_model = is_plugin(self.plain_config.model.name)
+        unread = self._model_settings() if self._has_outside_model else {}
+        self._refuse_edits(self.plain_config, unread)
+
+    @cached_property
+    def config(self) -> Config:
+        """The whole config. For a user's model this runs the run's code, if that is trusted."""
+        if not self._has_outside_model:
+            return self.plain_config
+        # All at once, so that one refusal names every digest.
+        sources = code.stored_sources(self.path, self._code, {MODEL_KEY: {}} | self._code)
+        config = read_stored_config(self.path / CONFIG, sources[MODEL_KEY])
+        self._refuse_edits(config)
+        return config
+
+    @property
+    def planned(self) -> Config:
+        """The config with the length that the run began with, which its stages span."""
+        first = self._first_settings
+        return fields.replace(self.config, {key: first[key] for key in LENGTHS if key in first})
 
     @classmethod
     def begin(
@@ -198,7 +228,7 @@ class Run:
         splits: Splits | None = None,
         inherited: Digests | None = None,
     ) -> "Run":
-        """A new run, or the one at `path` if it is the same run, to be resumed or extended.
+        """Returns a new run, or the one at `path` if it is the same, to resume or extend.
 
         `splits` are those of `split_rows`, if the caller has them already. `inherited` are the
         digests of clips that the run it starts from has seen: they count as its training clips.
@@ -253,7 +283,7 @@ class Run:
     def splits(self, dataset: Dataset) -> Splits:
         """Returns the rows of its own `dataset` that it trains, validates and tests on."""
         if self._version < 3:
-            return migrations.version2_splits(dataset, self.config.data)
+            return migrations.version2_splits(dataset, self.plain_config.data)
         stored = _read_npz(self.path / SPLITS)
         return {name: stored[name] for name in ("train", "validation", "test")}
 
@@ -273,35 +303,42 @@ class Run:
         return dataset.digests[splits["train"]], dataset.digests[splits["validation"]]
 
     def sources(self) -> Sources:
-        """The plug-ins that it was trained with, if its user has vouched for them."""
-        keys = [key for key, name in code.plugin_names(self.config).items() if is_plugin(name)]
+        """Returns the run's copy of its plug-ins and model, or refuses if that is not trusted."""
+        names = {MODEL_KEY: self.config.model.name} | code.plugin_names(self.config)
+        keys = [key for key, name in names.items() if is_plugin(name)]
         return code.stored_sources(self.path, self._code, keys)
 
     def describe(self) -> dict[str, Any]:
-        spec = self.spec
+        """Returns what `jaxsocial inspect` shows."""
+        spec, config = self.spec, dataclasses.asdict(self.plain_config)
+        if self._has_outside_model:
+            config["model"] |= fields.unflatten(self._model_settings()).get("model", {})
         return {
             "path": str(self.path),
             "dataset": str(self.dataset_path),
             "labels": {name: list(group.names) for name, group in spec.schema.labels.items()},
-            **{"frames": spec.frames, "people": spec.people, "objects": spec.objects},
+            "frames": spec.frames,
+            "people": spec.people,
+            "objects": spec.objects,
             "extraction": spec.schema.extraction,
             "sources": self.digests,
             "finished": self.result is not None,
             **(self.result or {}),
-            "config": dataclasses.asdict(self.config),
+            "config": config,
         }
 
-    def keep_scores(self, groups: Sequence[tuple[Any, np.ndarray]]) -> None:
-        """`scores0`, `truth0`, ... of all that each label group labels in the result's split."""
+    def keep_scores(self, groups: Sequence[tuple[np.ndarray | Ranked, np.ndarray]]) -> None:
+        """Stores each label group's scores and truth on the result's split, for the report."""
         arrays: dict[str, Any] = {}
-        for place, (scores, truth) in enumerate(groups):
+        for index, (scores, truth) in enumerate(groups):
             if isinstance(scores, Ranked):
-                arrays[f"classes{place}"], scores = scores
-            arrays |= {f"scores{place}": scores.astype(np.float32), f"truth{place}": truth}
+                arrays[f"classes{index}"], scores = scores
+            arrays |= {f"scores{index}": scores.astype(np.float32), f"truth{index}": truth}
         np.savez(content := io.BytesIO(), **arrays)
         write_whole(self.path / SCORES, content.getvalue())
 
     def finish(self, result: dict[str, Any]) -> None:
+        """Stores the result, which marks the run as finished."""
         write_whole(self.path / RESULT, json.dumps(result, indent=2))
 
     def _reopen(self, step: int) -> None:
@@ -313,16 +350,36 @@ class Run:
 
     @property
     def _extended(self) -> list[dict[str, int | None]]:
-        """Each length that it was extended to."""
+        """Each length that the run was extended to."""
         return self._manifest.get("extended", [])
+
+    def _model_settings(self) -> dict[str, Any]:
+        """Returns the manifest's record of the `model` section, less the name, by dotted key."""
+        settings = self._first_settings.items()
+        return {key: v for key, v in settings if key.startswith("model.") and key != MODEL_KEY}
+
+    def _refuse_edits(self, config: Config, unread: Container[str] = ()) -> None:
+        """Compares a config from config.yaml with the manifest, in all keys but the `unread`."""
+        expected = {key: v for key, v in self._first_settings.items() if key not in unread}
+        if length_of(config) in self._extended:
+            expected |= length_of(config)
+        if edits := changes(expected, config):
+            raise UserError(
+                f"{self.path / CONFIG} was edited, and no longer describes the run: "
+                f"{'; '.join(edits)}. Undo that, or train it again with --overwrite."
+            )
 
     def _continued(
         self, config: Config, dataset: Dataset, sources: Sources, manifest: dict[str, Any]
     ) -> "Run":
+        """Returns the run, ready to train on with `config`, or refuses what would change it."""
+        # The run's copy of a model runs only if it is the code that the user has just named.
+        is_same_model = self.digests.get(MODEL_KEY) == digests(sources).get(MODEL_KEY)
+        stored = self.config if is_same_model else self.plain_config
         splits = self.splits(dataset) if dataset.fingerprint == self.fingerprint else None
-        is_longer = splits is not None and extends(self.config, config, len(splits["train"]))
-        longer = [length_of(config)] if is_longer else []
-        faults = changes(fixed_settings(self.config) | dict(*longer), config)
+        is_longer = splits is not None and extends(stored, config, len(splits["train"]))
+        expected = fixed_settings(stored) | (length_of(config) if is_longer else {})
+        faults = changes(expected, config)
         for key, source in sources.items():
             if self.digests.get(key, source.digest) != source.digest:
                 faults.append(f"the source of {key} ({source.module}) has changed")
@@ -335,7 +392,7 @@ class Run:
             )
         result = self.result
         is_current = self._version == FORMAT_VERSION or result
-        if is_current and (self.config, self.dataset_path) == (config, dataset.path):
+        if is_current and (stored, self.dataset_path) == (config, dataset.path):
             return self
         if is_longer and result:
             if not checkpoint_folders(self.path):
@@ -348,7 +405,7 @@ class Run:
             _write_splits(self.path, dataset, splits)
         history = {
             "settings": fixed_settings(self.planned),
-            "extended": self._extended + longer,
+            "extended": [*self._extended, length_of(config)] if is_longer else self._extended,
             "job": self._manifest.get("job"),
         }
         write_whole(self.path / MANIFEST, json.dumps(manifest | history, indent=2))
@@ -366,10 +423,10 @@ def _read_npz(file: Path) -> dict[str, np.ndarray]:
 def _write_splits(
     path: Path, dataset: Dataset, splits: Splits, inherited: Digests | None = None
 ) -> None:
-    digests = {f"{name}_digests": dataset.digests[splits[name]] for name in ("train", "validation")}
+    seen = {f"{name}_digests": dataset.digests[splits[name]] for name in ("train", "validation")}
     if inherited is not None:
-        digests["train_digests"] = np.concatenate([digests["train_digests"], inherited])
-    np.savez(content := io.BytesIO(), allow_pickle=False, **splits, **digests)
+        seen["train_digests"] = np.concatenate([seen["train_digests"], inherited])
+    np.savez(content := io.BytesIO(), allow_pickle=False, **splits, **seen)
     write_whole(path / SPLITS, content.getvalue())
 
 
@@ -381,10 +438,12 @@ def _stored_manifest(path: Path) -> dict[str, Any]:
 
 
 def damaged(path: Path, cause: object) -> UserError:
+    """Returns the error for a file of a run that cannot be read."""
     return UserError(f"{path} is damaged ({cause}). Copy the run again, or train it anew.")
 
 
 def read_json(path: Path) -> Any:
+    """Returns the content of one of a run's JSON files."""
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
