@@ -16,10 +16,10 @@ set -euo pipefail
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
 
-name='' workers='' directory=. grace=120 place=()
+name='' workers='' directory=. grace=120 location=()
 option() {
     case $1 in
-    --zone | --project) place+=("$1=$2") ;;
+    --zone | --project) location+=("$1=$2") ;;
     --name | --directory) printf -v "${1#--}" %s "$2" ;;
     --workers | --grace) check_number "$1" "$2" && printf -v "${1#--}" %s "$2" ;;
     *) fail "Unknown option $1. See $0 --help." ;;
@@ -30,7 +30,7 @@ parse "$@"
 program=${program:-jaxsocial}
 
 tpu_vm() {
-    local line=(gcloud compute tpus tpu-vm "$1" "$name" ${place[@]+"${place[@]}"} "${@:2}")
+    local line=(gcloud compute tpus tpu-vm "$1" "$name" ${location[@]+"${location[@]}"} "${@:2}")
     if $dry_run; then quote "${line[@]}"; else ${replace-} "${line[@]}"; fi
 }
 # The workers' shells expand what is escaped here.

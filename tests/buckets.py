@@ -3,11 +3,11 @@
 import errno
 
 import pytest
-from etils import epath
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
 from jaxsocial.runtime import lock
+from jaxsocial.runtime.paths import to_path
 
 
 class Objects(MemoryFileSystem):
@@ -56,5 +56,5 @@ def bucket(monkeypatch, tmp_path):
         backend.fsspec_backend, "_get_filesystem", lambda n: real(n) if n == "file" else objects
     )
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.05)
-    yield epath.Path("gs://mock")
+    yield to_path("gs://mock")
     assert not list(working.iterdir())

@@ -33,7 +33,7 @@ _GROUP_TABLES = ("optimizers", "learning_rates")  # in `train`; their keys are p
 
 
 def parse_yaml(text: bytes, source: object) -> dict[str, Any]:
-    """Returns a YAML mapping. Its values stay text, so that `007` or `3e-4` is read by its field."""
+    """Returns a YAML mapping. Values stay text, so that `007` or `3e-4` is read by its field."""
     try:
         if len(text) > MAX_BYTES:
             raise _TooLargeError

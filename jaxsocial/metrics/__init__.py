@@ -20,7 +20,7 @@ _ERRORS = ("loss", "coverage", "hamming_loss", "ranking_loss", "one_error")
 
 
 def lower_is_better(metric: str) -> bool:
-    """For a metric's name, with or without its label group."""
+    """Returns whether a metric, named with or without its label group, measures an error."""
     return metric.rpartition("/")[2] in _ERRORS
 
 

@@ -54,6 +54,7 @@ def classification_metrics(
 def predicted_classes(
     scores: Float[np.ndarray, "clips classes"], multi: bool
 ) -> Bool[np.ndarray, "clips classes"]:
+    """Returns each clip's best class or, if `multi`, every class that scores 0.5 or more."""
     best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
     return scores >= THRESHOLD if multi else best
 

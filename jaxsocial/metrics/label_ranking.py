@@ -13,11 +13,11 @@ def label_ranking_metrics(
 ) -> Metrics:
     """Returns means over clips. A tie counts against the true label, as in scikit-learn.
 
-    - `average_precision`: the share of true labels at or above each true label;
+    - `average_precision`: the fraction of true labels at or above each true label;
     - `coverage`: how many places below the first the last true label lies;
-    - `ranking_loss`: the share of pairs of a true and a false label that are out of order;
+    - `ranking_loss`: the fraction of pairs of a true and a false label that are out of order;
     - `one_error`: whether a false label has the best score;
-    - `hamming_loss`: the share of wrong decisions.
+    - `hamming_loss`: the fraction of wrong decisions.
 
     The first four leave out clips without a label, and are None if that is all. NaN is 0.
     """
@@ -29,15 +29,15 @@ def label_ranking_metrics(
     scores, truth = (np.take_along_axis(x, order, 1) for x in (scores, truth))
     classes, true = truth.shape[1], truth.sum(1)
     ends_tie = np.diff(scores, append=-np.inf) < 0
-    places = np.where(ends_tie, np.arange(1, classes + 1), classes)
-    rank = np.minimum.accumulate(places[:, ::-1], axis=1)[:, ::-1]  # the last of its tie
+    positions = np.where(ends_tie, np.arange(1, classes + 1), classes)
+    rank = np.minimum.accumulate(positions[:, ::-1], axis=1)[:, ::-1]  # the last of its tie
     true_above = np.take_along_axis(truth.cumsum(1), rank - 1, 1)
     false_above = rank - true_above
-    each = {
+    per_clip = {
         "average_precision": (true_above / rank).sum(1, where=truth) / true,
         "coverage": rank.max(1, where=truth, initial=1) - 1,
         "hamming_loss": wrong.mean(1),
         "ranking_loss": false_above.sum(1, where=truth) / np.maximum(true * (classes - true), 1),
         "one_error": false_above[:, 0] > 0,
     }
-    return {name: mean(values) for name, values in each.items()}
+    return {name: mean(values) for name, values in per_clip.items()}

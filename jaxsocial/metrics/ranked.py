@@ -6,7 +6,7 @@ from jaxtyping import Float, Int
 
 
 class Ranked(NamedTuple):
-    """The best classes, the best first. Their truth is a class number for each example."""
+    """Each example's best classes, in order. The matching truth is a class number an example."""
 
     classes: Int[Any, "examples best"]
     scores: Float[Any, "examples best"]

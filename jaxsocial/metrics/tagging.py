@@ -7,6 +7,7 @@ from jaxsocial.metrics.classification import Metrics, mean, predicted_classes
 from jaxsocial.metrics.ranked import Ranked
 
 TOP = (1, 3, 5, 10)
+_TOP_NAMES = {"accuracy" if n == 1 else f"top{n}_accuracy": n for n in TOP}
 
 
 def tagging_metrics(
@@ -19,23 +20,23 @@ def tagging_metrics(
     run over the classes that are true or given somewhere, and 0 / 0 counts as 0.
     """
     if isinstance(scores, Ranked):
-        is_true, given = scores.classes == truth[:, None], scores.classes[:, 0]
-        size = max(truth.max(), given.max()) + 1
+        is_true, chosen = scores.classes == truth[:, None], scores.classes[:, 0]
+        size = max(truth.max(), chosen.max()) + 1
         hits, true, predicted = (
-            np.bincount(own, minlength=size) for own in (truth[is_true[:, 0]], truth, given)
+            np.bincount(x, minlength=size) for x in (truth[is_true[:, 0]], truth, chosen)
         )
     else:
         scores = np.nan_to_num(np.asarray(scores, np.float64))
         best = np.argsort(-scores, axis=1, kind="stable")[:, : max(TOP)]
-        is_true, given = np.take_along_axis(truth, best, axis=1), predicted_classes(scores, multi)
-        hits, true, predicted = (own.sum(0) for own in (given & truth, truth, given))
+        is_true, chosen = np.take_along_axis(truth, best, axis=1), predicted_classes(scores, multi)
+        hits, true, predicted = (x.sum(0) for x in (chosen & truth, truth, chosen))
     occurs = true + predicted > 0
 
     def macro(totals: np.ndarray) -> float | None:
         return mean(hits[occurs] / np.maximum(totals[occurs], 1e-9))
 
     return {
-        **{f"top{n}_" * (n > 1) + "accuracy": float(is_true[:, :n].any(1).mean()) for n in TOP},
+        **{name: float(is_true[:, :n].any(1).mean()) for name, n in _TOP_NAMES.items()},
         "precision_macro": macro(predicted),
         "recall_macro": macro(true),
         "f1_macro": macro((true + predicted) / 2),
@@ -45,7 +46,7 @@ def tagging_metrics(
 def class_distances(
     features: Float[np.ndarray, "samples width"], classes: Int[np.ndarray, " samples"]
 ) -> dict[str, float]:
-    """The root mean square difference of two samples of one class, and of two of different ones.
+    """Returns the root mean square difference of two samples, within and between classes.
 
     It is in standard deviations of each feature. A figure without such a pair is left out.
     """

@@ -49,7 +49,7 @@ def load_model(key: str, name: str, source: Source, groups: Iterable[str]) -> ty
 
 
 def _config_class(model: type[Model], where: str) -> Any:
-    """Returns a subclass of the model's `Config` that has a `name`, as every `model` section has."""
+    """Returns a subclass of the model's `Config` with the `name` that every model has."""
     declared = model.Config
     where = f"{where}: {model.__name__}.Config"
     is_decorated = "__dataclass_fields__" in vars(declared)

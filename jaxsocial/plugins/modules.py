@@ -75,7 +75,9 @@ def instantiate(key: str, kind: type[nn.Module], arguments: Mapping[str, Any]) -
     declarations = []
     for name in arguments:
         if not is_convertible(types[name]):
-            raise UserError(f"{where}: to set '{name}' from a config, annotate it as {CONVERTIBLE}.")
+            raise UserError(
+                f"{where}: to set '{name}' from a config, annotate it as {CONVERTIBLE}."
+            )
         field = dataclasses.field(default=None, metadata=fields[name].metadata)
         declarations.append((name, types[name], field))
     typed = apply(dataclasses.make_dataclass("Arguments", declarations)(), arguments, where)

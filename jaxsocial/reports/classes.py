@@ -1,7 +1,7 @@
 """Scores of each class, and the confusion between classes, from the scores that runs keep."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -17,14 +17,14 @@ from jaxsocial.metrics.classification import average_precision, predicted_classe
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.runs.run import SCORES, Run
 
-Scored = tuple[Any, np.ndarray]  # one run's scores and truth: [examples, classes], or `Ranked`
+Scored = tuple[np.ndarray | Ranked, np.ndarray]  # one run's scores and truth
 MAX_MATRIX_CLASSES, MAX_MISTAKES = 40, 20
 MAX_UNSEEN = 1000  # of more classes, those that are neither true nor predicted are left out
 _COUNTED = {"clip": "Clips", "person": "People", "pair": "Pairs"}
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassScores:
     """A label group in the runs of one row. Counts add up over folds and average over seeds."""
 
     group: str
@@ -37,7 +37,8 @@ class Classes:
     mistakes: Sequence[tuple[str, str, float]] = ()
 
 
-def classes_of(sweep: Path, row: dict[str, Any]) -> list[Classes]:
+def classes_of(sweep: Path, row: dict[str, Any]) -> list[ClassScores]:
+    """Returns the scores of each label group's classes, for one row of a sweep's results."""
     members = [member for member in row["members"] if member["metrics"]]
     if not members:
         return []
@@ -62,17 +63,19 @@ def _read(file: Path, groups: int) -> list[Scored]:
         ) from error
 
 
-def _scores(arrays: Any, group: int) -> Any:
+def _scores(arrays: Mapping[str, np.ndarray], group: int) -> np.ndarray | Ranked:
     scores, classes = arrays[f"scores{group}"], arrays.get(f"classes{group}")
     return scores if classes is None else Ranked(classes, scores)
 
 
-def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list[float]) -> Classes:
+def _classes(
+    name: str, group: LabelGroup, runs: Sequence[Scored], weights: list[float]
+) -> ClassScores:
     weight = np.repeat(weights, [len(truth) for _, truth in runs])
     parts = zip(*(_decided(*run, group) for run in runs), strict=True)
-    predicted, truth = (sparse.vstack(own, "csr", float) for own in parts)
-    hits, guesses, trues = (weight @ own for own in (predicted * truth, predicted, truth))
-    dense = [run for run in runs if not isinstance(run[0], Ranked)]
+    predicted, truth = (sparse.vstack(part, "csr", float) for part in parts)
+    hits, guesses, trues = (weight @ x for x in (predicted * truth, predicted, truth))
+    dense = [(s, t) for s, t in runs if not isinstance(s, Ranked)]
     scores = []
     for c in range(len(hits)) if len(hits) <= MAX_UNSEEN else np.flatnonzero(guesses + trues):
         tp, fp, fn = float(hits[c]), float(guesses[c] - hits[c]), float(trues[c] - hits[c])
@@ -94,7 +97,7 @@ def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list
                 "false_negatives": fn,
             }
         )
-    classes = Classes(name, _COUNTED[group.level], group.multi, len(runs), scores)
+    classes = ClassScores(name, _COUNTED[group.level], group.multi, len(runs), scores)
     if group.multi:
         return classes
     confusion = (truth * weight[:, None]).T @ predicted
@@ -106,8 +109,10 @@ def _classes(name: str, group: LabelGroup, runs: Sequence[Scored], weights: list
     return replace(classes, mistakes=named)
 
 
-def _decided(scores: Any, truth: np.ndarray, group: LabelGroup) -> tuple[Any, Any]:
-    """What was predicted and what is true, as sparse `[examples, classes]`."""
+def _decided(
+    scores: np.ndarray | Ranked, truth: np.ndarray, group: LabelGroup
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Returns what was predicted and what is true, as sparse `[examples, classes]`."""
     if not isinstance(scores, Ranked):
         return sparse.csr_array(predicted_classes(scores, group.multi)), sparse.csr_array(truth)
     identity = sparse.eye_array(len(group.names) + 1, len(group.names), format="csr")

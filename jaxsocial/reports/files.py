@@ -20,6 +20,7 @@ Json = dict[str, Any]
 
 
 def write_report(path: Path, baseline: str | None) -> Json:
+    """Writes the files into `path`/report, and returns the results with their paths."""
     sweep = _as_sweep(path)
     results = summarize(replace(sweep, baseline=baseline or sweep.baseline))
     rows = results["rows"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from rich.cells import cell_len
 
-from jaxsocial.reports.tables import Table
+from jaxsocial.reports.tables import ResultTable
 from jaxsocial.text.escape import one_line
 
 _LATEX = str.maketrans(
@@ -19,12 +19,15 @@ _LATEX = str.maketrans(
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
 
 
-def terminal(table: Table) -> list[str]:
+def terminal(table: ResultTable) -> list[str]:
+    """Returns a table's lines for a terminal."""
     lines = ["  ".join(row).rstrip() for row in _aligned(table, one_line, str)]
     return [one_line(table.title), "", *lines, *([""] if table.notes else []), *table.notes]
 
 
-def to_markdown(tables: Iterable[Table]) -> str:
+def to_markdown(tables: Iterable[ResultTable]) -> str:
+    """Returns the tables as a Markdown document."""
+
     def escape(text: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
 
@@ -32,13 +35,15 @@ def to_markdown(tables: Iterable[Table]) -> str:
     for table in tables:
         header, *rows = _aligned(table, escape, str)
         dashes = ["-" * max(cell_len(cell) - 1, 2) for cell in header]
-        rule = [f":{d}" if place < table.names else f"{d}:" for place, d in enumerate(dashes)]
+        rule = [f":{d}" if column < table.names else f"{d}:" for column, d in enumerate(dashes)]
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
         blocks += [f"## {escape(table.title)}", lines, *map(escape, table.notes)]
     return "\n\n".join(blocks) + "\n"
 
 
-def to_latex(tables: Iterable[Table]) -> str:
+def to_latex(tables: Iterable[ResultTable]) -> str:
+    """Returns the tables as LaTeX floats."""
+
     def escape(text: str) -> str:
         return one_line(text).translate(_LATEX)
 
@@ -64,16 +69,16 @@ def to_latex(tables: Iterable[Table]) -> str:
 
 
 def _aligned(
-    table: Table, name: Callable[[str], str], number: Callable[[str], str]
+    table: ResultTable, name: Callable[[str], str], number: Callable[[str], str]
 ) -> list[list[str]]:
-    """The header and rows, escaped and padded: names to the left, and numbers to the right."""
+    """Returns the header and rows, escaped and padded: names to the left, numbers to the right."""
     rows = [list(map(name, table.header))] + [
         [*map(name, row[: table.names]), *map(number, row[table.names :])] for row in table.rows
     ]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
-    def padded(place: int, cell: str) -> str:
-        padding = " " * (widths[place] - cell_len(cell))
-        return cell + padding if place < table.names else padding + cell
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - cell_len(cell))
+        return cell + padding if column < table.names else padding + cell
 
-    return [[padded(place, cell) for place, cell in enumerate(row)] for row in rows]
+    return [[padded(column, cell) for column, cell in enumerate(row)] for row in rows]

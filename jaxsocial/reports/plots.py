@@ -1,4 +1,4 @@
-"""The page's plots, as SVG whose text the browser sets in its own fonts."""
+"""The page's plots, as SVG whose text the browser sets in its by_value fonts."""
 
 import base64
 import io
@@ -50,13 +50,15 @@ _STYLE = {
 
 
 class Plot(NamedTuple):
+    """A picture for the page, with its title and legend."""
+
     title: str
-    image: str  # a data address
+    image: str  # a data URL
     legend: list[tuple[str, str]]  # colour and name
 
 
 def axis_plots(rows: list[Json], metric: str) -> Iterator[Plot]:
-    """A plot for each axis, seeds and folds too, with a series for each setting of the others."""
+    """Yields a plot for each axis, seeds and folds too, with a series for each other setting."""
     for axis in [*rows[0]["settings"], FOLD, SEED]:
         values: dict[str, Any] = {}
         runs: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
@@ -86,26 +88,35 @@ def _points(runs: dict[str, list[Json]], metric: str) -> dict[str, _Point]:
 def _axis_plot(
     axis: str, values: dict[str, Any], series: dict[str, dict[str, _Point]], metric: str
 ) -> Plot:
-    """Numbers run along the bottom, joined in order. Names, which need room, run down the side."""
+    """Draws numbers along the bottom, joined in order, and names down the side, for room."""
     numeric = axis != SEED and all(type(value) in (int, float) for value in values.values())
     upright = numeric or axis in (SEED, FOLD)
     order = sorted(values, key=values.__getitem__) if numeric else list(values)
     few, unit = len(series) <= len(COLORS), scale_of(metric)
     height = 3.2 if upright else min(max(0.8 + 0.36 * len(order), 3.2), 30)
     with _figure(height, "".join([axis, axis_title(metric), *order])) as axes:
-        for n, own in enumerate(series.values()):
+        for n, by_value in enumerate(series.values()):
             shift = 0.5 * ((n + 0.5) / len(series) - 0.5) if few else 0
-            points = [(place + shift, own[v].estimate) for place, v in enumerate(order) if v in own]
-            places, means = [place for place, _ in points], [unit * e.mean for _, e in points]
+            points = [
+                (position + shift, by_value[v].estimate)
+                for position, v in enumerate(order)
+                if v in by_value
+            ]
+            positions, means = (
+                [position for position, _ in points],
+                [unit * e.mean for _, e in points],
+            )
             style: Json = {"color": COLORS[n] if few else COLORS[-1], "alpha": 1 if few else 0.35}
-            xy = (places, means) if upright else (means, places)
+            xy = (positions, means) if upright else (means, positions)
             axes.plot(*xy, "o-" if numeric else "o", markersize=4.5, linewidth=1.3, **style)
-            is_partial = [own[value].is_partial for value in order if value in own]
+            is_partial = [by_value[value].is_partial for value in order if value in by_value]
             if any(is_partial):
                 centres = (list(compress(coordinates, is_partial)) for coordinates in xy)
                 axes.plot(*centres, "o", markersize=2.5, color="white", zorder=3)
             bars = [
-                (place, *(unit * end for end in e.interval)) for place, e in points if e.interval
+                (position, *(unit * end for end in e.interval))
+                for position, e in points
+                if e.interval
             ]
             if bars and few:
                 (axes.vlines if upright else axes.hlines)(*zip(*bars, strict=True), lw=1.2, **style)
@@ -122,12 +133,12 @@ def _axis_plot(
         else:
             axes.set(ylim=(len(order) - 0.5, -0.5))
         legend = list(zip(COLORS, series, strict=False)) if few and len(series) > 1 else []
-        return Plot(f"{title_of(metric)} by {axis}", _address(axes), legend)
+        return Plot(f"{title_of(metric)} by {axis}", _data_url(axes), legend)
 
 
 def curve_plots(sweep: Path, rows: list[Json], metric: str) -> Iterator[Plot]:
-    """Each run thin, and the mean of its row bold. There is a colour for each of `rows`."""
-    journals = [
+    """Yields the learning curves: each run thin, and its row's mean bold, a colour a row."""
+    logs = [
         [
             read_entries(sweep / m["run"] / METRICS)
             for m in row["members"]
@@ -139,14 +150,14 @@ def curve_plots(sweep: Path, rows: list[Json], metric: str) -> Iterator[Plot]:
         unit, label = scale_of(name), axis_title(name)
         with _figure(3.2, label) as axes:
             legend, has_partial = [], False
-            for color, row, own in zip(COLORS, rows, journals, strict=False):
+            for color, row, row_logs in zip(COLORS, rows, logs, strict=False):
                 curves = [
                     {
                         e["step"]: unit * e[name]
                         for e in lines
                         if e["split"] == split and e.get(name) is not None
                     }
-                    for lines in own
+                    for lines in row_logs
                 ]
                 if curves := [curve for curve in curves if curve]:
                     _draw_curves(axes, curves, color)
@@ -160,8 +171,8 @@ def curve_plots(sweep: Path, rows: list[Json], metric: str) -> Iterator[Plot]:
             if legend:
                 axes.set(xlabel="step", ylabel=label, xlim=(0, None))
                 axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5]))
-                shown = legend if len(rows) > 1 or has_partial else []
-                plot = Plot(f"{title} {label}", _address(axes), shown)
+                entries = legend if len(rows) > 1 or has_partial else []
+                plot = Plot(f"{title} {label}", _data_url(axes), entries)
         if legend:
             yield plot
 
@@ -187,7 +198,7 @@ def _figure(height: float, text: str) -> Iterator[Axes]:
         yield Figure(figsize=(5.4, height), layout="constrained").subplots()
 
 
-def _address(axes: Axes) -> str:
+def _data_url(axes: Axes) -> str:
     svg = io.BytesIO()
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(svg, format="svg", metadata={"Date": None})

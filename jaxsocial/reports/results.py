@@ -16,8 +16,8 @@ Json = dict[str, Any]
 
 
 def summarize(sweep: Sweep) -> Json:
-    """The keys are listed in docs/sweeps.md."""
-    rows = []
+    """Returns a sweep's rows and the best of them. docs/sweeps.md lists the keys."""
+    rows: list[Json] = []
     for row in sweep.rows:
         members = [_member(sweep, repeat) for repeat in row.repeats]
         states = [member["state"] for member in members]
@@ -36,11 +36,13 @@ def summarize(sweep: Sweep) -> Json:
                 "members": members,
             }
         )
-    places = baselines([row.settings for row in sweep.rows], sweep.baseline)
-    for own, place in zip(rows, places, strict=True):
-        compared = place is not None and rows[place] is not own
-        own["baseline"] = None if place is None else rows[place]["name"]
-        own["difference"] = _difference(own, rows[place or 0]) if compared else None
+    indices = baselines([row.settings for row in sweep.rows], sweep.baseline)
+    for summary, index in zip(rows, indices, strict=True):
+        baseline = None if index is None else rows[index]
+        summary["baseline"] = baseline["name"] if baseline else None
+        summary["difference"] = None
+        if baseline and baseline is not summary:
+            summary["difference"] = _difference(summary, baseline)
     return {"rows": rows, "best": _best(rows, sweep.best_by), "best_by": sweep.best_by}
 
 
@@ -71,9 +73,9 @@ def estimate_of(members: Sequence[Json], metric: str, key: str = "metrics") -> E
     values = {(m["seed"], m["fold"]): v for m in members if (v := m[key].get(metric)) is not None}
     if not values:
         return None
-    most = 1.0 if is_fraction(metric) and max(values.values()) <= 1 else math.inf
+    high = 1.0 if is_fraction(metric) and max(values.values()) <= 1 else math.inf
     is_signed = key == "difference" or min(values.values()) < 0
-    return estimate(values, -most if is_signed else 0.0, most)
+    return estimate(values, -high if is_signed else 0.0, high)
 
 
 def count_of(members: Sequence[Json], metric: str, key: str = "metrics") -> int:
@@ -94,17 +96,17 @@ def _columns(members: Sequence[Json], key: str = "metrics") -> Json:
 
 
 def _difference(row: Json, baseline: Json) -> Json:
-    """Between runs of the same seed and fold, which every row lists in the same order."""
+    """Compares the runs of equal seed and fold, which every row lists in the same order."""
     pairs = []
-    for own, other in zip(row["members"], baseline["members"], strict=True):
-        if own["split"] and own["split"] == other["split"]:
-            ours, theirs = own["metrics"], other["metrics"]
+    for run, other in zip(row["members"], baseline["members"], strict=True):
+        if run["split"] and run["split"] == other["split"]:
+            ours, theirs = run["metrics"], other["metrics"]
             differences = {
                 name: None if None in (ours[name], theirs[name]) else ours[name] - theirs[name]
                 for name in ours
                 if name in theirs
             }
-            pairs.append(own | {"difference": differences})
+            pairs.append(run | {"difference": differences})
     return {"pairs": len(pairs), **_columns(pairs, "difference")}
 
 
@@ -115,20 +117,20 @@ def _best(rows: list[Json], metric: str) -> Json | None:
         return None
     sign = -1 if lower_is_better(metric) else 1
 
-    def merit(members: list[Json]) -> float:
-        found = estimate_of(members, metric, "validation")
-        assert found
-        return sign * found.mean
+    def signed_mean(members: list[Json]) -> float:
+        validation = estimate_of(members, metric, "validation")
+        assert validation
+        return sign * validation.mean
 
-    best = max(rows, key=lambda row: merit(row["members"]))
+    best = max(rows, key=lambda row: signed_mean(row["members"]))
     # One fold's validation clips are another's test clips, so the winner's own test score is
     # flattered. Letting each fold choose by itself gives a score that no test clip steered.
     folds = dict.fromkeys(member["fold"] for member in best["members"])
     chosen = [
-        max(([m for m in row["members"] if m["fold"] == fold] for row in rows), key=merit)
+        max(([m for m in row["members"] if m["fold"] == fold] for row in rows), key=signed_mean)
         for fold in folds
     ]
-    nested = _columns([member for own in chosen for member in own])
+    nested = _columns([member for members in chosen for member in members])
     return {
         "name": best["name"],
         "settings": best["settings"],

@@ -14,13 +14,15 @@ _SEED, _FOLD = 0, 1
 
 
 class Estimate(NamedTuple):
+    """A metric's mean over runs, with its spread and confidence interval."""
+
     mean: float
     std: float  # of single runs, with n - 1; 0 for one run
     interval: tuple[float, float] | None  # None for one run
 
 
 def estimate(values: Values, low: float = -math.inf, high: float = math.inf) -> Estimate:
-    """A Student's t interval, cut to the range from `low` to `high` that a value can have.
+    """Returns the mean with a Student's t interval, cut to the range from `low` to `high`.
 
     Runs are not independent samples: those of a fold share their test clips, and those of a seed
     their first weights. So the variance of the mean is that of the folds' means, plus what seeds
@@ -39,8 +41,11 @@ def estimate(values: Values, low: float = -math.inf, high: float = math.inf) -> 
 
 
 def _seed_part(values: Values, folds: dict[Any, float]) -> tuple[float, int]:
-    """What seeds add to the mean's variance, and its degrees of freedom: how much more they differ
-    over all folds than chance explains, as in a two-way analysis of variance."""
+    """Returns what seeds add to the mean's variance, and its degrees of freedom.
+
+    That is how much more they differ over all folds than chance explains, as in a two-way analysis
+    of variance.
+    """
     centred = {run: value - folds[run[_FOLD]] for run, value in values.items()}
     seeds = _means(centred, _SEED)
     freedom = len(values) - len(folds) - len(seeds) + 1
@@ -54,11 +59,11 @@ def _means(values: Values, by: int) -> dict[Any, float]:
     groups = defaultdict(list)
     for run, value in values.items():
         groups[run[by]].append(value)
-    return {key: fmean(own) for key, own in groups.items()}
+    return {key: fmean(members) for key, members in groups.items()}
 
 
 def _variance(values: Iterable[float]) -> float:
-    """`statistics.variance` works in fractions, which is too slow for thousands of rows."""
+    """Returns the sample variance. `statistics.variance` is too slow for thousands of rows."""
     values = list(values)
     mean = fmean(values)
     return sum((value - mean) ** 2 for value in values) / (len(values) - 1)

@@ -1,4 +1,4 @@
-"""Results as tables of text, which each format then escapes and lays out in its own way."""
+"""Results as tables of text, which each format then escapes and lays out in its in_group way."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,9 @@ _COUNT = re.compile(r"\(n=\d+\)")
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
+    """A table whose cells are plain text, not yet escaped for any format."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -28,35 +30,35 @@ class Table:
 
 
 def metric_names(results: Json, group: str = "") -> list[str]:
-    """The metrics of a label group, or of all together, with the main one first.
+    """Returns the metrics of a label group, or of all together, with the main one first.
 
-    That is the config's own choice of `train.best_by`, or else the model's first. F1 micro, with
+    That is the config's choice of `train.best_by`, or else the model's first. F1 micro, with
     which the metrics of several labels begin, gives way to the order of `TITLES`.
     """
     rows = results["rows"]
-    found = dict.fromkeys(name for row in rows for name in row["mean"])
-    own = {name.rpartition("/")[2]: name for name in found if name.rpartition("/")[0] == group}
+    every = dict.fromkeys(name for row in rows for name in row["mean"])
+    in_group = {name.rpartition("/")[2]: name for name in every if name.rpartition("/")[0] == group}
     # With one label a clip, these two only repeat the accuracy.
-    hidden = ("loss", "f1_micro", "subset_accuracy") if "accuracy" in own else ("loss",)
+    hidden = ("loss", "f1_micro", "subset_accuracy") if "accuracy" in in_group else ("loss",)
     chosen = results["best_by"].rpartition("/")[2]
     leading = [chosen] if chosen != TrainConfig.best_by else []
-    leading += [name for name in list(own)[:1] if name != "f1_micro"]
-    order = dict.fromkeys([*leading, *TITLES, *own])
-    names = [own[name] for name in order if name in own.keys() - hidden]
+    leading += [name for name in list(in_group)[:1] if name != "f1_micro"]
+    order = dict.fromkeys([*leading, *TITLES, *in_group])
+    names = [in_group[name] for name in order if name in in_group.keys() - hidden]
     # The main metric has the interval, the difference and the plots, so it needs a value.
     main = [name for name in names if any(row["counts"].get(name) for row in rows)][:1]
     return list(dict.fromkeys([*main, *names]))
 
 
-def group_tables(results: Json) -> list[Table]:
-    """An overview for each label group, if there are several."""
+def group_tables(results: Json) -> list[ResultTable]:
+    """Returns an overview for each label group, if there are several."""
     names = (name for row in results["rows"] for name in row["mean"])
     groups = dict.fromkeys(name.rpartition("/")[0] for name in names if "/" in name)
     return [overview(results, group) for group in groups]
 
 
-def overview(results: Json, group: str = "") -> Table:
-    """A row for each setting: every metric, and the interval and difference of the main one."""
+def overview(results: Json, group: str = "") -> ResultTable:
+    """Returns a row for each setting: all metrics, and the main one's interval and difference."""
     metrics, rows = metric_names(results, group), results["rows"]
     columns = {"Runs": [_runs(row) for row in rows]}
     for metric in metrics:
@@ -70,17 +72,17 @@ def overview(results: Json, group: str = "") -> Table:
     return _table(title, results, columns, _notes(results, metrics[:1]) + _unit_notes(metrics))
 
 
-def tables(results: Json) -> list[Table]:
-    """The overview, the differences, the scores that chose the best row, and each label group."""
-    found = [overview(results)]
+def tables(results: Json) -> list[ResultTable]:
+    """Returns the overview, the differences, the validation scores and each label group."""
+    result = [overview(results)]
     if metric_names(results) and any(row["difference"] for row in results["rows"]):
-        found.append(_differences(results))
+        result.append(_differences(results))
     if _best_row(results) is not None:
-        found.append(_validation(results))
-    return found + group_tables(results)
+        result.append(_validation(results))
+    return result + group_tables(results)
 
 
-def _differences(results: Json) -> Table:
+def _differences(results: Json) -> ResultTable:
     rows = results["rows"]
     columns = {
         "Pairs": [str(row["difference"]["pairs"]) if row["difference"] else "" for row in rows]
@@ -91,7 +93,7 @@ def _differences(results: Json) -> Table:
     return _table("Differences from the baseline, in points", results, columns, notes)
 
 
-def _validation(results: Json) -> Table:
+def _validation(results: Json) -> ResultTable:
     rows = results["rows"]
     columns = {"Runs": [_runs(row) for row in rows]}
     for metric in metric_names(results):
@@ -111,12 +113,14 @@ def _unit_notes(metrics: list[str]) -> list[str]:
     return lower + ([f"Not in %: {plain}."] if plain else [])
 
 
-def _table(title: str, results: Json, columns: dict[str, list[str]], notes: list[str]) -> Table:
+def _table(
+    title: str, results: Json, columns: dict[str, list[str]], notes: list[str]
+) -> ResultTable:
     rows, cells = results["rows"], []
     best = _best_row(results)
-    for place, (row, *numbers) in enumerate(zip(rows, *columns.values(), strict=True)):
+    for index, (row, *numbers) in enumerate(zip(rows, *columns.values(), strict=True)):
         names = [text_of(value) for value in row["settings"].values()]
-        if place == best:
+        if index == best:
             names[-1] += f" {BEST}"
         cells.append([*names, *numbers])
     numbers = [cell for column in columns.values() for cell in column]
@@ -125,7 +129,7 @@ def _table(title: str, results: Json, columns: dict[str, list[str]], notes: list
     if any(_COUNT.search(cell) for cell in numbers):
         notes = [*notes, "(n=...) counts the runs behind a figure that the row's other runs lack."]
     keys = list(rows[0]["settings"])
-    return Table(title, [*keys, *columns], cells, len(keys), notes, best)
+    return ResultTable(title, [*keys, *columns], cells, len(keys), notes, best)
 
 
 def _best_row(results: Json) -> int | None:

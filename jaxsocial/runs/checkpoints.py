@@ -34,49 +34,49 @@ from jaxsocial.runtime.progress import log
 
 
 class TrainState(NamedTuple):
-    """All that a step changes."""
+    """The state that a training step changes."""
 
     step: Int32[Array, ""]
     params: Any
-    optimizer: list[list[optax.OptState]]  # for each stage and turn
+    optimizer: list[list[optax.OptState]]  # for each stage, and each update within its step
     loss_sum: Float[Array, ""]  # since the last multiple of `log_every`
     diverged: Bool[Array, ""]  # it met a loss that was not finite, and froze before that update
     examples: Float[Array, "records width"] | None = None  # what each example owns
 
 
 class Snapshot(NamedTuple):
-    """One member, on the host: it knows nothing of devices, so any number can take it up."""
+    """One run's state on the host. It has no shardings, so any number of devices can resume it."""
 
     state: TrainState
     stats: dict[str, FeatureStats]
     buffers: dict[str, np.ndarray]
 
 
-class Weights(NamedTuple):
-    """The part of a snapshot that predicts."""
+class StoredWeights(NamedTuple):
+    """The part of a checkpoint that prediction needs."""
 
     params: Any
     stats: dict[str, FeatureStats]
     buffers: dict[str, np.ndarray]
 
 
-class Kept(NamedTuple):
-    """Listed once a checkpoint is whole. A folder that is not listed is a leftover."""
+class CheckpointInfo(NamedTuple):
+    """An entry of kept.json, written once its checkpoint is whole. Other folders are leftovers."""
 
     merit: float | None  # on validation data; higher is better
     checksums: dict[str, int | None]  # of each file; Orbax keeps none of its arrays
 
 
 class Checkpoints:
-    """Load a step that `best` or `resume` gave: they verify its files."""
+    """A run's checkpoints. Load only a step that `best` or `resume` gave: they verify its files."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._folder = run.path, run.path / CHECKPOINTS
         self._every = run.plain_config.train.checkpoint_every
-        self._kept: dict[int, Kept] = {}
+        self._kept: dict[int, CheckpointInfo] = {}
         self.examples_per_second = 0.0  # up to the latest
         if not (run.path / KEPT).exists():
-            self._kept = _found_on_disk(run)
+            self._kept = _list_from_disk(run)
         else:
             stored = read_json(run.path / KEPT)
             try:
@@ -88,21 +88,21 @@ class Checkpoints:
                     else {str(stored["best"]): stored["merit"]}
                 )
                 for step, checksums in stored["checksums"].items():
-                    self._kept[int(step)] = Kept(merits.get(step), checksums)
+                    self._kept[int(step)] = CheckpointInfo(merits.get(step), checksums)
             except (KeyError, TypeError, ValueError, AttributeError) as error:
                 raise damaged(run.path / KEPT, repr(error)) from error
 
     @property
     def best(self) -> int:
-        """The step of the best checkpoint. Of equal ones, as without validation, it is the last."""
+        """The step of the best checkpoint. In a tie, as without validation, the latest wins."""
         if not self._kept:
             raise self._none_left() or UserError(
                 f"{self._run} has no checkpoint yet. Let 'jaxsocial train' run on."
             )
-        return self._first_intact(_by_merit(self._kept))
+        return self._first_intact(_best_first(self._kept))
 
     def resume(self) -> int:
-        """Returns the step at which training takes up, and removes later, damaged checkpoints."""
+        """Returns the step at which training resumes, and removes later, damaged checkpoints."""
         steps = sorted(self._kept, reverse=True)
         if not steps and (error := self._none_left()):
             raise error
@@ -123,6 +123,10 @@ class Checkpoints:
         )
 
     def save(self, snapshot: Snapshot, merit: float | None, examples_per_second: float) -> None:
+        """Writes a checkpoint, and removes all others but the one before and the best.
+
+        `merit` is its validation metric, with a sign that makes higher better.
+        """
         state, step = snapshot.state, int(snapshot.state.step)
         tree = {
             "params": state.params,
@@ -137,15 +141,17 @@ class Checkpoints:
                 checksums = _checksums(folder)
             self._check_readable(step, tree)
             # The best so far stays even if this one beats it, for this one may yet be damaged.
-            earlier = {*sorted(self._kept)[-1:], *_by_merit(self._kept)[:1]}
-            new = Kept(merit if merit is not None and math.isfinite(merit) else None, checksums)
+            earlier = {*sorted(self._kept)[-1:], *_best_first(self._kept)[:1]}
+            new = CheckpointInfo(
+                merit if merit is not None and math.isfinite(merit) else None, checksums
+            )
             self.examples_per_second = examples_per_second
-            self._list({own: self._kept[own] for own in sorted(earlier)} | {step: new})
+            self._list({old: self._kept[old] for old in sorted(earlier)} | {step: new})
         finally:
             self._prune()
 
     def load(self, step: int, state_shapes: TrainState) -> Snapshot:
-        """`state_shapes` are a grid's, with their leading axis of members."""
+        """Returns a checkpoint's whole state. `state_shapes` have a leading axis of runs."""
         tree = self._read(step)
         params, stats, buffers = _weights(tree)
         self.check_fit(params, state_shapes)
@@ -153,10 +159,12 @@ class Checkpoints:
         state = _unpacked(tree["resume"], shapes._replace(params=None))
         return Snapshot(state._replace(params=params), stats, buffers)
 
-    def load_weights(self, step: int) -> Weights:
+    def load_weights(self, step: int) -> StoredWeights:
+        """Returns the part of a checkpoint that prediction needs."""
         return _weights(self._read(step))
 
     def check_fit(self, params: Any, state_shapes: TrainState) -> None:
+        """Refuses weights whose shapes are not those of `state_shapes`, less the axis of runs."""
         if jax.tree.map(np.shape, params) != jax.tree.map(
             lambda x: x.shape[1:], state_shapes.params
         ):
@@ -188,6 +196,7 @@ class Checkpoints:
         )
 
     def _first_intact(self, steps: list[int]) -> int:
+        """Returns the first of `steps` whose files match their checksums."""
         faults: dict[Path, str] = {}
         for step in steps:
             folder, checksums = self._folder / str(step), self._kept[step].checksums if step else {}
@@ -200,14 +209,15 @@ class Checkpoints:
         path, fault = next(iter(faults.items()))
         raise damaged(path, f"{fault}, and no other checkpoint is intact")
 
-    def _list(self, kept: dict[int, Kept]) -> None:
+    def _list(self, kept: dict[int, CheckpointInfo]) -> None:
+        """Replaces the list of checkpoints, in kept.json too."""
         if kept:
             listing = {
                 "latest": max(kept),
-                "best": _by_merit(kept)[0],
+                "best": _best_first(kept)[0],
                 "examples_per_second": self.examples_per_second,
-                "merits": {step: own.merit for step, own in kept.items()},
-                "checksums": {step: own.checksums for step, own in kept.items()},
+                "merits": {step: info.merit for step, info in kept.items()},
+                "checksums": {step: info.checksums for step, info in kept.items()},
             }
             paths.write_whole(self._run / KEPT, json.dumps(listing, indent=2))
         else:
@@ -221,19 +231,19 @@ class Checkpoints:
                 paths.remove(folder)
 
 
-def _by_merit(kept: dict[int, Kept]) -> list[int]:
-    """The best first."""
-    merits = {step: -math.inf if own.merit is None else own.merit for step, own in kept.items()}
+def _best_first(kept: dict[int, CheckpointInfo]) -> list[int]:
+    """Returns the steps, from the best on validation data to the worst."""
+    merits = {step: -math.inf if info.merit is None else info.merit for step, info in kept.items()}
     return sorted(kept, key=lambda step: (merits[step], step), reverse=True)
 
 
-def _found_on_disk(run: Run) -> dict[int, Kept]:
+def _list_from_disk(run: Run) -> dict[int, CheckpointInfo]:
     """Lists the checkpoints of a run that has lost its list, with the merits in its metrics."""
     steps = [int(folder.name) for folder in checkpoint_folders(run.path) if folder.name.isdigit()]
     lines = read_entries(run.path / METRICS)
     validated = {line["step"]: line for line in lines if line["split"] == "validation"}
     return {
-        step: Kept(
+        step: CheckpointInfo(
             merit_of(validated.get(step, {}), run.plain_config.train.best_by),
             _checksums(run.path / CHECKPOINTS / str(step)),
         )
@@ -254,9 +264,9 @@ def _save_alone(folder: Path, tree: Any) -> None:
     # Weights barely shrink.
     handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
     # It renames no folder, which a mounted bucket refuses. `kept.json` says when a save is whole.
-    in_place = ocp.path.atomicity.CommitFileTemporaryPath
+    no_rename = ocp.path.atomicity.CommitFileTemporaryPath
     with ocp.Checkpointer(
-        handler, multiprocessing_options=alone, temporary_path_class=in_place
+        handler, multiprocessing_options=alone, temporary_path_class=no_rename
     ) as checkpointer:
         checkpointer.save(folder, tree)
 
@@ -277,9 +287,9 @@ def _load_alone(folder: Path) -> Any:
             return orbax.load(Path(scratch))
 
 
-def _weights(tree: Any) -> Weights:
+def _weights(tree: Any) -> StoredWeights:
     stats = {name: FeatureStats(*pair) for name, pair in tree["moments"].items()}
-    return Weights(tree["params"], stats, tree.get("fitted", {}))
+    return StoredWeights(tree["params"], stats, tree.get("fitted", {}))
 
 
 def _checksums(folder: Path) -> dict[str, int | None]:
@@ -293,7 +303,7 @@ def _checksum(file: Path) -> int | None:
 
 
 def _packed(tree: Any) -> np.ndarray:
-    """All leaves' bytes end to end. Orbax spends Python's time on each array, whatever its size."""
+    """Returns all leaves' bytes end to end, since Orbax has a fixed cost for each array."""
     return np.concatenate([leaf.reshape(-1).view(np.uint8) for leaf in jax.tree.leaves(tree)])
 
 

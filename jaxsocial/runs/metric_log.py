@@ -13,8 +13,10 @@ from jaxsocial.runtime import paths
 
 
 class MetricWriter:
+    """Appends to a run's metrics.jsonl and TensorBoard events."""
+
     def __init__(self, run: Run, step: int) -> None:
-        """Keeps the lines up to `step`, where training takes up: later ones will come again."""
+        """Keeps the lines up to `step`, where training resumes. Later ones will come again."""
         # Not its SummaryWriter, which starts two threads for each run of a grid.
         from tensorboardX.event_file_writer import EventsWriter
 
@@ -51,6 +53,7 @@ class MetricWriter:
             paths.sync(self._lines)
 
     def close(self) -> None:
+        """Closes the files, and copies them if the run is in a bucket."""
         self._events.close()
         if self._scratch:
             with self._scratch:

@@ -1,4 +1,4 @@
-"""What runs of format versions 1 and 2 did otherwise than today's."""
+"""Reads runs of format versions 1 and 2, where they differ from today's."""
 
 import hashlib
 from collections.abc import Mapping
@@ -44,10 +44,10 @@ def upgrade_result(
             if len(truth := scores.get(f"truth{n}", np.zeros(0)))
         }
         of_clips = [name for name in by_group if groups[name].level == "clip"]
-        again = {f"{name}/{_BALANCED}": value for name, value in by_group.items()}
-        again[_BALANCED] = mean([by_group[name] or 0.0 for name in of_clips or by_group])
-        metrics |= {key: again.get(key) for key in metrics if key.endswith(_BALANCED)}
-        on_validation = again if result["split"] == "validation" else {}
+        recomputed = {f"{name}/{_BALANCED}": value for name, value in by_group.items()}
+        recomputed[_BALANCED] = mean([by_group[name] or 0.0 for name in of_clips or by_group])
+        metrics |= {key: recomputed.get(key) for key in metrics if key.endswith(_BALANCED)}
+        on_validation = recomputed if result["split"] == "validation" else {}
         validation |= {key: on_validation.get(key) for key in validation if key.endswith(_BALANCED)}
     if result["split"] == "train":
         return result | {"split": None, "metrics": {}, "training": metrics}

@@ -167,8 +167,8 @@ class Run:
         spec: the shape of its batches, and its label groups.
         dataset_path: where its dataset was.
         fingerprint: that dataset's fingerprint.
-        clip_frames: the range of its training clips' lengths in frames, if known.
-        clip_seconds: their length in seconds, if known.
+        clip_frames: the lengths of a usual and of a long training clip in frames, if known.
+        clip_seconds: the same in seconds.
         digests: the digest of each plug-in's source, by config key.
     """
 
@@ -185,7 +185,7 @@ class Run:
             self.dataset_path = to_path(manifest["dataset"])
             self.fingerprint: str = manifest["fingerprint"]
             self.clip_frames: list[int] | None = manifest.get("clip_frames")
-            self.clip_seconds = manifest.get("clip_seconds")
+            self.clip_seconds: list[float] | None = manifest.get("clip_seconds")
             self._code: code.Entries = manifest.get("sources", {})
             self.digests = {key: entry["digest"] for key, entry in self._code.items()}
         except (KeyError, TypeError) as error:

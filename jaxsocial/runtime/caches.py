@@ -21,6 +21,7 @@ _changed: list[str] = []  # JAX's settings, to restore when the last scope close
 
 
 def cache_folder() -> Path:
+    """Returns jaxsocial's folder in the user's cache."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxsocial"
 
 

@@ -12,34 +12,35 @@ COORDINATOR, PROCESSES, PROCESS, LOCAL_DEVICES, TIMEOUT = (
     f"JAXSOCIAL_{name}"
     for name in ("COORDINATOR", "PROCESSES", "PROCESS", "LOCAL_DEVICES", "TIMEOUT")
 )
-PATIENCE_SECONDS = 60
-PATIENCE_TO_JOIN = 5  # times as long: hosts start at different times
+DEFAULT_TIMEOUT_SECONDS = 60
+JOIN_TIMEOUT_FACTOR = 5  # joining may take longer, as hosts start at different times
 _PREEMPTION_SERVICE = "jax_enable_preemption_service"
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", re.IGNORECASE)
 
 
 def is_joined() -> bool:
+    """Returns whether JAX's distributed runtime is up, without importing JAX."""
     return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
 
 
-def patience() -> int:
-    """The seconds of silence after which a host is lost."""
-    return _number(TIMEOUT, 3, 86_400) if os.environ.get(TIMEOUT) else PATIENCE_SECONDS
+def timeout_seconds() -> int:
+    """Returns the seconds of silence after which a host is lost."""
+    return _number(TIMEOUT, 3, 86_400) if os.environ.get(TIMEOUT) else DEFAULT_TIMEOUT_SECONDS
 
 
 def connection() -> tuple[Any, bool]:
-    """The coordinator's client, and whether the coordinator runs in this process."""
+    """Returns the coordinator's client, and whether the coordinator runs in this process."""
     from jax._src.distributed import global_state  # as Orbax does: JAX has no public name for it
 
     return global_state.client, global_state.service is not None
 
 
 def join() -> None:
-    """Does nothing without a coordinator, or after the user's own `jax.distributed.initialize`."""
+    """Joins the hosts, unless there is no coordinator or the user has joined them already."""
     address = os.environ.get(COORDINATOR, "").strip()
     if not address or is_joined():
         return
-    options, seconds = _options(address), PATIENCE_TO_JOIN * patience()
+    options, seconds = _options(address), JOIN_TIMEOUT_FACTOR * timeout_seconds()
     import jax
 
     preemption_service = getattr(jax.config, _PREEMPTION_SERVICE)
@@ -64,6 +65,7 @@ def join() -> None:
 
 
 def _options(address: str) -> dict[str, Any]:
+    """Returns the arguments of `jax.distributed.initialize`, from the environment."""
     options: dict[str, Any] = {}
     if devices := os.environ.get(LOCAL_DEVICES, "").strip():
         if not re.fullmatch(r"\d+(\s*,\s*\d+)*", devices):

@@ -46,7 +46,7 @@ def _warn_once(message: str) -> None:
 
 
 def _suits_kernels(device: jax.Device) -> bool:
-    """The LSTM kernel's programs wait for each other, so it needs a whole card: no MPS share."""
+    """Returns whether this is a whole, measured card: the LSTM's programs wait for each other."""
     percentage = os.environ.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "100")
     return (
         KERNEL_DEVICES.match(device.device_kind) is not None
@@ -58,6 +58,7 @@ def _suits_kernels(device: jax.Device) -> bool:
 
 
 def compiler_options(backend: Backend, mesh: Mesh) -> dict[str, Any]:
+    """Returns XLA's options for the programs of a backend."""
     if backend.platform == "cpu":
         return CPU_OPTIONS
     if backend.kernels and mesh.size == 1:
@@ -96,7 +97,7 @@ def memory_limit() -> int:
 
 
 def _local_memory() -> int:
-    """CPU devices share half of the job's memory."""
+    """Returns one local device's memory. CPU devices share half of the job's."""
     if stats := jax.local_devices()[0].memory_stats():
         return int(0.9 * stats["bytes_limit"])
     return available_memory() // 2 // jax.local_device_count()

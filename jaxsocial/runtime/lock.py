@@ -1,7 +1,6 @@
 """One writer at a time for a dataset, a run or a sweep."""
 
 import errno
-import fcntl
 import os
 import threading
 import time
@@ -32,37 +31,36 @@ def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
 
 
 def _lock(file: Path) -> AbstractContextManager[object]:
+    """Takes the system's file lock or, where there is none, a lease."""
+    from filelock import FileLock, Timeout
+
     if is_bucket(file):
         return _lease(file)
     if not os.access(file.parent, os.W_OK):  # a finished run may be read-only, and is only read
         return nullcontext()
-    while True:
-        with ExitStack() as stack:
-            held = stack.enter_context(file.open("ab"))
-            try:
-                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise _in_use(file) from None
-            except OSError as error:
-                if error.errno not in _NO_FLOCK:
-                    raise
-                return _lease(file)
-            # The last holder may have removed this very file since it was opened.
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(held.fileno()), file.stat()):
-                    stack.callback(file.unlink, missing_ok=True)
-                    return stack.pop_all()
+    stack = ExitStack()
+    try:
+        # filelock's own fallback would not notice that a holder on another host was killed.
+        stack.enter_context(FileLock(file, timeout=0, fallback_to_soft=False))
+    except Timeout:
+        raise _in_use(file) from None
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        return _lease(file)
+    stack.callback(file.unlink, missing_ok=True)  # while it is still held
+    return stack
 
 
 @contextmanager
 def _lease(file: Path) -> Iterator[None]:
-    """The holder keeps rewriting the file. Others watch it change, so no clocks are compared."""
-    if seen := _read(file):
+    """Holds a file by rewriting it. Others watch it change, so no clocks are compared."""
+    if previous := _read(file):
         seconds = RENEWALS_MISSED * RENEW_SECONDS
         log.info(f"Waiting up to {seconds:.0f} s to see whether {file.parent} is still in use.")
         for _ in range(RENEWALS_MISSED):
             time.sleep(RENEW_SECONDS)
-            if _read(file) not in (seen, ""):
+            if _read(file) not in (previous, ""):
                 raise _in_use(file)
     token, released = uuid.uuid4().hex, threading.Event()
     write_whole(file, token)

@@ -8,9 +8,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, cast
 
 from jaxsocial.errors import UserError
+
+if TYPE_CHECKING:
+    from jaxsocial.runtime.buckets import BucketPath
 
 LOCK, PARTIAL = "jaxsocial.lock", ".partial"
 # With one slash too: pathlib makes `gs:/a` of `gs://a`, which must not become a local folder.
@@ -18,57 +21,56 @@ _BUCKET = re.compile(r"(gs|s3|az):/+(.*)", re.IGNORECASE | re.DOTALL)
 
 
 def to_path(path: str | os.PathLike[str]) -> Path:
-    """An `etils.epath` path for a bucket, and otherwise pathlib's, with `~` expanded.
+    """Returns an `etils.epath` path for a bucket, and otherwise pathlib's, with `~` expanded.
 
     Use only what both have. epath lacks `rglob`, `stat().st_size` and appending, its `glob` reads
     the folder's own name as a pattern, and its `resolve` spoils a bucket: see `resolved`.
     """
     text = os.fspath(path)
     if bucket := _BUCKET.fullmatch(text):
-        import fsspec
-        from etils import epath
+        from jaxsocial.runtime.buckets import BucketPath
 
-        scheme = bucket[1].lower()
-        # Other hosts write there too, so a listing is stale as soon as it is made.
-        fsspec.config.conf.setdefault(scheme, {}).setdefault("use_listings_cache", False)
-        return cast(Path, epath.Path(f"{scheme}://{bucket[2]}"))
+        # It is no `Path`, but has the part of that interface which callers may use.
+        return cast(Path, BucketPath(f"{bucket[1].lower()}://{bucket[2]}"))
     if re.match(r"\w+://", text):
         raise UserError(f"{text} is neither a local path nor a bucket (gs://, s3:// or az://).")
     return Path(text).expanduser()
 
 
 def is_bucket(path: Path) -> bool:
+    """Returns whether a path from `to_path` lies in a bucket."""
     return not isinstance(path, Path)
 
 
 def resolved(path: str | os.PathLike[str]) -> Path:
-    """`to_path`, made absolute."""
+    """Returns what `to_path` does, as an absolute path."""
     path = to_path(path)
     return path if is_bucket(path) else path.resolve()
 
 
 def children(folder: Path) -> list[Path]:
-    """In order of name; none if there is no such folder."""
+    """Returns a folder's entries in order of name, or none if there is no such folder."""
     return sorted(folder.iterdir()) if folder.is_dir() else []
 
 
 def files_under(folder: Path) -> list[Path]:
-    nested = (files_under(own) if own.is_dir() else [own] for own in children(folder))
+    """Returns the files in a folder at any depth, in order of name."""
+    nested = (files_under(child) if child.is_dir() else [child] for child in children(folder))
     return [file for files in nested for file in files]
 
 
 def is_vacant(folder: Path, manifest: str) -> bool:
-    """Whether it holds no more than a process leaves that is killed before `manifest` is whole."""
+    """Returns whether a folder is empty, but for what a kill before `manifest` is whole leaves."""
     names = {child.name for child in children(folder)}
     return not folder.is_file() and names <= {LOCK, manifest + PARTIAL}
 
 
 def remove(path: Path) -> None:
-    """A file or a whole folder, if it is there."""
+    """Removes a file or a whole folder, if it is there."""
     if not path.is_dir():
         path.unlink(missing_ok=True)
     elif is_bucket(path):
-        cast(Any, path).rmtree(missing_ok=True)
+        cast("BucketPath", path).rmtree(missing_ok=True)
     else:
         shutil.rmtree(path)
 
@@ -80,7 +82,7 @@ def remove_if_empty(folder: Path) -> None:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """A reader sees the old content or the new, also after a kill or a loss of power."""
+    """Writes atomically: a reader sees the old content or the new, also after a loss of power."""
     content = content.encode() if isinstance(content, str) else content
     if is_bucket(path):
         path.write_bytes(content)  # an object appears only once all of it is there
@@ -109,7 +111,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """A local folder to create and fill. Afterwards its files are safe in `folder`."""
+    """Yields a local folder to create and fill. Afterwards its files are safe in `folder`."""
     # Orbax finds its own files by a pattern, of which the folder's path is a part.
     if is_bucket(folder) or re.search(r"[*?[]", str(folder)):
         with tempfile.TemporaryDirectory(prefix="jaxsocial-") as scratch:
@@ -124,7 +126,7 @@ def staged(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def fetched(folder: Path) -> Iterator[Path]:
-    """A local folder to read, with the files of `folder`."""
+    """Yields a local folder to read, with the files of `folder`."""
     if not is_bucket(folder):
         yield folder
         return

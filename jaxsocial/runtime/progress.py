@@ -28,12 +28,14 @@ log.propagate = False  # absl gives the root logger a handler, which would print
 
 
 class Advance(Protocol):
+    """A function that adds `count` to a progress bar, and shows `note` beside it."""
+
     def __call__(self, count: int = 1, note: str = "") -> None: ...
 
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Advance]:
-    """A bar on a terminal, and a log line every few seconds elsewhere.
+    """Shows a bar on a terminal, and a log line every few seconds elsewhere.
 
     Yields `advance(count=1, note="")`. A note stays in view until the next one.
     """

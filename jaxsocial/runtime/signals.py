@@ -10,7 +10,10 @@ STATUSES = {128 + number: number for number in (signal.SIGINT, signal.SIGTERM)}
 
 @contextmanager
 def handled(handler: Callable[[int], None]) -> Iterator[None]:
-    """Only the main thread can take signals. One that the process ignores stays ignored."""
+    """Calls `handler` with the number of each SIGINT or SIGTERM.
+
+    Only the main thread can take signals. One that the process ignores stays ignored.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     taken = [n for n in STATUSES.values() if is_main and signal.getsignal(n) != signal.SIG_IGN]
     before = {n: signal.signal(n, lambda number, _: handler(number)) for n in taken}
@@ -22,5 +25,5 @@ def handled(handler: Callable[[int], None]) -> Iterator[None]:
 
 
 def ending(number: int) -> BaseException:
-    """What a program raises that the signal stopped. Neither is caught by `except Exception`."""
+    """Returns the exception to raise after a signal. `except Exception` does not catch it."""
     return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)

@@ -8,12 +8,15 @@ from typing import Any
 
 
 def one_line(text: str) -> str:
+    """Returns the text with a space for each run of control characters and line breaks."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
 
 
 def to_csv(records: Sequence[dict[str, Any]]) -> str:
+    """Returns records as CSV for spreadsheets, with a column for every key that any has."""
+
     def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
+        """Quotes text that starts like a formula, which a spreadsheet would run."""
         is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
         return f"'{value}" if is_formula else value
 

@@ -26,8 +26,8 @@ PLACEHOLDER = "\N{WHITE SQUARE}"
 
 def families_for(text: str) -> list[str]:
     """Returns the font families that together have the text's characters, where any font does."""
-    found = (_family_of(char) for char in text if not char.isascii() and _is_visible(char))
-    return list(dict.fromkeys([DEFAULT_FAMILY, *filter(None, found)]))
+    families = (_family_of(char) for char in text if not char.isascii() and _is_visible(char))
+    return list(dict.fromkeys([DEFAULT_FAMILY, *filter(None, families)]))
 
 
 def drawable(text: str) -> str:
@@ -58,7 +58,7 @@ def rasterize(text: str, size: int) -> UInt8[np.ndarray, "height width"]:
 
 
 def _is_visible(char: str) -> bool:
-    """Spaces, joiners and variation selectors need no glyph."""
+    """Returns whether a character needs a glyph, unlike spaces, joiners and selectors."""
     is_selector = "VARIATION SELECTOR" in unicodedata.name(char, "")
     return not is_selector and unicodedata.category(char) not in ("Cf", "Zs")
 

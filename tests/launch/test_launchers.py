@@ -32,18 +32,18 @@ WORDS = [
 # It records its call. With the word `wait` it saves on SIGTERM; with `fail`, process 1 fails.
 PROGRAM = """
 import json, os, signal, sys, time
-own = {k[10:]: v for k, v in os.environ.items() if k.startswith("JAXSOCIAL_")}
-name = os.path.join(os.environ["HOME"], own["PROCESS"])
+variables = {k[10:]: v for k, v in os.environ.items() if k.startswith("JAXSOCIAL_")}
+name = os.path.join(os.environ["HOME"], variables["PROCESS"])
 def save(*_):
     time.sleep(0.2)
     open(name + ".saved", "w").close()
     sys.exit(143)
 signal.signal(signal.SIGTERM, signal.SIG_IGN if "deaf" in sys.argv else save)
 with open(name + ".tmp", "w") as file:
-    json.dump({"words": sys.argv[1:], "pid": os.getpid(), **own}, file)
+    json.dump({"words": sys.argv[1:], "pid": os.getpid(), **variables}, file)
 os.rename(name + ".tmp", name + ".json")
-print("result", own["PROCESS"])
-if "fail" in sys.argv and own["PROCESS"] == "1":
+print("result", variables["PROCESS"])
+if "fail" in sys.argv and variables["PROCESS"] == "1":
     while not os.path.exists(name[:-1] + "0.json"):
         time.sleep(0.01)
     sys.exit(7)

@@ -27,14 +27,16 @@ def test_matches_scikit_learn_with_ties_and_rows_without_labels(seed):
 def test_one_error_of_single_labels_is_the_error_rate():
     rng = np.random.default_rng(0)
     scores, classes = rng.random((50, 4)), rng.integers(4, size=50)
-    found = label_ranking_metrics(scores, np.eye(4, dtype=bool)[classes], multi=False)
-    assert found["one_error"] == pytest.approx(1 - oracle.accuracy_score(classes, scores.argmax(1)))
-    assert found["hamming_loss"] == pytest.approx(found["one_error"] * 2 / 4)
+    metrics = label_ranking_metrics(scores, np.eye(4, dtype=bool)[classes], multi=False)
+    assert metrics["one_error"] == pytest.approx(
+        1 - oracle.accuracy_score(classes, scores.argmax(1))
+    )
+    assert metrics["hamming_loss"] == pytest.approx(metrics["one_error"] * 2 / 4)
 
 
 def test_rows_that_all_lack_labels_have_no_ranking():
-    found = label_ranking_metrics(np.full((3, 2), 0.7), np.zeros((3, 2), bool), multi=True)
-    assert found.pop("hamming_loss") == 1 and set(found.values()) == {None}
+    metrics = label_ranking_metrics(np.full((3, 2), 0.7), np.zeros((3, 2), bool), multi=True)
+    assert metrics.pop("hamming_loss") == 1 and set(metrics.values()) == {None}
 
 
 def test_direction():

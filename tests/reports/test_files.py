@@ -14,7 +14,7 @@ import jaxsocial
 from jaxsocial import UserError
 from jaxsocial.reports.classes import classes_of
 from jaxsocial.reports.formats import to_latex
-from jaxsocial.reports.tables import Table
+from jaxsocial.reports.tables import ResultTable
 
 pytestmark = [pytest.mark.usefixtures("report"), pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -51,7 +51,7 @@ def test_markdown_renders_names_as_text(hostile):
 
 
 def test_latex_escapes_names_and_sets_numbers():
-    table = Table("5%", ["a_b", "x"], [[r"[1] $\in$ & #~^ <{}>--", "-1.0 ± 2.0 †"]], 1)
+    table = ResultTable("5%", ["a_b", "x"], [[r"[1] $\in$ & #~^ <{}>--", "-1.0 ± 2.0 †"]], 1)
     assert (
         r"{[}1] \$\textbackslash{}in\$ \& \#\textasciitilde{}\textasciicircum{} "
         r"\textless{}\{\}\textgreater{}{-}{-} & $-$1.0 $\pm$ 2.0 \dag{} \\"
@@ -68,10 +68,10 @@ def test_class_scores_equal_scikit_learns(hostile, report, group):
     pair = (all_truth, all_scores >= 0.5) if group else (all_truth.argmax(1), all_scores.argmax(1))
     expected = metrics.precision_recall_fscore_support(*pair, zero_division=np.nan)
     for key, values in zip(("precision", "recall", "f1"), expected, strict=False):
-        np.testing.assert_allclose(np.array([own[key] for own in ours.scores], float), values)
-    assert [own["clips"] for own in ours.scores] == list(expected[3] / 2)  # two seeds
+        np.testing.assert_allclose(np.array([entry[key] for entry in ours.scores], float), values)
+    assert [entry["clips"] for entry in ours.scores] == list(expected[3] / 2)  # two seeds
     ranked = [(t[:, 0], s[:, 0]) for t, s in zip(truth, scores, strict=True) if t[:, 0].any()]
-    precision = np.mean([metrics.average_precision_score(*own) for own in ranked])
+    precision = np.mean([metrics.average_precision_score(*entry) for entry in ranked])
     assert ours.scores[0]["average_precision"] == pytest.approx(precision)
     if not group:
         np.testing.assert_allclose(ours.confusion, metrics.confusion_matrix(*pair) / 2)

@@ -14,18 +14,19 @@ from jaxsocial.runtime import cluster
 SCRIPT = """
 import os, sys, jax, numpy
 from jax.experimental.multihost_utils import process_allgather
-from jaxsocial import UserError, hosts
+from jaxsocial import UserError
+from jaxsocial.runtime import distributed
 
 if sys.argv[1] == "fails":  # the user's own way to join
     address, host = os.environ.pop("JAXSOCIAL_COORDINATOR"), int(os.environ["JAXSOCIAL_PROCESS"])
     jax.distributed.initialize(
         address, 2, host, coordinator_bind_address=address, cluster_detection_method="deactivate"
     )
-with hosts.together():
+with distributed.scope():
     process_allgather(numpy.ones(1))
-    if hosts.index() == 1 and sys.argv[1] == "fails":
+    if distributed.index() == 1 and sys.argv[1] == "fails":
         raise UserError("A record is corrupt.")
-    if hosts.index() == 1:
+    if distributed.index() == 1:
         os.kill(os.getpid(), int(sys.argv[1]))
     process_allgather(numpy.ones(1))
 """
@@ -40,7 +41,7 @@ with hosts.together():
     ],
 )
 def test_a_host_that_waits_for_a_lost_one_ends_with_a_message(fate, status, message):
-    root = str(Path(__file__).parents[1])
+    root = str(Path(__file__).parents[2])
     processes = start(["-c", SCRIPT, fate], 2, 1, JAXSOCIAL_TIMEOUT="5", PYTHONPATH=root)
     try:
         printed, log = processes[0].communicate(timeout=200)

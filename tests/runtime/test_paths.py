@@ -1,7 +1,9 @@
 import os
 from pathlib import Path
 
+import fsspec
 import pytest
+from etils.epath import backend
 
 from jaxsocial import UserError
 from jaxsocial.runtime import paths
@@ -42,3 +44,20 @@ def test_a_folder_travels_to_a_bucket_and_back(bucket):  # noqa: F811
         assert (local / "b/c/d").read_text() == "deep"
     paths.remove(bucket / "a/b")
     assert paths.is_vacant(bucket / "a", "manifest")
+
+
+def test_a_bucket_is_listed_afresh_and_fsspecs_settings_stay(bucket, monkeypatch):  # noqa: F811
+    objects, cached = backend.fsspec_backend.fs(bucket), {}
+    list_now = objects.ls
+
+    def list_once(path, **options):
+        return cached.setdefault(path, list_now(path, **options))
+
+    monkeypatch.setattr(objects, "ls", list_once)
+    monkeypatch.setattr(objects, "invalidate_cache", cached.clear)
+    monkeypatch.setattr(fsspec.config, "conf", {})
+    folder = paths.to_path("gs://mock") / "run"
+    for count, name in enumerate("ab", 1):
+        objects.pipe(f"mock/run/{name}", b"from another host")
+        assert len(paths.children(folder)) == count
+    assert fsspec.config.conf == {}

@@ -13,7 +13,7 @@ from tests.buckets import bucket  # noqa: F401
 
 HOLDER = """
 import pathlib, sys
-from jaxsocial.lock import locked
+from jaxsocial.runtime.lock import locked
 with locked(pathlib.Path(sys.argv[1])):
     print(flush=True)
     input()
@@ -61,7 +61,7 @@ def test_a_holder_that_was_taken_over_ends_and_spares_the_new_lease(leased, monk
         ended.set()
         raise RuntimeError(message)
 
-    monkeypatch.setattr(lock, "abandon", hard_exit)
+    monkeypatch.setattr(lock, "hard_exit", hard_exit)
     with locked(leased):
         while not ended.wait(0.01):
             (leased / LOCK).write_text("another")
