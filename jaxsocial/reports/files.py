@@ -20,6 +20,7 @@ Json = dict[str, Any]
 
 
 def write_report(path: Path, baseline: str | None) -> Json:
+    """Writes the files into `path`/report, and returns the results with their paths."""
     sweep = _as_sweep(path)
     results = summarize(replace(sweep, baseline=baseline or sweep.baseline))
     rows = results["rows"]
@@ -53,7 +54,7 @@ def _as_sweep(path: Path) -> Sweep:
         raise UserError(
             f"{path} {fault}. Give the --out of 'jaxsocial train' or 'jaxsocial sweep'."
         )
-    config = Run(path).config
+    config = Run(path).plain_config
     row = Row({}, {}, [Repeat(".", config.seed, config.data.fold)])
     return Sweep(path, [row], None, config.train.best_by)
 
