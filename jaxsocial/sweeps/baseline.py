@@ -1,4 +1,4 @@
-"""Rows' names, and the row that each one is compared with."""
+"""Names the rows of a sweep, and finds the row that each one is compared with."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ from jaxsocial.sweeps.spec import VARIANT, split_values
 
 
 def text_of(value: Any) -> str:
-    """A setting's value as it is typed."""
+    """Returns a setting's value as a user would type it."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(text_of, value))}]"
     if value is None or isinstance(value, bool):
@@ -18,12 +18,13 @@ def text_of(value: Any) -> str:
 
 
 def name_of(settings: dict[str, Any]) -> str:
+    """Returns the name of the row with these settings, such as `full, model.width=16`."""
     parts = [v if key == VARIANT else f"{key}={text_of(v)}" for key, v in settings.items()]
     return ", ".join(parts) or "all runs"
 
 
 def baselines(rows: Sequence[dict[str, Any]], baseline: str | None) -> list[int | None]:
-    """For each row's settings, the place of its baseline row.
+    """Returns the index of each row's baseline row, given each row's settings.
 
     `baseline` is a variant's name, `key=value`, or several of them with commas. In what it does
     not name, a row's baseline has the row's own settings.
@@ -35,8 +36,8 @@ def baselines(rows: Sequence[dict[str, Any]], baseline: str | None) -> list[int 
     variant = max((n for n in names if f"{baseline},".startswith(f"{n},")), key=len, default="")
     named = dict(_setting(rows, part) for part in split_values(baseline.removeprefix(variant)))
     named |= {VARIANT: variant} if variant else {}
-    places = {name_of(row): place for place, row in enumerate(rows)}
-    return [places[name_of(row | named)] for row in rows]
+    indices = {name_of(row): index for index, row in enumerate(rows)}
+    return [indices[name_of(row | named)] for row in rows]
 
 
 def _setting(rows: Sequence[dict[str, Any]], part: str) -> tuple[str, Any]:
@@ -46,13 +47,13 @@ def _setting(rows: Sequence[dict[str, Any]], part: str) -> tuple[str, Any]:
     if part in choices:
         return choices[part]
     key, _, text = "".join(part.split()).rpartition("=")
-    found = [c for c in choices.values() if key in ("", c[0]) and _means(text, c[1])]
-    if len(found) != 1:
+    matches = [c for c in choices.values() if key in ("", c[0]) and _spells(text, c[1])]
+    if len(matches) != 1:
         raise unknown("baseline", part, choices)
-    return found[0]
+    return matches[0]
 
 
-def _means(text: str, value: Any) -> bool:
+def _spells(text: str, value: Any) -> bool:
     with suppress(ValueError):
         if type(value) in (int, float):
             return float(text) == value

@@ -16,6 +16,8 @@ MANIFEST, RUNS = SWEEP_MANIFEST, "runs"
 
 @dataclass(frozen=True)
 class Repeat:
+    """One run of a row, with its seed and fold."""
+
     run: str  # relative to the sweep, so that it can be moved
     seed: int
     fold: str | None
@@ -23,6 +25,8 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Row:
+    """One line of the table: a setting of the grid, and its runs."""
+
     settings: dict[str, Any]  # the variant's name, and a value of each axis
     overrides: dict[str, Any]  # what the variant sets
     repeats: list[Repeat]
@@ -30,12 +34,15 @@ class Row:
 
 @dataclass(frozen=True)
 class Sweep:
+    """The manifest of a sweep: the rows of the grid that it last ran."""
+
     path: Path
     rows: list[Row]
     baseline: str | None
     best_by: str
 
     def describe(self) -> dict[str, Any]:
+        """Returns what `jaxsocial inspect` prints."""
         runs = {repeat.run for row in self.rows for repeat in row.repeats}
         finished = sum((self.path / run / RESULT).exists() for run in runs)
         return {
@@ -46,6 +53,7 @@ class Sweep:
         }
 
     def write(self) -> None:
+        """Writes the manifest, and creates the directory if need be."""
         rows = [asdict(row) for row in self.rows]
         stored = {"rows": rows, "baseline": self.baseline, "best_by": self.best_by}
         self.path.mkdir(parents=True, exist_ok=True)
@@ -54,10 +62,12 @@ class Sweep:
 
 
 def is_sweep(path: str | Path) -> bool:
+    """Returns whether `path` is a sweep's directory."""
     return (to_path(path) / MANIFEST).is_file()
 
 
 def check_destination(path: Path) -> None:
+    """Refuses a path that holds something else, or a sweep of a newer format."""
     if is_sweep(path):
         version = 0
         with suppress(ValueError, KeyError, TypeError):  # a damaged manifest is written again
@@ -68,6 +78,7 @@ def check_destination(path: Path) -> None:
 
 
 def read_sweep(path: str | Path) -> Sweep:
+    """Returns the manifest of the sweep at `path`."""
     path = to_path(path)
     file = path / MANIFEST
     try:

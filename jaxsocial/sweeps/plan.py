@@ -7,14 +7,14 @@ import math
 import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxsocial.config import fields
 from jaxsocial.config.files import Layer, override, resolve
-from jaxsocial.config.schema import Config, static_part, steps_of
+from jaxsocial.config.schema import Config, static_part
 from jaxsocial.data.folds import groups_of, split_rows
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
@@ -26,65 +26,75 @@ from jaxsocial.sweeps import folder
 from jaxsocial.sweeps.baseline import baselines, text_of
 from jaxsocial.sweeps.folder import RUNS, Repeat, Row, Sweep
 from jaxsocial.sweeps.spec import ALL, FOLD, MAX_RUNS, REPEATS, VARIANT, Grid
-from jaxsocial.training.commands import NewRun, task_for
-from jaxsocial.training.step import Task
+from jaxsocial.training.commands import PlannedRun, RunPlanner, make_step_fns
+from jaxsocial.training.step import StepFns
+
+NAME_LENGTH = 60  # characters before the digest, which stay within 255 bytes in any script
 
 
 def digest_of(config: Config, fingerprint: str, sources: dict[str, str]) -> str:
-    """`sources` are the digests of plug-ins."""
+    """Returns a run's identity, from its config, its dataset and the digests of its plug-ins."""
     text = json.dumps([fixed_settings(config), fingerprint, sources], sort_keys=True)
     identity = json.loads(text, parse_int=float)  # a default of 0 is read back from YAML as 0.0
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
 
 
-class Folders:
-    """A folder's name ends in its digest; the rest tells only of the grid that first trained it.
+class RunFolders:
+    """Finds the folder of each run in a sweep, by the digest at the end of the folder's name.
 
-    A jaxsocial with other settings gave the same run another digest. So where no name matches, the
-    folders are asked: their stored configs, read now, have the new settings at their defaults.
+    A jaxsocial with fewer settings gave the same run another digest. So where no name matches, the
+    stored configs are read, which gives the new settings their defaults, and are digested again.
     """
 
     def __init__(self, runs: Path) -> None:
-        self._runs, self._unasked = runs, children(runs)
-        self._paths = {path.name.rpartition("-")[2]: path for path in self._unasked}
+        self._runs, self._unread = runs, children(runs)
+        self._by_digest = {path.name.rpartition("-")[2]: path for path in self._unread}
         self._matched: set[Path] = set()
 
     def find(self, digest: str, name: str) -> Path:
-        """The folder that holds this run, or else a new one that begins with `name`."""
-        while digest not in self._paths and self._unasked:
-            if (path := self._unasked.pop()) not in self._matched:
+        """Returns the folder that holds this run, or else a new one that begins with `name`."""
+        while digest not in self._by_digest and self._unread:
+            if (path := self._unread.pop()) not in self._matched:
                 with suppress(UserError):  # no run, a damaged one or a newer one
                     run = Run(path)
                     if run.planned == run.config:
-                        own = digest_of(run.config, run.fingerprint, run.digests)
-                        self._paths.setdefault(own, path)
-        path = self._paths.setdefault(digest, self._runs / f"{name}-{digest}")
+                        current = digest_of(run.config, run.fingerprint, run.digests)
+                        self._by_digest.setdefault(current, path)
+        path = self._by_digest.setdefault(digest, self._runs / f"{name}-{digest}")
         self._matched.add(path)
         return path
 
 
-NAME_LENGTH = 60  # characters before the digest, which stay within 255 bytes in any script
+class Compilation(NamedTuple):
+    """The runs of a sweep that share a compiled step."""
+
+    fns: StepFns
+    runs: list[PlannedRun]  # those that are left to train
+    total: int  # with the finished ones
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
+    """A sweep's rows, its number of distinct `runs`, and what is left to train."""
+
     sweep: Sweep
     dataset: Dataset
     overwrite: bool
     runs: int
-    programs: list[tuple[Task, list[NewRun]]]  # what is left to train, by compiled program
-    totals: list[int]  # each of those programs' runs, with the finished ones
+    compilations: list[Compilation]
 
     def describe(self) -> str:
-        left = sum(len(jobs) for _, jobs in self.programs)
+        """Returns the line that a sweep logs before it trains."""
+        left = sum(len(compilation.runs) for compilation in self.compilations)
         return (
             f"Plan: {_count(self.runs, 'run')} in {_count(len(self.sweep.rows), 'row')}, "
             f"{self.runs - left} done already, {left} to train, "
-            f"{_count(len(self.programs), 'compilation')}."
+            f"{_count(len(self.compilations), 'compilation')}."
         )
 
 
-def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) -> Plan:
+def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) -> SweepPlan:
+    """Checks every run of a grid, and returns the plan for a sweep in the folder `out`."""
     out = to_path(out)
     folder.check_destination(out)
     layers = [*grid.layers, Layer("", grid.fixed, {})]
@@ -94,38 +104,40 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
     repeats = _product({key: axes[key] for key in REPEATS if key in axes})
 
     splits_of = cache(partial(split_rows, dataset))
-    folders = Folders(out / RUNS)
-    members: dict[str, set[str]] = defaultdict(set)
-    tasks: dict[str, Task] = {}
-    jobs: dict[str, dict[str, NewRun]] = defaultdict(dict)
+    folders, planner = RunFolders(out / RUNS), RunPlanner(dataset, overwrite)
+    # These three are keyed by the settings that are compiled in, and then by a run's digest.
+    step_fns: dict[str, StepFns] = {}
+    configs: dict[str, dict[str, Config]] = defaultdict(dict)
+    to_train: dict[str, dict[str, PlannedRun]] = defaultdict(dict)
     rows = []
     for variant, point in itertools.product(grid.variants or [None], _product(row_axes)):
         overrides = grid.variants.get(variant or "", {})
-        of_row = resolve([*layers, Layer(f"Variant '{variant}'", overrides, {})], point)
-        static = static_part(of_row)
-        if static not in tasks:
-            tasks[static] = task_for(of_row, dataset)
-        named = point if variant is None else {VARIANT: variant, **point}
-        row = Row(named, {key: _value(of_row, key) for key in overrides}, [])
+        row_config = resolve([*layers, Layer(f"Variant '{variant}'", overrides, {})], point)
+        static = static_part(row_config)
+        if static not in step_fns:
+            step_fns[static] = make_step_fns(row_config, dataset)
+        fns = step_fns[static]
+        settings = point if variant is None else {VARIANT: variant, **point}
+        row = Row(settings, {key: _value(row_config, key) for key in overrides}, [])
         for repeat in repeats:
-            config = fields.replace(of_row, repeat)
-            digest = digest_of(config, dataset.fingerprint, digests(tasks[static].sources))
-            path = folders.find(digest, _name(named, repeat))
-            members[static].add(digest)
+            config = fields.replace(row_config, repeat)
+            digest = digest_of(config, dataset.fingerprint, digests(fns.sources))
+            path = folders.find(digest, _folder_name(settings, repeat))
+            configs[static][digest] = config
             row.repeats.append(Repeat(f"{RUNS}/{path.name}", config.seed, config.data.fold))
             if overwrite or not (path / RESULT).exists():
-                job = jobs[static][digest] = NewRun(path, config, splits_of(config.data))
-                steps_of(config.train, len(job.splits["train"]))  # refuses too many
+                to_train[static][digest] = planner.plan(path, config, fns, splits_of(config.data))
         rows.append(row)
 
-    return Plan(
-        Sweep(out, rows, _baseline(grid, rows), base.train.best_by),
-        dataset,
-        overwrite,
-        runs=len({repeat.run for row in rows for repeat in row.repeats}),
-        programs=[(tasks[static], list(own.values())) for static, own in jobs.items()],
-        totals=[len(members[static]) for static in jobs],
-    )
+    compilations = []
+    for static, runs in to_train.items():
+        # The step leaves label smoothing out unless its own config has some.
+        smoothing = max(config.train.label_smoothing for config in configs[static].values())
+        config = fields.replace(step_fns[static].config, {"train.label_smoothing": smoothing})
+        fns = replace(step_fns[static], config=config)
+        compilations.append(Compilation(fns, list(runs.values()), len(configs[static])))
+    sweep = Sweep(out, rows, _baseline(grid, rows), base.train.best_by)
+    return SweepPlan(sweep, dataset, overwrite, sum(map(len, configs.values())), compilations)
 
 
 def _baseline(grid: Grid, rows: list[Row]) -> str | None:
@@ -140,6 +152,7 @@ def _baseline(grid: Grid, rows: list[Row]) -> str | None:
 
 
 def _typed_axes(grid: Grid, base: Config, dataset: Dataset) -> dict[str, list[Any]]:
+    """Returns the grid's axes, with each value read as its key's type."""
     axes = dict(grid.axes)
     if [str(fold).lower() for fold in axes.get(FOLD, [])] == [ALL]:
         axes[FOLD] = groups_of(dataset.index)
@@ -151,11 +164,11 @@ def _typed_axes(grid: Grid, base: Config, dataset: Dataset) -> dict[str, list[An
     runs = math.prod(map(len, axes.values())) * max(len(grid.variants), 1)
     if runs > MAX_RUNS:
         raise UserError(f"The grid has more than {MAX_RUNS:,} runs, which is the limit. Split it.")
-    for key, given in axes.items():
-        for free in FREE_KEYS & {key}:
-            raise UserError(f"{free} leaves results alone, so it cannot be an axis. Fix its value.")
+    for key, texts in axes.items():
+        if key in FREE_KEYS:
+            raise UserError(f"{key} leaves results alone, so it cannot be an axis. Fix its value.")
         typed = {}
-        for value in (_value(override(base, {key: text}, "The grid"), key) for text in given):
+        for value in (_value(override(base, {key: text}, "The grid"), key) for text in texts):
             if text_of(value) in typed:
                 raise UserError(f"The axis '{key}' has {text_of(value)} twice. Remove one.")
             typed[text_of(value)] = value
@@ -174,7 +187,7 @@ def _product(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
 
 
-def _name(row: dict[str, Any], repeat: dict[str, Any]) -> str:
+def _folder_name(row: dict[str, Any], repeat: dict[str, Any]) -> str:
     def words(values: dict[str, Any], length: int) -> str:
         named = (("" if k == VARIANT else k.rpartition(".")[2], v) for k, v in values.items())
         text = " ".join(f"{key} {text_of(value)}" for key, value in named)

@@ -1,4 +1,4 @@
-"""What a sweep is asked for: the `sweep` sections of its files, and then the command line."""
+"""Reads a sweep's grid from the `sweep` sections of its files, and from the command line."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +22,16 @@ _SECTIONS = ("grid", "variants", "baseline")
 
 @dataclass
 class Grid:
+    """What a sweep is asked for, before its values are typed or checked against a dataset.
+
+    Attributes:
+        layers: the config file, after those that it builds on.
+        fixed: the command line's `key=value` settings.
+        axes: the values of each key that varies.
+        variants: named sets of settings, each of which is crossed with the axes.
+        baseline: the name of the rows that the others are compared with.
+    """
+
     layers: list[Layer]
     fixed: dict[str, Any]
     axes: dict[str, list[Any]] = field(default_factory=dict)
@@ -36,16 +46,16 @@ def read_grid(
     axes: Mapping[str, Any] | Sequence[str],
     baseline: str | None,
 ) -> Grid:
-    """Each file, and then the command line, changes the grid of what it builds on."""
+    """Returns the grid of a config: each file, and then the arguments, changes that of its base."""
     grid = Grid(read_layers(source), fixed)
     has_grid = False  # a grid that is then fixed at one point is a grid still
     for layer in grid.layers:
         where = f"{layer.source}: sweep"
         section = _mapping(layer.sweep, where)
-        for key in section.keys() - _SECTIONS:
-            raise unknown("key", key, _SECTIONS, where)
-        own = fields.flatten(_mapping(section.get("grid"), f"{where}.grid"))
-        _change_axes(grid, layer.values, own)
+        if unknown_keys := section.keys() - _SECTIONS:
+            raise unknown("key", min(unknown_keys), _SECTIONS, where)
+        file_axes = fields.flatten(_mapping(section.get("grid"), f"{where}.grid"))
+        _change_axes(grid, layer.values, file_axes)
         if "variants" in section:
             grid.baseline, grid.variants = None, _variants(section["variants"], f"{where}.variants")
         if "baseline" in section:
@@ -53,10 +63,12 @@ def read_grid(
             grid.baseline, grid.baseline_may_be_gone = None if named in _NULLS else named, False
         has_grid |= bool(grid.axes or grid.variants)
 
-    given = fields.flatten(axes) if isinstance(axes, Mapping) else _parse_axes(axes)
-    for key in given.keys() & _with_lengths(fixed):
-        raise UserError(f"'{key}' is both fixed and an axis of --grid. Give only one of the two.")
-    _change_axes(grid, fixed, given)
+    new_axes = fields.flatten(axes) if isinstance(axes, Mapping) else _parse_axes(axes)
+    if both := new_axes.keys() & _with_lengths(fixed):
+        raise UserError(
+            f"'{min(both)}' is both fixed and an axis of --grid. Give only one of the two."
+        )
+    _change_axes(grid, fixed, new_axes)
     if baseline:
         grid.baseline, grid.baseline_may_be_gone = baseline, False
     if not (has_grid or grid.axes):
@@ -68,7 +80,7 @@ def read_grid(
 
 
 def split_values(text: str) -> list[str]:
-    """At the commas outside brackets: `[1],[1,2]` holds two values."""
+    """Splits at the commas outside brackets, so that `[1],[1,2]` holds two values."""
     return [part.strip() for part in re.findall(r"(?:\[[^\]]*\]|[^,])+", text) if part.strip()]
 
 
@@ -83,6 +95,7 @@ def _parse_axes(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def _change_axes(grid: Grid, fixed: Mapping[str, Any], axes: Mapping[str, Any]) -> None:
+    """Removes the axes of the `fixed` keys, and adds or replaces the `axes`."""
     if str(fixed.get(FOLD)).lower() == ALL:
         axes = {FOLD: ALL, **axes}
     changed = _with_lengths([*fixed, *axes]) & grid.axes.keys()
@@ -125,7 +138,7 @@ def _check(grid: Grid) -> None:
 
 
 def _with_lengths(keys: Iterable[str]) -> set[str]:
-    """Epochs and steps set the same thing."""
+    """Returns `keys` with both epochs and steps if it has either, since they set one thing."""
     keys = set(keys)
     return keys.union(LENGTHS) if keys.intersection(LENGTHS) else keys
 

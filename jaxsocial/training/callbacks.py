@@ -1,6 +1,6 @@
 """What training tells the functions that are passed to `train` and `sweep` as `callbacks`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,3 +29,10 @@ class Event(NamedTuple):
 
 
 Callback = Callable[[Event], object]
+
+
+def notify(callbacks: Sequence[Callback], events: Iterable[Event]) -> None:
+    """Calls each callback with each event, in order."""
+    for event in events:
+        for callback in callbacks:
+            callback(event)

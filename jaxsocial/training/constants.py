@@ -1,40 +1,63 @@
-"""A member's `Constants`, on the host."""
+"""Computes, on the host, what stays constant while a run trains."""
+
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Array, Float, Int32, UInt32
 
 from jaxsocial.config.schema import Config, steps_of, traced_values
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
-from jaxsocial.errors import UserError
+from jaxsocial.errors import UserError, unknown
 from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.models import model_class
 from jaxsocial.models.base import LabelCounts
 from jaxsocial.training.stats import sample_of
-from jaxsocial.training.step import Constants
 
-RECORDS_FITTED = 4096
+RECORDS_FITTED = 4096  # the size of the sample that `Model.fit` may read
 
 
-def constants_of(
+class RunParams(NamedTuple):
+    """The arguments of the step that never change, but may differ between the runs of a group."""
+
+    settings: dict[str, Float[Array, ""]]  # the config's traced values, by dotted key
+    seed: UInt32[Array, ""]
+    examples: Int32[Array, ""]  # in the training split
+    steps: Int32[Array, ""]  # at which the run is done, and its state freezes
+    # Where each stage's schedule begins, and the last one ends. An extended run may pass that.
+    bounds: Int32[Array, " stages_and_1"]
+    stats: dict[str, FeatureStats]
+    buffers: dict[str, Array]  # from `Model.fit`
+    class_weights: dict[str, Float[Array, " classes"]]  # of the label groups that have any
+
+
+def make_run_params(
     config: Config,
     examples: int,
     stats: dict[str, FeatureStats],
     buffers: dict[str, np.ndarray] | None = None,
     planned: int | None = None,
-) -> Constants:
-    """Returns the constants of a run that began with `planned` steps, or else with all.
+    class_weights: dict[str, np.ndarray] | None = None,
+) -> RunParams:
+    """Returns the `RunParams` of a run that began with `planned` steps, by default with all.
 
     The last stage takes any added steps. A cosine stretches over them, since it would otherwise
     stay at its floor, which by default is a rate of 0.
     """
-    values = {key: np.float32(value) for key, value in traced_values(config).items()}
-    steps = steps_of(config.train, examples)
-    shares = np.cumsum([0, *(s.fraction for s in model_class(config.model).stages(config.model))])
-    bounds = np.round(shares / shares[-1] * (planned or steps)).astype(np.int32)
+    settings = {key: np.float32(value) for key, value in traced_values(config).items()}
+    steps, bounds = steps_of(config.train, examples), stage_bounds(config, examples, planned)
+    counts = np.uint32(config.seed), np.int32(examples), np.int32(steps), bounds
+    return RunParams._make([settings, *counts, stats, buffers or {}, class_weights or {}])
+
+
+def stage_bounds(config: Config, examples: int, planned: int | None = None) -> np.ndarray:
+    """Returns `RunParams.bounds`."""
+    steps, stages = steps_of(config.train, examples), model_class(config.model).stages(config.model)
+    fractions = np.cumsum([0, *(stage.fraction for stage in stages)])
+    bounds = np.round(fractions / fractions[-1] * (planned or steps)).astype(np.int32)
     if config.train.schedule == "cosine":
         bounds[-1] = steps
-    counts = np.uint32(config.seed), np.int32(examples), np.int32(steps), bounds
-    return Constants._make([values, *counts, stats, buffers or {}])
+    return bounds
 
 
 def batch_spec(config: Config, dataset: Dataset) -> BatchSpec:
@@ -51,10 +74,14 @@ def batch_spec(config: Config, dataset: Dataset) -> BatchSpec:
 
 
 def fit_buffers(
-    config: Config, spec: BatchSpec, dataset: Dataset, rows: np.ndarray
+    config: Config,
+    spec: BatchSpec,
+    dataset: Dataset,
+    rows: np.ndarray,
+    max_records: int = RECORDS_FITTED,
 ) -> dict[str, np.ndarray]:
-    """Returns what the model fits on the training `rows`."""
-    records = (dataset[row] for row in sample_of(rows, RECORDS_FITTED).tolist())  # read if asked
+    """Returns what the model fits on the labels of the training `rows`, and on a sample of them."""
+    records = (dataset[row] for row in sample_of(rows, max_records).tolist())  # read if asked
     labels = _label_counts(spec, dataset, rows)
     return model_class(config.model).fit(config.model, spec, labels, records)
 
@@ -62,7 +89,7 @@ def fit_buffers(
 def cumulative_weights(
     config: Config, spec: BatchSpec, dataset: Dataset, rows: np.ndarray
 ) -> np.ndarray | None:
-    """Returns the model's sample weights, summed up to 1, or None to draw each row once."""
+    """Returns the running sum of the rows' sampling weights, or None to draw each once an epoch."""
     labels = _label_counts(spec, dataset, rows)
     weights = model_class(config.model).sample_weights(config.model, labels)
     if weights is None:
@@ -71,6 +98,47 @@ def cumulative_weights(
         raise UserError("No training example has a label to learn. Check data.labels.")
     total = np.cumsum(weights, dtype=np.float64)
     return total / total[-1]
+
+
+def fit_class_weights(
+    config: Config, spec: BatchSpec, dataset: Dataset, rows: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Returns `train.class_weights` as an array `[classes]` for each label group that it weights.
+
+    `balanced` follows from the labels of the training `rows`. It is scikit-learn's
+    `labels / (classes * count)` or, in a multi-label group, a class's negatives over its positives.
+    """
+    if config.train.class_weights != "balanced":
+        return _named_weights(config.train.class_weights or {}, spec)
+    weights = {}
+    for name, labels in _label_counts(spec, dataset, rows).items():
+        counts = np.asarray(labels.sum(0), np.float64)
+        if spec.schema.labels[name].multi:
+            target = np.maximum(len(rows) - counts, 1)
+        else:
+            target = counts.sum() / max(np.count_nonzero(counts), 1)
+        weights[name] = np.where(counts > 0, target / np.maximum(counts, 1), 1).astype(np.float32)
+    return weights
+
+
+def _named_weights(by_name: dict[str, float], spec: BatchSpec) -> dict[str, np.ndarray]:
+    groups = spec.schema.labels
+    weights: dict[str, np.ndarray] = {}
+    # A weight for GROUP/CLASS comes last, so that it wins over one for CLASS.
+    for key, weight in sorted(by_name.items(), key=lambda item: len(item[0])):
+        if weight < 0:
+            raise UserError(f"'train.class_weights.{key}' must be at least 0, got {weight}.")
+        matches = [
+            (name, group.names.index(label))
+            for name, group in groups.items()
+            if (label := key if key in group.names else key.removeprefix(f"{name}/")) in group.names
+        ]
+        if not matches:
+            known = [label for group in groups.values() for label in group.names]
+            raise unknown("class", key, known, "train.class_weights")
+        for name, index in matches:
+            weights.setdefault(name, np.ones(len(groups[name].names), np.float32))[index] = weight
+    return weights
 
 
 def _label_counts(spec: BatchSpec, dataset: Dataset, rows: np.ndarray) -> LabelCounts:

@@ -1,7 +1,7 @@
-"""One run's pure functions. They see one device's share of a batch, along the axis `DATA`."""
+"""The pure functions of one run. Each sees one device's part of a batch, along the axis `DATA`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,202 +9,280 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int32, UInt32
+from jaxtyping import Array, Bool, Float
 
 from jaxsocial.config import fields
-from jaxsocial.config.schema import Config
+from jaxsocial.config.schema import Config, TrainConfig
 from jaxsocial.core.backend import Backend
 from jaxsocial.core.rows import Rows
+from jaxsocial.data.batch import Batch
 from jaxsocial.data.spec import BatchSpec
-from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.models import model_class
-from jaxsocial.models.base import EXAMPLES, Context, LossTerm, Model, Stage
+from jaxsocial.models.base import EXAMPLES, Context, LossTerm, Model, Outputs, Params, Stage
 from jaxsocial.plugins.source import Sources
 from jaxsocial.runs.checkpoints import TrainState
-from jaxsocial.runs.code import current_sources
 from jaxsocial.runtime.devices import DATA
-from jaxsocial.training.optimizer import full_rate, optimizer, rate_share, with_slow_groups
+from jaxsocial.training.constants import RunParams
+from jaxsocial.training.optimizer import (
+    base_rate,
+    lr_schedule,
+    make_optimizer,
+    with_pretrained_rates,
+)
 
-# From the weights that move, the examples' own state, and a batch.
-Terms = Callable[[Any, Any, Any], dict[str, LossTerm]]
-
-
-def loss_and_gradients(
-    terms: Terms, params: Any, own: Any, batch: Any, parts: int
-) -> tuple[Array, Any, Any]:
-    """The global loss, its gradient for `params`, and that for this device's examples."""
-
-    def weights(own: Any, batch: Any) -> dict[str, Array]:
-        # The compiler drops the network from this pass, unless a weight depends on it.
-        return {name: term.weights.sum() for name, term in terms(params, own, batch).items()}
-
-    def share_of_loss(params: Any, own: Any, batch: Any, totals: Any) -> Array:
-        loss = jnp.float32(0)
-        for name, (values, weights) in terms(params, own, batch).items():
-            total = totals[name] if totals else lax.psum(weights.sum(), DATA)
-            loss += (values * weights).sum(where=weights > 0) / jnp.where(total > 0, total, 1)
-        return loss
-
-    differentiated = jax.value_and_grad(share_of_loss, (0, 1))
-    if parts == 1:
-        loss, (gradients, of_own) = differentiated(params, own, batch, None)
-    else:
-
-        def add(sums: Any, part: Array) -> Any:
-            loss, (gradients, of_own) = differentiated(
-                params, *_part((own, batch), part, parts), totals
-            )
-            return jax.tree.map(jnp.add, sums, (loss, gradients)), of_own
-
-        each = lax.map(lambda part: weights(*_part((own, batch), part, parts)), jnp.arange(parts))
-        totals = lax.psum(jax.tree.map(jnp.sum, each), DATA)
-        zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, params)
-        (loss, gradients), of_own = lax.scan(add, zeros, jnp.arange(parts))
-        of_own = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), of_own)
-    if lax.axis_size(DATA) > 1:  # a CPU would copy all gradients even for one device
-        loss, gradients = lax.psum((loss, gradients), DATA)
-    return loss, gradients, of_own
+# The batch's rows of `TrainState.examples`, for a model that learns a vector for each example.
+ExampleState = Float[Array, "batch width"] | None
+LossFn = Callable[[Params, ExampleState, Batch], dict[str, LossTerm]]
 
 
-def _part(batch: Any, part: Array, parts: int) -> Any:
-    def cut(x: Any) -> Any:
-        if isinstance(x, Rows):
-            return Rows(x.table, cut(x.at))
-        return x.reshape(parts, len(x) // parts, *x.shape[1:])[part]
+class StepMetrics(NamedTuple):
+    """What a step tells the host."""
 
-    return jax.tree.map(cut, batch, is_leaf=lambda x: isinstance(x, Rows))
-
-
-class Constants(NamedTuple):
-    """What may differ between the members of a grid, and stays the same while they train."""
-
-    settings: dict[str, Float[Array, ""]]
-    seed: UInt32[Array, ""]
-    examples: Int32[Array, ""]  # in the training split
-    steps: Int32[Array, ""]  # at which the member is done, and freezes
-    # Where each stage's schedule begins, and the last one ends. An extended run may pass that.
-    bounds: Int32[Array, " stages_and_1"]
-    stats: dict[str, FeatureStats]
-    buffers: dict[str, Array]
-
-
-class Report(NamedTuple):
-    loss: Float[Array, ""]  # the mean since the last multiple of `log_every`
+    loss: Float[Array, ""]  # the mean since the last multiple of `train.log_every`
     diverged: Bool[Array, ""]
 
 
+class _Update(NamedTuple):
+    """The values that a step proposes, before it is known whether the run takes them."""
+
+    params: Params
+    opt_states: list[optax.OptState]  # one for each turn of the stage
+    example_state: ExampleState  # None unless the stage trains it
+    losses: list[Float[Array, ""]]  # before each turn
+
+
 @dataclass(frozen=True)
-class Task:
-    """All that is fixed when a program is compiled."""
+class StepFns:
+    """A run's `init`, `infer` and `step`. The fields are all that is compiled into them.
+
+    Attributes:
+        config: its traced values are placeholders, and those in `RunParams` count instead. But
+            unless `train.label_smoothing` is above 0 here, the step leaves smoothing out.
+        spec: the shape of the batches.
+        backend: the platform, the precision, and whether to use kernels.
+        sources: the code of the plug-ins, read once so that a later edit changes nothing.
+    """
 
     config: Config
     spec: BatchSpec
     backend: Backend
-    # Of plug-ins. By default read now, and only now: a later edit must not reach this task.
-    sources: Sources = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if not self.sources:
-            object.__setattr__(self, "sources", current_sources(self.config))
+    sources: Sources
 
     @property
     def model(self) -> type[Model]:
+        """The model's class."""
         return model_class(self.config.model)
 
     @property
     def stages(self) -> tuple[Stage, ...]:
+        """The stages of training, each of which has its own step."""
         return self.model.stages(self.config.model)
 
-    def network(self, constants: Constants | None = None) -> Model:
-        model = self.configured(constants).model
-        return self.model.create(model, self.spec, self.backend, self.sources)
+    def network(self, run: RunParams | None = None) -> Model:
+        """Returns the Flax module, with the traced settings of `run` if one is given."""
+        config = fields.replace(self.config, run.settings if run else {})
+        return self.model.create(config.model, self.spec, self.backend, self.sources)
 
-    def configured(self, constants: Constants | None) -> Config:
-        return fields.replace(self.config, constants.settings if constants else {})
-
-    def start(self, constants: Constants, batch: Any, records: int) -> TrainState:
-        key, context = jax.random.key(constants.seed), Context(constants.stats, constants.buffers)
-        params = self.network(constants).init(key, batch, context)["params"]
-        begin = optimizer(self.config.train, 0.0, self.model.group_of).init
-        stats = [
-            [begin(_only(params, turn)) for turn in self._turns(stage, params)]
-            for stage in self.stages
-        ]
+    def init(self, run: RunParams, batch: Batch, records: int) -> TrainState:
+        """Returns the state at step 0, with random weights, for a dataset of so many `records`."""
+        key, context = jax.random.key(run.seed), Context(run.stats, run.buffers)
+        params = self.network(run).init(key, batch, context)["params"]
+        opt_states = self.init_optimizers(params, run)
         width = self.model.example_width(self.config.model)
         examples = jnp.zeros((records, width)) if width else None
-        return TrainState(jnp.int32(0), params, stats, jnp.float32(0), jnp.bool_(False), examples)
+        no_loss, diverged = jnp.float32(0), jnp.bool_(False)
+        return TrainState(jnp.int32(0), params, opt_states, no_loss, diverged, examples)
+
+    def init_optimizers(self, params: Params, run: RunParams) -> list[list[optax.OptState]]:
+        """Returns an optimiser's first state for each turn of each stage."""
+        train = self._train_config(run)
+
+        def init(turn: list[str]) -> optax.OptState:
+            trained = _select(params, turn)
+            return self._optimizer(train, trained, 1.0).init(trained)
+
+        return [list(map(init, self.turns(stage, params))) for stage in self.stages]
 
     def infer(
-        self, params: Any, constants: Constants, batch: Any, context: Context | None = None
-    ) -> tuple[Any, dict[str, LossTerm]]:
-        """The network's outputs, and the terms of its loss."""
-        network = self.network(constants)
-        context = context or Context(constants.stats, constants.buffers)
+        self, params: Params, run: RunParams, batch: Batch, context: Context | None = None
+    ) -> tuple[Outputs, dict[str, LossTerm]]:
+        """Returns the network's outputs and loss terms, by default outside training."""
+        network = self.network(run)
+        context = context or Context(run.stats, run.buffers)
         outputs = network.forward(params, batch, context)
         return outputs, network.loss(outputs, batch, context)
 
     def step(
-        self, state: TrainState, constants: Constants, batch: Any, stage: int = 0
-    ) -> tuple[TrainState, Report]:
-        """A member moves only while it is in `stage`."""
-        train = self.configured(constants).train
-        train = with_slow_groups(train, self.model.pretrained(self.config.model))
-        begin, end = constants.bounds[stage], constants.bounds[stage + 1]
-        share = rate_share(train, state.step - begin, constants.examples, end - begin)
-        table: Any = state.examples
-        before: Any = None if table is None else table[jnp.maximum(batch.example, 0)]
-        params, own, stats, losses = dict(state.params), before, [], []
+        self, state: TrainState, run: RunParams, batch: Batch, stage: int = 0
+    ) -> tuple[TrainState, StepMetrics]:
+        """Takes one step of a stage.
 
-        def terms(fixed: Any, moving: Any, own: Any, batch: Any) -> dict[str, LossTerm]:
-            context = Context(constants.stats, constants.buffers, stage, own, DATA)
-            return self.infer(fixed | moving, constants, batch, context)[1]
+        The runs of a group all take every step. So the state stays as it is if this run is in
+        another stage, is done, or has met a loss that is not finite.
+        """
+        is_running = self._is_running(state, run, stage)
+        example_state = _gather_examples(state, batch)
+        update = self._compute_update(state, run, batch, example_state, stage)
+        accepted = is_running & jnp.isfinite(sum(update.losses))
+        log_every = self.config.train.log_every
+        state = _apply_update(state, update, accepted, stage, log_every)
+        if update.example_state is not None and example_state is not None:
+            state = _scatter_examples(state, batch, update.example_state - example_state, accepted)
+        state = state._replace(diverged=state.diverged | (is_running & ~accepted))
+        mean_loss = state.loss_sum / ((state.step - 1) % log_every + 1)
+        return state, StepMetrics(mean_loss, state.diverged)
 
-        update_order = self._turns(self.stages[stage], params)
-        for turn, earlier in zip(update_order, state.optimizer[stage], strict=True):
-            moving = _only(params, turn)
-            loss, gradients, of_own = loss_and_gradients(
-                partial(terms, params), moving, own, batch, train.accumulate
+    def turns(self, stage: Stage, params: Params) -> list[list[str]]:
+        """Returns the top-level parameters that a stage trains, in the order of its updates.
+
+        Each list is a *turn*, with a gradient and an optimiser state of its own. Most models have
+        one. The examples' vectors go by the name `EXAMPLES`.
+        """
+        names, group_of = list(params), self.model.group_of
+        if self.model.example_width(self.config.model):
+            names.append(EXAMPLES)
+        names = [name for name in names if group_of(name) not in stage.frozen]
+        turns = [[n for n in names if group_of(n) in groups] for groups in stage.update_order]
+        turns.append([name for name in names if not any(name in turn for turn in turns)])
+        return [turn for turn in turns if turn]
+
+    def _is_running(self, state: TrainState, run: RunParams, stage: int) -> Bool[Array, ""]:
+        end = run.steps if stage == len(self.stages) - 1 else run.bounds[stage + 1]
+        return (run.bounds[stage] <= state.step) & (state.step < end) & ~state.diverged
+
+    def _compute_update(
+        self,
+        state: TrainState,
+        run: RunParams,
+        batch: Batch,
+        example_state: ExampleState,
+        stage: int,
+    ) -> _Update:
+        """Takes each turn's gradient and optimiser step, at the values that the one before left."""
+        train, begin = self._train_config(run), run.bounds[stage]
+        length = run.bounds[stage + 1] - begin
+        lr_scale = lr_schedule(train, state.step - begin, run.examples, length)
+        smoothing = train.label_smoothing if self.config.train.label_smoothing else 0.0
+
+        def loss_terms(
+            frozen: Params, trained: Params, example_state: ExampleState, batch: Batch
+        ) -> dict[str, LossTerm]:
+            context = Context(
+                run.stats, run.buffers, stage, example_state, DATA, smoothing, run.class_weights
             )
-            update = optimizer(train, share, self.model.group_of).update
-            updates, later = update(gradients, earlier, moving)
-            params = params | optax.apply_updates(moving, updates)
-            if EXAMPLES in turn:  # the loss is a mean, of which an example's own is a small part
-                own -= share * full_rate(train, EXAMPLES) * train.batch_size * of_own
-            stats.append(later)
+            return self.infer(frozen | trained, run, batch, context)[1]
+
+        params, opt_states, new_example_state, losses = dict(state.params), [], None, []
+        turns = self.turns(self.stages[stage], params)
+        for turn, opt_state in zip(turns, state.optimizer[stage], strict=True):
+            trained = _select(params, turn)
+            loss, gradients, example_gradients = loss_and_gradients(
+                partial(loss_terms, params), trained, example_state, batch, train.accumulate
+            )
+            optimizer = self._optimizer(train, trained, lr_scale)
+            updates, opt_state = optimizer.update(gradients, opt_state, trained)
+            params = params | optax.apply_updates(trained, updates)
+            if EXAMPLES in turn:
+                # Plain SGD on each example's loss, which is 1 / batch_size of the mean.
+                rate = lr_scale * base_rate(train, EXAMPLES) * train.batch_size
+                new_example_state = example_state = example_state - rate * example_gradients
+            opt_states.append(opt_state)
             losses.append(loss)
+        return _Update(params, opt_states, new_example_state, losses)
 
-        end = constants.steps if stage == len(self.stages) - 1 else end
-        running = (begin <= state.step) & (state.step < end) & ~state.diverged
-        moves = running & jnp.isfinite(sum(losses))
-        loss_sum = jnp.where(state.step % train.log_every == 0, 0, state.loss_sum) + losses[0]
-        optimizers = [*state.optimizer[:stage], stats, *state.optimizer[stage + 1 :]]
-        moved = TrainState(
-            state.step + 1, params, optimizers, loss_sum, state.diverged, state.examples
-        )
-        state = jax.tree.map(
-            lambda new, old: old if new is old else jnp.where(moves, new, old), moved, state
-        )
-        if own is not before:
-            change = jnp.where(moves & (batch.example >= 0)[:, None], own - before, 0)
-            rows, change = lax.all_gather((jnp.maximum(batch.example, 0), change), DATA, tiled=True)
-            state = state._replace(examples=jnp.asarray(table).at[rows].add(change))
-        state = state._replace(diverged=state.diverged | (running & ~moves))
-        return state, Report(
-            state.loss_sum / ((state.step - 1) % train.log_every + 1), state.diverged
-        )
+    def _train_config(self, run: RunParams) -> TrainConfig:
+        train = fields.replace(self.config, run.settings).train
+        return with_pretrained_rates(train, self.model.pretrained(self.config.model))
 
-    def _turns(self, stage: Stage, params: dict[str, Any]) -> list[list[str]]:
-        groups = [*params, *[EXAMPLES] * bool(self.model.example_width(self.config.model))]
-        group_of = self.model.group_of
-        moving = [name for name in groups if group_of(name) not in stage.frozen]
-        update_order = [
-            [name for name in moving if group_of(name) in turn] for turn in stage.update_order
-        ]
-        update_order.append(
-            [name for name in moving if not any(name in turn for turn in update_order)]
-        )
-        return [turn for turn in update_order if turn]
+    def _optimizer(
+        self, train: TrainConfig, params: Params, lr_scale: float | Array
+    ) -> optax.GradientTransformation:
+        return make_optimizer(train, {name: self.model.group_of(name) for name in params}, lr_scale)
 
 
-def _only(params: dict[str, Any], groups: list[str]) -> dict[str, Any]:
-    return {name: own for name, own in params.items() if name in groups}
+def _apply_update(
+    state: TrainState, update: _Update, accepted: Bool[Array, ""], stage: int, log_every: int
+) -> TrainState:
+    """Returns the state one step on if the update is `accepted`, and otherwise the old one."""
+    loss_sum = jnp.where(state.step % log_every == 0, 0, state.loss_sum) + update.losses[0]
+    optimizer = [*state.optimizer[:stage], update.opt_states, *state.optimizer[stage + 1 :]]
+    stepped = state._replace(
+        step=state.step + 1, params=update.params, optimizer=optimizer, loss_sum=loss_sum
+    )
+    return jax.tree.map(
+        lambda new, old: old if new is old else jnp.where(accepted, new, old), stepped, state
+    )
+
+
+def _gather_examples(state: TrainState, batch: Any) -> ExampleState:
+    """Returns the batch's vectors. Differentiating only these keeps the dataset's size out of it."""
+    return None if state.examples is None else state.examples[jnp.maximum(batch.example, 0)]
+
+
+def _scatter_examples(
+    state: TrainState, batch: Any, change: Float[Array, "batch width"], accepted: Bool[Array, ""]
+) -> TrainState:
+    """Adds all devices' changes to the table of the examples' vectors, which each device holds."""
+    change = jnp.where(accepted & (batch.example >= 0)[:, None], change, 0)
+    rows, change = lax.all_gather((jnp.maximum(batch.example, 0), change), DATA, tiled=True)
+    return state._replace(examples=jnp.asarray(state.examples).at[rows].add(change))
+
+
+def loss_and_gradients(
+    loss_terms: LossFn, params: Params, example_state: ExampleState, batch: Batch, microbatches: int
+) -> tuple[Float[Array, ""], Params, Any]:
+    """Returns the global batch's loss, and its gradients for `params` and for `example_state`.
+
+    Each term is divided by its total weight over all devices and microbatches. So the result does
+    not depend on how the batch is divided, and padding, which has no weight, changes nothing.
+    """
+
+    def term_weights(example_state: ExampleState, batch: Batch) -> dict[str, Array]:
+        # The compiler drops the network from this pass, unless a weight depends on it.
+        terms = loss_terms(params, example_state, batch)
+        return {name: term.weights.sum() for name, term in terms.items()}
+
+    def local_loss(
+        params: Params, example_state: ExampleState, batch: Batch, totals: dict[str, Array] | None
+    ) -> Array:
+        loss = jnp.float32(0)
+        for name, (values, weights) in loss_terms(params, example_state, batch).items():
+            total = totals[name] if totals else lax.psum(weights.sum(), DATA)
+            loss += (values * weights).sum(where=weights > 0) / jnp.where(total > 0, total, 1)
+        return loss
+
+    value_and_grad = jax.value_and_grad(local_loss, (0, 1))
+    if microbatches == 1:
+        loss, (gradients, example_gradients) = value_and_grad(params, example_state, batch, None)
+    else:
+        microbatch = partial(_microbatch, (example_state, batch), microbatches)
+
+        def accumulate(sums: Any, index: Array) -> Any:
+            loss, (gradients, of_examples) = value_and_grad(params, *microbatch(index), totals)
+            return jax.tree.map(jnp.add, sums, (loss, gradients)), of_examples
+
+        indices = jnp.arange(microbatches)
+        weights = lax.map(lambda index: term_weights(*microbatch(index)), indices)
+        totals = lax.psum(jax.tree.map(jnp.sum, weights), DATA)
+        zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, params)
+        (loss, gradients), example_gradients = lax.scan(accumulate, zeros, indices)
+        example_gradients = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), example_gradients)
+    if lax.axis_size(DATA) > 1:  # a CPU would copy all gradients even for one device
+        loss, gradients = lax.psum((loss, gradients), DATA)
+    return loss, gradients, example_gradients
+
+
+def _microbatch(tree: Any, count: int, index: Array) -> Any:
+    """Returns one of `count` equal parts of a tree whose arrays have a row for each example."""
+
+    def cut(x: Any) -> Any:
+        if isinstance(x, Rows):  # all parts index the same table
+            table, indices = x
+            return Rows(table, cut(indices))
+        return x.reshape(count, len(x) // count, *x.shape[1:])[index]
+
+    return jax.tree.map(cut, tree, is_leaf=lambda x: isinstance(x, Rows))
+
+
+def _select(params: Params, names: list[str]) -> Params:
+    return {name: subtree for name, subtree in params.items() if name in names}
