@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from jaxsocial.training.trained import RecordList, Trained
 from scipy.sparse import csr_array
 
 import jaxsocial
@@ -20,7 +21,6 @@ from jaxsocial.data.records import Views
 from jaxsocial.data.store import Dataset
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.runs.run import Run
-from jaxsocial.training.trained import RecordList, Trained
 
 Figures = dict[tuple[str, str], float]  # by the samples, and the way of answering
 

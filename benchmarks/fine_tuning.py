@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxsocial.training.grid import measure_moments
+from jaxsocial.training.placement import training_program
 
 import jaxsocial
 from jaxsocial.config.fields import parse_pairs
@@ -27,8 +29,6 @@ from jaxsocial.runtime.devices import make_mesh
 from jaxsocial.training.commands import task_for
 from jaxsocial.training.constants import constants_of, fit_buffers
 from jaxsocial.training.evaluation import infer_rows
-from jaxsocial.training.grid import measure_moments
-from jaxsocial.training.placement import training_program
 
 FRAMES_ALONE = "keep_frames=true pixels=false"
 AUGMENTED = "data.zoom=0.1 data.shift=0.05 data.colour=0.1"

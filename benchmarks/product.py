@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
+from jaxsocial.training.grid import measure_moments
+from jaxsocial.training.placement import training_program
 from safetensors.numpy import save_file
 
 import jaxsocial
@@ -32,8 +34,6 @@ from jaxsocial.sources.synthetic import GROUP
 from jaxsocial.training.commands import task_for
 from jaxsocial.training.constants import constants_of, fit_buffers
 from jaxsocial.training.evaluation import paced
-from jaxsocial.training.grid import measure_moments
-from jaxsocial.training.placement import training_program
 
 PRESET = "msgrm/benchmark"
 ENDLESS = 1 << 30  # steps

@@ -12,12 +12,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from jaxsocial.training.trained import Trained
 
 from jaxsocial.data.folds import stored_splits
 from jaxsocial.data.store import Dataset
 from jaxsocial.runs.run import Run
 from jaxsocial.sources.public.collective import annotation_files, read_sequence
-from jaxsocial.training.trained import Trained
 
 
 def nearest(boxes: np.ndarray, size: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jaxsocial.training.placement import training_program
 
 from benchmarks.subspace_clips import write_clips
 from jaxsocial.config.files import load_config
@@ -19,7 +20,6 @@ from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
 from jaxsocial.runtime.devices import local_backend
 from jaxsocial.training.constants import constants_of, fit_buffers
-from jaxsocial.training.placement import training_program
 from jaxsocial.training.step import Task
 
 WARM_UP = 3

@@ -198,6 +198,7 @@ def demo(out: str | Path | None = None) -> Result:
 
     `out` keeps the dataset, both runs, and a test clip to predict, as `clip.npz`.
     """
+    from jaxsocial.data.records import Scene
     from jaxsocial.data.store import Dataset, is_dataset
     from jaxsocial.sources.features.scene_file import write_scene
 
@@ -211,7 +212,9 @@ def demo(out: str | Path | None = None) -> Result:
     without = train("msgrm/demo", "model.graph=false", data=data, out=baseline)
     if not (clip := to_path(out) / "clip.npz").exists():
         dataset = Dataset(data)
-        write_scene(clip, dataset[dataset.index.split.tolist().index("test")])
+        scene = dataset[dataset.index.split.tolist().index("test")]
+        assert isinstance(scene, Scene)
+        write_scene(clip, scene)
     return {
         "step": with_graph["checkpoint"],
         "metrics": with_graph["metrics"],

@@ -14,14 +14,14 @@ from jaxsocial.config.schema import Config
 from jaxsocial.data.batch import Batch
 from jaxsocial.data.copies import are_among
 from jaxsocial.data.folds import Splits, groups_of, split_rows, stored_splits
-from jaxsocial.data.loading.base import Records
+from jaxsocial.data.loading import Records
 from jaxsocial.data.loading.sampler import BatchIndices, training_plans
 from jaxsocial.data.records import SPLITS
-from jaxsocial.data.spans import clip_frames, clip_seconds
 from jaxsocial.data.store import Dataset
+from jaxsocial.data.store.reader import clip_frames, clip_seconds
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.extract.retimed import at_rate_of
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.prediction.batching import RecordBatcher, with_rows
 from jaxsocial.prediction.model import BoundModel
 from jaxsocial.runs.code import current_sources

@@ -18,8 +18,7 @@ from jaxsocial.layers.multi_scale import MultiScaleGCN, MultiScaleOperator
 from jaxsocial.operators import OPERATORS
 from jaxsocial.operators.adapter import Operator
 from jaxsocial.operators.common import blank_attrs
-from jaxsocial.plugins.importer import explain
-from jaxsocial.plugins.modules import find_class, instantiate
+from jaxsocial.plugins.modules import explain, find_class, instantiate
 from jaxsocial.plugins.source import read_sources
 
 CHECKS = ("jit", "padding", "order", "empty", "hops", "vmap", "bf16", "speed")

@@ -9,8 +9,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Int32
 
 from jaxsocial.config.schema import MAX_FRAMES, DataConfig
-from jaxsocial.data.records import Index, LabelGroup, Level, Scene, Schema, rank_within_group
-from jaxsocial.data.records import extent as extent
+from jaxsocial.data.records import (
+    Index,
+    LabelGroup,
+    Level,
+    Scene,
+    Schema,
+    extent,
+    rank_within_group,
+)
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.progress import log
 

@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsocial.graph.band import Band, SlotMask, mask_band, shift
-from jaxsocial.graph.cosine import cosine_distances as cosine_distances
 
 LinkRule = Literal["different", "same", "both", "track"]
 # [t, r, i, j] relates person i of frame t to person j of frame t + r + 1.

@@ -13,8 +13,8 @@ from jaxtyping import Array, Bool, Float
 from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.data.records import LabelGroup, Level, Record
 from jaxsocial.data.spec import BatchSpec
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.layers.losses import cross_entropy, probabilities
-from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.metrics import Metrics, classification_metrics
 from jaxsocial.models.figures import Example, Figure
 from jaxsocial.plugins.source import Sources

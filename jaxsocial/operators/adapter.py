@@ -17,8 +17,7 @@ from jaxsocial.graph import to_graphs_tuple
 from jaxsocial.graph.windows import Adjacency
 from jaxsocial.operators import GCN, OPERATORS
 from jaxsocial.operators.common import NODE_ATTRS, Edges, Features, Mask, NodeAttrs, blank_attrs
-from jaxsocial.plugins.importer import blamed
-from jaxsocial.plugins.modules import find_class, instantiate, parameters_of
+from jaxsocial.plugins.modules import blamed, find_class, instantiate, parameters_of
 from jaxsocial.plugins.source import Sources
 
 ClipFeatures = Float[Array, "frames slots width"]
@@ -197,7 +196,7 @@ class Builder(_Adapter):
             "(x, mask)",
         )
 
-    def _masked(self, attrs: NodeAttrs, mask: ClipMask) -> NodeAttrs:
+    def _masked(self, attrs: NodeAttrs, mask: ClipMask) -> dict[str, Any]:
         """Returns the attributes that the builder asks for, with zeros in empty slots."""
         return {
             name: jnp.where(jnp.expand_dims(mask, range(2, attrs[name].ndim)), attrs[name], 0)
@@ -213,8 +212,8 @@ def choose_operator(
     dtype: DTypeLike,
 ) -> Operator | None:
     """Returns the checked operator for clips of shape `clip`, or None for the GCN's shortcut."""
-    module_class = find_class(Operator.key, name, OPERATORS, sources)
-    return _checked(Operator, module_class, tuple(arguments.items()), clip[-1], dtype)
+    module_class: Any = find_class(Operator.key, name, OPERATORS, sources)
+    return _checked(Operator, module_class, tuple(arguments.items()), clip[-1], jnp.dtype(dtype))
 
 
 def choose_builder(
@@ -226,14 +225,14 @@ def choose_builder(
     dtype: DTypeLike,
 ) -> Builder | None:
     """Returns the checked builder for clips of shape `clip`, or None for the paper's graph."""
-    module_class = find_class(Builder.key, name, BUILDERS, sources)
-    return _checked(Builder, module_class, tuple(arguments.items()), clip, reach, dtype)
+    module_class: Any = find_class(Builder.key, name, BUILDERS, sources)
+    return _checked(Builder, module_class, tuple(arguments.items()), clip, reach, jnp.dtype(dtype))
 
 
 @lru_cache  # a network is built anew for every trace
 def _checked(
     adapter_class: type[Operator | Builder],
-    module_class: type[nn.Module],
+    module_class: Any,
     arguments: tuple[tuple[str, Any], ...],
     *sizes: Any,
 ) -> Any:

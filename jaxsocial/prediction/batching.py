@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,7 @@ from jaxtyping import Array
 from jaxsocial.config.schema import DataConfig
 from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import Batch, SceneBatch
-from jaxsocial.data.loading.collate import Tables
-from jaxsocial.data.loading.collate_scenes import SceneCollator
-from jaxsocial.data.loading.collate_views import ViewsCollator
+from jaxsocial.data.loading.collate import Collator, SceneCollator, Tables, ViewsCollator
 from jaxsocial.data.loading.sampler import BatchIndices
 from jaxsocial.data.records import Record, Schema
 from jaxsocial.data.spec import BatchSpec
@@ -35,7 +34,7 @@ class RecordBatcher:
         self, spec: BatchSpec, config: DataConfig, dtype: DTypeLike, source: Schema | None = None
     ) -> None:
         kind = ViewsCollator if spec.schema.is_views else SceneCollator
-        self.collator = kind(source or spec.schema, spec, config, dtype)
+        self.collator: Collator[Any, Any] = kind(source or spec.schema, spec, config, dtype)
         self.source, self._key = source, repr((spec, config, dtype))
 
     def pad(self, records: Sequence[Record], indices: BatchIndices) -> Tables:

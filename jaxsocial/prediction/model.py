@@ -18,7 +18,7 @@ from jaxsocial.core.backend import Backend
 from jaxsocial.data.batch import Batch, SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models import model_class
 from jaxsocial.models.base import Context, Model, Outputs, Params
 from jaxsocial.plugins.source import Sources

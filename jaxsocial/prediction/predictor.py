@@ -218,7 +218,8 @@ def _read_options(
         if values:
             raise UserError(f"'{next(iter(values))}' says how to read --boxes, which is not given.")
         return ReadOptions(segmenting, None, fps)
-    from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
+    from jaxsocial.sources.boxes.given import read_boxes
+    from jaxsocial.sources.boxes.options import BoxOptions
 
     box_options = apply(BoxOptions(), values)
     return ReadOptions(segmenting, read_boxes(_local(boxes), box_options, fps=fps), fps)

@@ -112,7 +112,8 @@ class Scorer:
 
         def infer(params: Params, fitted: Any, arrays: Tables, indices: BatchIndices) -> Json:
             batch = batcher.assemble(arrays, indices)
-            outputs = module.forward(params, batch, Context(*fitted, deterministic=True))
+            stats, buffers = fitted
+            outputs = module.forward(params, batch, Context(stats, buffers, deterministic=True))
             positions = {name: getattr(batch, name, None) for name in _POSITIONS}
             return {"scores": outputs["scores"], "outputs": outputs, **positions}
 

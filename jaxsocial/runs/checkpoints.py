@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int32
 from orbax.checkpoint import v1 as orbax
 
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.metrics import merit_of
 from jaxsocial.runs.metric_log import read_entries
 from jaxsocial.runs.run import (

@@ -19,10 +19,9 @@ from jaxsocial.config.files import read_stored_config, to_yaml
 from jaxsocial.config.schema import LENGTHS, Config, steps_of
 from jaxsocial.data.copies import Digests
 from jaxsocial.data.folds import Splits, split_rows
-from jaxsocial.data.spans import clip_seconds
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset, is_dataset, read_tables, write_tables
-from jaxsocial.data.store.reader import TABLES, read_arrays
+from jaxsocial.data.store.reader import TABLES, clip_seconds, read_arrays
 from jaxsocial.errors import UserError, refuse_newer_format
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.models import MODEL_KEY

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxsocial.config.fields import apply, setting
 from jaxsocial.data.records import FEATURE_DTYPES, LabelGroup, Scene, Schema
-from jaxsocial.data.store import Entry, scene_codec
+from jaxsocial.data.store import Entry, codec
 from jaxsocial.errors import UserError
 from jaxsocial.sources.common.listing import HELD_OUT_FRACTION, Contents
 
@@ -30,7 +30,7 @@ class SyntheticOptions:
     """The keys of `prepare synthetic`."""
 
     clips: int = setting(2000, low=1, high=10_000_000)
-    frames: int = setting(16, low=1, high=scene_codec.MAX_FRAMES)
+    frames: int = setting(16, low=1, high=codec.MAX_FRAMES)
     people: int = setting(3, low=1, high=1000)
     objects: int = setting(3, low=0, high=1000)
     box_features: int = setting(32, low=0, high=65_536)
@@ -83,7 +83,7 @@ class Synthetic:
             feature_dtype=options.dtype,
         )
         max_boxes = options.frames * (options.people + options.objects)
-        scene_codec.check_size("synthetic", options.frames, max_boxes, self.schema)
+        codec.check_size("synthetic", options.frames, max_boxes, self.schema)
         rng = np.random.default_rng([options.seed, 0])
         kinds = rng.standard_normal((_FIRST_ACTOR + len(cast), options.box_features), np.float32)
         self._box_feature_bank = self._feature_bank(rng, kinds, NOISE)

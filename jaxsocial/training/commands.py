@@ -11,8 +11,8 @@ import numpy as np
 from jaxsocial.config.schema import Config, steps_of
 from jaxsocial.data.copies import Digests
 from jaxsocial.data.folds import Splits, split_rows
-from jaxsocial.data.spans import clip_frames
 from jaxsocial.data.store import Dataset
+from jaxsocial.data.store.reader import clip_frames
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.metrics import find_metric
 from jaxsocial.models import model_class

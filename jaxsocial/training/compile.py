@@ -14,12 +14,12 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxsocial.config.schema import Config
 from jaxsocial.data.batch import Batch
-from jaxsocial.data.loading.base import Loader
+from jaxsocial.data.loading import Loader
 from jaxsocial.data.loading.resident import ResidentLoader, ShardedLoader
 from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.models import model_class
 from jaxsocial.models.base import Params
@@ -112,7 +112,7 @@ class MeshFns:
                 name: hot.argmax(-1) if isinstance(outputs["scores"][name], Ranked) else hot
                 for name, hot in batch.labels.items()
             }
-            inferred = {key: outputs[key] for key in ("scores", "measured") if key in outputs}
+            inferred: Inferred = {k: outputs[k] for k in ("scores", "measured") if k in outputs}
             inferred |= {"terms": terms, "labels": labels, "labelled": batch.labelled}
             if explain:
                 layout = ("frame_mask", "mask", "boxes", "track", "pairs")

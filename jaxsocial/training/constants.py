@@ -9,7 +9,7 @@ from jaxsocial.config.schema import Config, steps_of, traced_values
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError, unknown
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models import model_class
 from jaxsocial.models.base import LabelCounts
 from jaxsocial.training.stats import sample_of

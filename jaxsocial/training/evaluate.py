@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 from jaxsocial.data.copies import are_among
 from jaxsocial.data.folds import Splits, fold_rows, groups_of, stored_splits
-from jaxsocial.data.loading.base import Records
+from jaxsocial.data.loading import Records
 from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset, is_dataset

@@ -17,12 +17,12 @@ Inferred = dict[str, Any]
 def labelled_scores(inferred: Inferred, group: str) -> tuple[Any, np.ndarray]:
     """Returns the scores and truth of each clip, person or pair that has a label of this group."""
     labelled = inferred["labelled"][group]
-    return jax.tree.map(lambda x: x[labelled], (inferred["scores"][group], inferred["labels"][group]))
+    return jax.tree.map(
+        lambda x: x[labelled], (inferred["scores"][group], inferred["labels"][group])
+    )
 
 
-def metrics_of(
-    inferred: Inferred, groups: dict[str, LabelGroup], model: type[Model]
-) -> Metrics:
+def metrics_of(inferred: Inferred, groups: dict[str, LabelGroup], model: type[Model]) -> Metrics:
     """Returns the metrics of a split. One that is undefined on it is None.
 
     With several label groups there is `GROUP/metric` for each, and `metric` is the mean of those
@@ -48,7 +48,9 @@ def metrics_of(
     )
     metrics["loss"] = float(sum(means))
     if len(groups) > 1:
-        metrics |= {f"{name}/{key}": v for name, of_group in by_group.items() for key, v in of_group.items()}
+        metrics |= {
+            f"{name}/{key}": v for name, of_group in by_group.items() for key, v in of_group.items()
+        }
     return {**metrics, **model.extra_metrics(inferred)} if "measured" in inferred else metrics
 
 

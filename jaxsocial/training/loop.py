@@ -15,7 +15,7 @@ from jaxsocial.config.schema import steps_of
 from jaxsocial.data.folds import Splits
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.base import Params
 from jaxsocial.runs.checkpoints import Checkpoints, Snapshot, TrainState
 from jaxsocial.runs.metric_log import read_entries
@@ -151,7 +151,7 @@ class RunGroup:
         self._stacked_run_params = self._stacked_run_params._replace(steps=steps)
 
     def infer(self, params: Params, split: str, wanted: np.ndarray) -> dict[int, Inferred]:
-        """Evaluates stacked `params`, and returns a result for each `wanted` run with that split."""
+        """Evaluates stacked `params`. Returns a result for each `wanted` run with that split."""
         rows = [rows if wanted[i] else rows[:0] for i, rows in enumerate(self.rows(split))]
         if not any(map(len, rows)):
             return {}

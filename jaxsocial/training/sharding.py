@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsocial.data.loading.base import Inputs, Loader, Records
+from jaxsocial.data.loading import Inputs, Loader, Records
 from jaxsocial.data.loading.sampler import BatchIndices, evaluation_plan, training_plans
 from jaxsocial.runtime.devices import DATA, RUNS
 from jaxsocial.training.constants import cumulative_weights

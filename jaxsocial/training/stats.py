@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.runtime.devices import DATA
 
 MAX_EXAMPLES = 512  # so that the cost does not grow with the dataset
@@ -34,7 +34,9 @@ def batch_moments(values: dict[str, tuple[Array, Array]]) -> dict[str, BatchMome
         x, mask = x.reshape(-1, x.shape[-1]).astype(jnp.float32), mask.reshape(-1, 1)
         count, total = lax.psum((mask.sum(dtype=jnp.float32), x.sum(0, where=mask)), DATA)
         mean = total / jnp.maximum(count, 1)
-        parts[name] = BatchMoments(count, mean, lax.psum(jnp.square(x - mean).sum(0, where=mask), DATA))
+        parts[name] = BatchMoments(
+            count, mean, lax.psum(jnp.square(x - mean).sum(0, where=mask), DATA)
+        )
     return parts
 
 

@@ -215,7 +215,7 @@ def _apply_update(
 
 
 def _gather_examples(state: TrainState, batch: Any) -> ExampleState:
-    """Returns the batch's vectors. Differentiating only these keeps the dataset's size out of it."""
+    """Returns the batch's vectors, so that a gradient's cost does not follow the dataset."""
     return None if state.examples is None else state.examples[jnp.maximum(batch.example, 0)]
 
 

@@ -105,7 +105,7 @@ class EarlyStopping:
 def checkpoint_interval(config: Config, examples: int) -> int:
     """Returns the steps between checkpoints, and so between validations.
 
-    That is `train.checkpoint_every`, or one epoch if it is too rare for `train.patience` to run out.
+    That is `train.checkpoint_every`, or one epoch if that is too rare for `train.patience`.
     """
     every = config.train.checkpoint_every
     if config.train.patience is None or can_stop_early(config, examples, every):

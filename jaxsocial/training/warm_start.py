@@ -13,7 +13,7 @@ from jaxsocial.data.folds import Splits
 from jaxsocial.data.records import Schema
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.base import Params
 from jaxsocial.runs.checkpoints import Checkpoints
 from jaxsocial.runs.run import Run
@@ -59,7 +59,7 @@ class SourceRun:
         self._trained, self._validated = seen
 
     def without_seen(self, splits: Splits) -> Splits:
-        """Leaves its training clips out of validation, and all that it saw out of the test split."""
+        """Leaves its training clips out of validation, and all that it saw out of testing."""
         digests, validation, test = self._dataset.digests, splits["validation"], splits["test"]
         seen = np.concatenate([self._trained, self._validated])
         return splits | {
@@ -122,7 +122,7 @@ class WarmStart:
         return fitted
 
     def params(self, initial: Params) -> Params:
-        """Returns `initial` with the source's weights of the same name and shape, and logs the rest.
+        """Puts the source's weights of the same name and shape in `initial`, and logs the rest.
 
         Heads stay as they are unless both runs have the same classes in the same order.
         """

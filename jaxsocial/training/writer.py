@@ -77,7 +77,7 @@ class AsyncWriter:
             notify(self._callbacks, self._pending.pop(0).result())
 
     def wait(self) -> list[SaveOutcome]:
-        """Waits for all writes. Returns, on every host, the saves that ended since the last call."""
+        """Waits for all writes. Returns, on every host, the saves since the last call."""
         while self._pending:
             notify(self._callbacks, self._pending.pop(0).result())
         outcomes, self._outcomes = self._outcomes, []

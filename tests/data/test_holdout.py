@@ -2,8 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
+from jaxsocial.data.holdout import carve_validation
 
-from jaxsocial.data.holdout import Holdout, carve_validation, choose_splits
+from jaxsocial.data.folds import Holdout, choose_splits
 from jaxsocial.data.records import SPLITS
 
 

@@ -11,8 +11,8 @@ from PIL import Image
 import jaxsocial
 from jaxsocial.data.copies import are_among
 from jaxsocial.data.records import LabelGroup
-from jaxsocial.data.spans import clip_frames, clip_seconds
 from jaxsocial.data.store import Dataset
+from jaxsocial.data.store.reader import clip_frames, clip_seconds
 from jaxsocial.errors import UserError
 from jaxsocial.extract.config import extraction_config
 from jaxsocial.extract.decode import Clip

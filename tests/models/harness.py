@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.base import Context
 from tests.graph.reference import assert_gradients, largest_array, random_like
 from tests.models import reference

@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from jaxsocial.training.placement import training_program
 from PIL import Image
 
 from benchmarks.fine_tuning import trace
@@ -25,7 +26,6 @@ from jaxsocial.models.fine_tuning import (
 from jaxsocial.runs.checkpoints import TrainState
 from jaxsocial.runtime import distributed
 from jaxsocial.training.commands import task_for
-from jaxsocial.training.placement import training_program
 from tests.extract.tiny_weights import write_resnet
 from tests.extract.videos import moving_pattern
 

@@ -15,7 +15,7 @@ from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.loading.sampler import training_plans
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.base import Context
 from jaxsocial.models.dual_glance import MODEL, DualGlanceConfig, sampling
 from tests.models import reference_dual_glance as reference

@@ -3,18 +3,18 @@
 import jax
 import numpy as np
 import pytest
+from jaxsocial.training.placement import training_program
 from PIL import Image
 
 import jaxsocial
 from jaxsocial.config.files import load_config, read_yaml
 from jaxsocial.data.store import Dataset
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.dual_glance.config import backbones
 from jaxsocial.models.dual_glance.inputs import first_parts
 from jaxsocial.runtime.devices import make_mesh
 from jaxsocial.training.commands import task_for
 from jaxsocial.training.constants import constants_of, fit_buffers
-from jaxsocial.training.placement import training_program
 
 TINY = {"name": "resnet18", "weights": "random", "narrow": 32, "stages": [1], "dense": False}
 SETTINGS = {

@@ -12,11 +12,11 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 
 from jaxsocial.config.files import load_config
 from jaxsocial.core.backend import PORTABLE
-from jaxsocial.data.loading.collate_views import ViewsCollator
+from jaxsocial.data.loading.collate import ViewsCollator
 from jaxsocial.data.loading.sampler import BatchIndices
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.base import Context
 from jaxsocial.models.figures import Example
 from jaxsocial.models.film_tagger import MODEL, network, similarity

@@ -8,9 +8,10 @@ import jaxsocial
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.data.store import write_dataset
 from jaxsocial.extract.config import extraction_config
+from jaxsocial.extract.given import given_scene
 from jaxsocial.models.base import LossTerm, Model
 from jaxsocial.models.figures import Bars, Edges, Graph, Matrix, Node, Weights
-from jaxsocial.sources.common.annotated import Annotated, annotated_contents, given_scene
+from jaxsocial.sources.common.annotated import Annotated, annotated_contents
 
 SIZE = (64, 48)
 LEFT, RIGHT, NEAR, FAR = "左边", "=right", "<script>near</script>", "far & away"

@@ -15,15 +15,10 @@ from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.store import Dataset, write_dataset
 from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip
-from jaxsocial.extract.given import Boxed
+from jaxsocial.extract.given import Boxed, given_scene
 from jaxsocial.extract.pipeline import Extractor
 from jaxsocial.layers.roi_align import roi_align
-from jaxsocial.sources.common.annotated import (
-    Annotated,
-    annotated_contents,
-    divide_options,
-    given_scene,
-)
+from jaxsocial.sources.common.annotated import Annotated, annotated_contents, divide_options
 from tests.extract.tiny_weights import tiny_options
 from tests.extract.videos import moving_pattern, write_video
 

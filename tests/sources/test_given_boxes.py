@@ -7,7 +7,8 @@ import pytest
 
 from jaxsocial.config.fields import apply
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
+from jaxsocial.sources.boxes.given import read_boxes
+from jaxsocial.sources.boxes.options import BoxOptions
 
 # Frame, corners, whether it is a person, and track.
 WANTED = [(0, 10, 20, 40, 60, True, 3), (0, 5, 5, 15, 25, False, 4), (2, 12, 20, 42, 60, True, 3)]

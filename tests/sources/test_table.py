@@ -3,10 +3,12 @@ import unicodedata
 import pytest
 
 from jaxsocial.errors import UserError
-from jaxsocial.sources.boxes.given import BoxOptions, read_boxes
+from jaxsocial.sources.boxes.given import read_boxes
+from jaxsocial.sources.boxes.options import BoxOptions
 from jaxsocial.sources.tables import table
 from jaxsocial.sources.tables.table import below_title, read_rows, read_table
-from jaxsocial.sources.video_views.annotations import VideoViewOptions, list_videos
+from jaxsocial.sources.video_views.annotations import list_videos
+from jaxsocial.sources.video_views.options import VideoViewOptions
 from jaxsocial.sources.videos import VideoOptions, list_clips
 
 ROWS = [["1", "20", "30"], ["2", "21", "31"]]

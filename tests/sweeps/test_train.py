@@ -6,6 +6,9 @@ import sys
 import jax
 import numpy as np
 import pytest
+from jaxsocial.training.grid import Member
+from jaxsocial.training.placement import training_program
+from jaxsocial.training.program import Program
 from orbax.checkpoint import v1 as orbax
 
 import jaxsocial
@@ -18,10 +21,7 @@ from jaxsocial.runs.run import Run
 from jaxsocial.runtime import devices
 from jaxsocial.sweeps import train
 from jaxsocial.training.commands import task_for
-from jaxsocial.training.grid import Member
 from jaxsocial.training.loop import fit
-from jaxsocial.training.placement import training_program
-from jaxsocial.training.program import Program
 
 SMALL = [
     *("model.width=8", "model.layers=1", "model.scales=[2]"),

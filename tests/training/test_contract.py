@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from jaxsocial.training.placement import training_program
 from scipy.special import softmax
 
 import jaxsocial
@@ -13,7 +14,6 @@ from jaxsocial.models import MODELS
 from jaxsocial.runtime import devices
 from jaxsocial.training.commands import task_for
 from jaxsocial.training.constants import constants_of, cumulative_weights, fit_buffers
-from jaxsocial.training.placement import training_program
 from tests.training import toy
 from tests.training.tiny import assert_close
 

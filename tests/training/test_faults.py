@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxsocial.training.placement import training_program
 from orbax.checkpoint import v1 as orbax
 
 import jaxsocial
@@ -28,7 +29,6 @@ from jaxsocial.runtime.paths import fetched
 from jaxsocial.runtime.progress import log
 from jaxsocial.training import commands
 from jaxsocial.training.constants import constants_of
-from jaxsocial.training.placement import training_program
 from tests.buckets import bucket  # noqa: F401
 from tests.training.test_loop import assert_same_run, with_step
 from tests.training.tiny import TINY, checkpoint, config_of, kept, lines

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from jaxsocial.training.grid import Member
+from jaxsocial.training.placement import training_program
 
 import jaxsocial
 from benchmarks.hosts import TOLERANCE, distance, start
@@ -17,9 +19,7 @@ from jaxsocial.models import MODELS
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime import devices
 from jaxsocial.training.commands import task_for
-from jaxsocial.training.grid import Member
 from jaxsocial.training.loop import fit
-from jaxsocial.training.placement import training_program
 from tests.training import toy
 from tests.training.tiny import checkpoint, kept, lines
 

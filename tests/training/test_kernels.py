@@ -7,6 +7,8 @@ import jax
 import numpy as np
 import optax
 import pytest
+from jaxsocial.training.grid import measure_moments
+from jaxsocial.training.program import Program
 
 import jaxsocial
 from jaxsocial.config.files import load_config
@@ -15,8 +17,6 @@ from jaxsocial.data.store import Dataset
 from jaxsocial.runtime import devices
 from jaxsocial.training.commands import task_for
 from jaxsocial.training.constants import constants_of
-from jaxsocial.training.grid import measure_moments
-from jaxsocial.training.program import Program
 from tests.kernels import KERNELS, needs_triton
 
 pytestmark = needs_triton

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from jaxsocial.training.grid import measure_moments
 
 from jaxsocial.data.folds import stored_splits
 from jaxsocial.data.loading.resident import ResidentLoader, ShardedLoader
@@ -12,7 +13,6 @@ from jaxsocial.training import placement, stats
 from jaxsocial.training import program as programs
 from jaxsocial.training.constants import constants_of
 from jaxsocial.training.evaluation import infer_rows
-from jaxsocial.training.grid import measure_moments
 from tests.data.ragged import training_plan
 from tests.training.tiny import assert_close, checkpoint, program_of
 

@@ -4,14 +4,14 @@ import json
 
 import jax
 import numpy as np
+from jaxsocial.training.grid import Member
+from jaxsocial.training.placement import training_program
 from orbax.checkpoint import v1 as orbax
 
 from jaxsocial.config.files import load_config
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime import devices
 from jaxsocial.training.commands import task_for
-from jaxsocial.training.grid import Member
-from jaxsocial.training.placement import training_program
 
 TINY = {
     "model.width": 8,

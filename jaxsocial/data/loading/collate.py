@@ -145,7 +145,7 @@ class SceneCollator(Collator[Scene, SceneBatch]):
         """Returns columns with features in the narrower type, which has fewer bytes to move."""
         spec, types = self.spec, (self.source.feature_dtype, self.compute_dtype)
         rows = {FRAMES: 1, BOXES: spec.slots, PAIRS: spec.pairs}
-        columns = self._columns(min(map(np.dtype, types), key=lambda dtype: dtype.itemsize))
+        columns = self._columns(min(types, key=lambda dtype: np.dtype(dtype).itemsize))
         if size := spec.schema.image_size:
             columns["images"] = Column(np.uint8, (size[1], size[0], 3), FRAMES, features=True)
         return {

@@ -118,7 +118,7 @@ class ResidentLoader(Loader):
             for key, column in self.collator.tables().items()
         }
         if self._stores_precomputed:
-            tables[PRECOMPUTED] = self._precompute_all.eval_shape(tables)
+            tables[PRECOMPUTED] = self._precompute_all.trace(tables).out_info
         return tables
 
     def load_resident(self) -> Tables:

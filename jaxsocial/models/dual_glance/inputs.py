@@ -11,7 +11,7 @@ from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.dual_glance import geometry
 from jaxsocial.models.dual_glance.config import BACKBONES, PAPER_PARTS, DualGlanceConfig, backbones
 from jaxsocial.models.fine_tuning import Backbone, union_boxes

@@ -15,9 +15,9 @@ from jaxsocial.core.rng import hash32
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.records import LabelGroup, Record
 from jaxsocial.data.spec import BatchSpec
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.layers.filled import map_filled
 from jaxsocial.layers.pooling import masked_pool
-from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.metrics import Metrics
 from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
 from jaxsocial.models.dual_glance import geometry, inputs, sampling

@@ -14,8 +14,8 @@ from jaxsocial.data.batch import ViewsBatch
 from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.layers.losses import probabilities
-from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.metrics import Metrics
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.metrics.tagging import TOP, tagging_metrics

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxsocial.data.batch import ViewsBatch
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.layers.pooling import dropout, masked_pool
-from jaxsocial.layers.standardized import FeatureStats
 from jaxsocial.layers.transformer import INITIAL, Dense, Encoder
 from jaxsocial.models.film_tagger.chance import Stream, happens, integers
 from jaxsocial.models.film_tagger.config import FilmTaggerConfig

@@ -12,24 +12,22 @@ from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.graph import person_object
+from jaxsocial.graph import cosine_distances, person_object
 from jaxsocial.graph.band import Band, reach_of
 from jaxsocial.layers.attention import GatedAttention
+from jaxsocial.layers.dense import FeatureStats, StandardizedDense
 from jaxsocial.layers.geometry import box_geometry
 from jaxsocial.layers.lstm import LSTM
-from jaxsocial.layers.multi_scale import MultiScaleGCN, Nodes
-from jaxsocial.layers.plugged import BuiltGraph, MultiScaleOperator
+from jaxsocial.layers.multi_scale import BuiltGraph, MultiScaleGCN, MultiScaleOperator, Nodes
 from jaxsocial.layers.pooling import dropout, masked_pool
-from jaxsocial.layers.standardized import FeatureStats, StandardizedDense
 from jaxsocial.models.base import Context, Model, Stage
 from jaxsocial.models.figures import Example, Figure
 from jaxsocial.models.fine_tuning import Backbone, fine_tuning_stages, pretrained_groups
 from jaxsocial.models.msgrm.appearance import as_changes, with_features_dropped
 from jaxsocial.models.msgrm.config import MSGRMConfig, sliding_scales
 from jaxsocial.models.msgrm.explain import explain
-from jaxsocial.operators.builder import Builder, choose_builder
-from jaxsocial.operators.facts import node_facts
-from jaxsocial.operators.operator import Operator, choose_operator
+from jaxsocial.operators.adapter import Builder, Operator, choose_builder, choose_operator
+from jaxsocial.operators.common import node_facts
 from jaxsocial.plugins.source import Sources
 
 _GROUP_OF = {
@@ -179,7 +177,7 @@ class MSGRM(Model):
         if batch.box_features is None or self.config.inputs == "geometry":
             return 1.0 - person_object.same_track(batch.track[..., :people], reach)
         table, at = batch.box_features
-        return person_object.cosine_distances(Rows(table, at[..., :people]).take(), reach)
+        return cosine_distances(Rows(table, at[..., :people]).take(), reach)
 
     @classmethod
     def create(

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Float32
 from jaxsocial import graph
 from jaxsocial.core.backend import Backend
 from jaxsocial.graph.sub_groups import squash
-from jaxsocial.layers.standardized import FeatureStats
+from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.msir.config import MSIRConfig
 from jaxsocial.models.msir.dense import Dense
 
@@ -42,7 +42,7 @@ class SubGroups(nn.Module):
         relations = self.relate(similarity, positions, kept)
 
         projected = Dense(config.width, use_bias=False, dtype=dtype, name="between")(x)
-        options = {"normalize": config.normalize, "pool_first": config.pool_first}
+        options: dict[str, Any] = {"normalize": config.normalize, "pool_first": config.pool_first}
         options["unroll"] = self.backend.platform != "cpu"
         heard = [graph.sub_group_gcn(projected, relations, own, **options) for own in divisions]
         star = Dense(config.width, use_bias=False, dtype=dtype, name="star")

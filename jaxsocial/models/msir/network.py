@@ -16,8 +16,8 @@ from jaxsocial.data.augment import mirrored_boxes, mirrored_classes
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
+from jaxsocial.layers.dense import FeatureStats, StandardizedDense
 from jaxsocial.layers.pooling import masked_pool
-from jaxsocial.layers.standardized import FeatureStats, StandardizedDense
 from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
 from jaxsocial.models.figures import Example, Figure
 from jaxsocial.models.fine_tuning import Backbone, fine_tuning_stages, pretrained_groups

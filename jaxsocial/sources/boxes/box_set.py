@@ -12,7 +12,8 @@ from jaxtyping import Bool, Float, Float32, Int32
 
 from jaxsocial.data.records import Scene
 from jaxsocial.errors import UserError
-from jaxsocial.extract.decode import Clip, frame_times, image_size, read_frames
+from jaxsocial.extract.decode import Clip, frame_times, read_frames
+from jaxsocial.extract.media.images import image_size
 from jaxsocial.sources.common.media_paths import is_image
 
 MAX_PIXELS = 10**6  # along a side

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsocial.core.groups import rank_in_group
-from jaxsocial.data.records import LabelGroup, Scene, Schema
-from jaxsocial.data.spec import extent
+from jaxsocial.data.records import LabelGroup, Scene, Schema, extent
 from jaxsocial.data.store import Entry
 from jaxsocial.errors import UserError
 from jaxsocial.extract.clips import Pictured, check_frames
 from jaxsocial.extract.config import MAX_BOXES, ExtractionConfig
-from jaxsocial.extract.decode import image_size
 from jaxsocial.extract.given import check_shape, given_scene
+from jaxsocial.extract.media.images import image_size
 from jaxsocial.sources.common import footage
 from jaxsocial.sources.common.annotated_timing import Timing
 from jaxsocial.sources.common.listing import Contents, Origin

@@ -6,13 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from jaxsocial.data.copies import Digests, merge_copies
-from jaxsocial.data.holdout import Holdout, choose_splits
+from jaxsocial.data.folds import Holdout, choose_splits
 from jaxsocial.data.records import SPLITS
-from jaxsocial.data.store.parts import Row
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.common.listing import (
-    Contents,
     Item,
     SplitOptions,
     folded,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxsocial.config.fields import leaves, setting
-from jaxsocial.data.holdout import Holdout
+from jaxsocial.data.folds import Holdout
 from jaxsocial.data.records import Schema
 from jaxsocial.data.store.writer import SUFFIX, Entry
 from jaxsocial.errors import UserError

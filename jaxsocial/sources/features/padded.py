@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxsocial.data.records import FEATURE_DTYPES, Scene, Schema
-from jaxsocial.data.store import scene_codec
+from jaxsocial.data.store import codec
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.sources.common.npz import Npz
 
@@ -57,7 +57,7 @@ class PaddedClips:
         if not len(self):
             raise UserError(f"{path} holds no clips.")
         frames, slots = self.sizes["frames"], self.sizes.setdefault("slots", 0)
-        scene_codec.check_size(str(path), frames, frames * slots, self.schema("float32"))
+        codec.check_size(str(path), frames, frames * slots, self.schema("float32"))
 
     def __len__(self) -> int:
         return self.sizes.get("clips", 1)

@@ -233,5 +233,4 @@ def _catalogue_contents(catalogue: FilmCatalogue, schema: Schema, options: FilmO
             record = Views({}, {"actors": actors}, {"title": np.array([title], np.int32)})
             yield Entry(item.name, item.split, "", record)
 
-    # Each title has one query, so keeping every class in training would hold nothing out.
-    return Contents.of(schema, items, entries)._replace(stratified=False)
+    return Contents.of(schema, items, entries)

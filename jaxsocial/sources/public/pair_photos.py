@@ -10,8 +10,9 @@ import numpy as np
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.errors import UserError
 from jaxsocial.extract.config import ExtractionConfig
+from jaxsocial.extract.given import given_scene
 from jaxsocial.runtime.progress import log
-from jaxsocial.sources.common.annotated import Annotated, given_scene, unsized_contents
+from jaxsocial.sources.common.annotated import Annotated, unsized_contents
 from jaxsocial.sources.common.listing import Contents
 
 # The detector's proposals are the context, beside the other people.

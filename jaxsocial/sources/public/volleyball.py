@@ -12,8 +12,9 @@ from jaxsocial.config.fields import setting
 from jaxsocial.core.boxes import iou
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.errors import UserError
+from jaxsocial.extract.given import given_scene
 from jaxsocial.runtime.progress import log
-from jaxsocial.sources.common.annotated import Annotated, annotated_contents, given_scene
+from jaxsocial.sources.common.annotated import Annotated, annotated_contents
 from jaxsocial.sources.common.listing import Contents, children
 from jaxsocial.sources.public.box_rows import (
     AnnotationRow,

@@ -1,1 +1,0 @@
-from jaxsocial.data.loading.collate import ViewsCollator as ViewsCollator  # fmt: skip

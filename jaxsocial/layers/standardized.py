@@ -1,5 +1,0 @@
-"""The former home of two classes of `dense.py`."""
-
-from jaxsocial.layers.dense import FeatureStats, StandardizedDense
-
-__all__ = ["FeatureStats", "StandardizedDense"]
