@@ -1,9 +1,9 @@
 import pytest
 
-from tests.training.tiny import program_of
+from tests.training.tiny import compile_tiny
 
 
 @pytest.fixture(scope="session")
-def program(clips):
-    """The program of `tiny_run`: one member on four devices."""
-    return program_of(clips)
+def compiled(clips):
+    """The compiled steps of `tiny_run`: one run on four devices."""
+    return compile_tiny(clips)

@@ -4,14 +4,14 @@ import json
 
 import jax
 import numpy as np
-from jaxsocial.training.grid import Member
-from jaxsocial.training.placement import training_program
 from orbax.checkpoint import v1 as orbax
 
 from jaxsocial.config.files import load_config
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime import devices
-from jaxsocial.training.commands import task_for
+from jaxsocial.training.commands import make_step_fns
+from jaxsocial.training.compile import compile_training
+from jaxsocial.training.loop import RunSpec
 
 TINY = {
     "model.width": 8,
@@ -31,16 +31,17 @@ def config_of(changes=None):
     return load_config("msgrm/demo", TINY | (changes or {}))
 
 
-def program_of(dataset, changes=None, members=1, count=4):
-    mesh = devices.make_mesh(members, jax.devices()[:count])
-    return training_program(task_for(config_of(changes), dataset), dataset, members, mesh)
+def compile_tiny(dataset, changes=None, runs=1, count=4):
+    """The compiled steps for a group of so many `runs`, on `count` devices."""
+    mesh = devices.make_mesh(runs, jax.devices()[:count])
+    return compile_training(make_step_fns(config_of(changes), dataset), dataset, runs, mesh=mesh)
 
 
-def member_of(program, path, changes=None):
-    """`changes` are to traced settings, which need no other program."""
-    config, dataset = config_of(changes), program.loader.records
-    run = Run.begin(path, config, dataset, program.task.spec, overwrite=False)
-    return Member(run, run.splits(dataset))
+def begin_run(compiled, path, changes=None):
+    """Begins or reopens a run. `changes` are to settings that are not compiled in."""
+    config, dataset = config_of(changes), compiled.feed.loader.records
+    run = Run.begin(path, config, dataset, compiled.fns.spec, overwrite=False)
+    return RunSpec(run, run.splits(dataset))
 
 
 def kept(path):
