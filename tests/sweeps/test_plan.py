@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 
 import jaxsocial
@@ -11,6 +9,7 @@ from jaxsocial.sources import synthetic
 from jaxsocial.sweeps.baseline import baselines, name_of
 from jaxsocial.sweeps.plan import make_plan
 from jaxsocial.sweeps.spec import read_grid
+from jaxsocial.training.step import StepFns
 
 STUDY = """
 base: msgrm/demo
@@ -69,14 +68,14 @@ def test_variants_cross_axes_and_repeats_make_no_rows(plan, study):
     assert {(r.seed, r.fold) for r in made.sweep.rows[3].repeats} == {
         (seed, fold) for seed in (0, 1) for fold in "0123"
     }
-    last = made.programs[1][1][-1].config
+    last = made.compilations[1].runs[-1].config
     assert (last.model.width, last.train.learning_rate, last.seed) == (8, 0.01, 1)
 
 
 def test_the_command_line_replaces_adds_and_fixes_axes(plan, study):
     made = plan(study, "data.fold=2", "train.learning_rate=1", grid=["seed=7", "model.tau=0,1"])
     assert names(made)[:2] == ["full, model.tau=0.0", "full, model.tau=1.0"]
-    configs = [job.config for _, jobs in made.programs for job in jobs]
+    configs = [job.config for compilation in made.compilations for job in compilation.runs]
     assert [(c.seed, c.data.fold, c.train.learning_rate) for c in configs] == [(7, "2", 1)] * 4
 
 
@@ -107,15 +106,15 @@ def test_all_folds_are_the_groups_of_the_dataset(plan, tmp_path):
 def test_every_preset_plans(plan, preset, monkeypatch):
     if not (is_msgrm := preset.startswith("msgrm/")):  # other models need other data
         monkeypatch.setattr(
-            "jaxsocial.sweeps.plan.task_for", lambda *_: SimpleNamespace(sources={})
+            "jaxsocial.sweeps.plan.make_step_fns", lambda config, _: StepFns(config, None, None, {})
         )
     has_grid = any(layer.sweep for layer in read_layers(preset))
     made = plan(preset, grid=[] if has_grid else ["seed=0"])
-    assert len(runs(made)) == len(set(runs(made))) == sum(len(jobs) for _, jobs in made.programs)
+    assert len(runs(made)) == len(set(runs(made))) == sum(len(c.runs) for c in made.compilations)
     if is_msgrm and len(made.sweep.rows) > 1:
         assert made.sweep.baseline
         repeats = made.sweep.rows[0].repeats
-        seeds, folds = ({getattr(own, key) for own in repeats} for key in ("seed", "fold"))
+        seeds, folds = ({getattr(repeat, key) for repeat in repeats} for key in ("seed", "fold"))
         assert len(seeds) > 1 and len(repeats) == len(seeds) * len(folds)
         assert len(folds) == (1 if "collective" in preset else 4)
 
@@ -135,17 +134,17 @@ def test_a_run_is_known_by_config_data_and_source(plan, tmp_path, monkeypatch):
     jaxsocial.prepare("synthetic", out=tmp_path / "other", clips=20, frames=4)
     assert digest() != digest(data=tmp_path / "other")
     monkeypatch.chdir(tmp_path)
-    seen = []
+    digests = []
     for factor in (1, 20, 1):
         (tmp_path / "swept_ops.py").write_text(OPERATOR.format(factor))
-        seen.append(digest("model.operator=swept_ops:Mine"))
-    assert seen[0] == seen[2] != seen[1]
+        digests.append(digest("model.operator=swept_ops:Mine"))
+    assert digests[0] == digests[2] != digests[1]
 
 
 def test_rows_of_one_config_share_their_runs(plan, tmp_path):
     (tmp_path / "a.yaml").write_text("sweep: {variants: {a: {}, b: {model.graph: true}}}")
     made = plan(tmp_path / "a.yaml")
-    assert (len(made.sweep.rows), made.runs, len(made.programs[0][1])) == (2, 1, 1)
+    assert (len(made.sweep.rows), made.runs, len(made.compilations[0].runs)) == (2, 1, 1)
 
 
 def test_folders_have_safe_names(plan, tmp_path):
@@ -217,7 +216,7 @@ def test_another_folder_is_left_alone(plan, study, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("baseline", "places"),
+    ("baseline", "indices"),
     [
         ("full", [0, 1, 0, 1]),
         ("small, plain", [2, 3, 2, 3]),
@@ -227,5 +226,5 @@ def test_another_folder_is_left_alone(plan, study, tmp_path):
         ("small, plain, train.learning_rate=0.001", [2, 2, 2, 2]),
     ],
 )
-def test_a_baseline_keeps_the_settings_that_it_does_not_name(plan, study, baseline, places):
-    assert baselines([row.settings for row in plan(study).sweep.rows], baseline) == places
+def test_a_baseline_keeps_the_settings_that_it_does_not_name(plan, study, baseline, indices):
+    assert baselines([row.settings for row in plan(study).sweep.rows], baseline) == indices

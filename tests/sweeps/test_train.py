@@ -2,13 +2,11 @@ import json
 import shutil
 import subprocess
 import sys
+import weakref
 
 import jax
 import numpy as np
 import pytest
-from jaxsocial.training.grid import Member
-from jaxsocial.training.placement import training_program
-from jaxsocial.training.program import Program
 from orbax.checkpoint import v1 as orbax
 
 import jaxsocial
@@ -20,15 +18,17 @@ from jaxsocial.data.store import Dataset
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime import devices
 from jaxsocial.sweeps import train
-from jaxsocial.training.commands import task_for
-from jaxsocial.training.loop import fit
+from jaxsocial.training.commands import make_step_fns
+from jaxsocial.training.compile import MeshFns, compile_training, make_mesh_fns, step_bytes
+from jaxsocial.training.loop import RunSpec, fit
+from jaxsocial.training.sharding import BatchFeed
 
 SMALL = [
     *("model.width=8", "model.layers=1", "model.scales=[2]"),
     *("train.steps=20", "train.batch_size=6", "train.checkpoint_every=10", "data.validation=0.3"),
     *("train.learning_rate=0.01", "train.precision=float32"),
 ]
-# Five members, which fill neither four devices nor equal chunks.
+# Five members, which fill neither four devices nor equal groups.
 FIVE = """
 base: msgrm/demo
 sweep:
@@ -61,20 +61,20 @@ def spy(monkeypatch, owner, name):
 
 
 @pytest.fixture(scope="module")
-def task(data):
-    return task_for(load_config("msgrm/demo", parse_pairs(SMALL)), Dataset(data))
+def fns(data):
+    return make_step_fns(load_config("msgrm/demo", parse_pairs(SMALL)), Dataset(data))
 
 
 @pytest.fixture(scope="module")
-def alone(data, task, tmp_path_factory):
+def alone(data, fns, tmp_path_factory):
     """Trains a member's config by itself on one device, as `train` does."""
     dataset = Dataset(data)
-    program = training_program(task, dataset, 1, devices.make_mesh(1, jax.devices()[:1]))
+    compiled = compile_training(fns, dataset, mesh=devices.make_mesh(1, jax.devices()[:1]))
 
     def alone(member):
         config, out = Run(member).config, tmp_path_factory.mktemp("alone")
-        run = Run.begin(out, config, dataset, task.spec, False)
-        fit(program, [Member(run, run.splits(dataset))])
+        run = Run.begin(out, config, dataset, fns.spec, False)
+        fit(compiled, [RunSpec(run, run.splits(dataset))])
         return run
 
     return alone
@@ -107,11 +107,11 @@ def test_members_equal_runs_made_alone(five, crossed, alone):
         if member["state"] == "done"
     ]
     assert len(runs) == 4 + 8
-    for place, (path, member) in enumerate(runs):
+    for index, (path, member) in enumerate(runs):
         single = alone(path)
         assert distance(path, single.path) < 1e-5
         assert member["metrics"] == pytest.approx(single.result["metrics"], abs=1e-5)
-        for other, _ in runs[:place]:  # each setting took effect
+        for other, _ in runs[:index]:  # each setting took effect
             assert distance(path, other) > 1e-4
 
 
@@ -122,45 +122,50 @@ def test_a_diverged_member_is_marked(five):
     json.dumps(five[1], allow_nan=False)
 
 
-def test_chunks_fit_the_memory_and_change_nothing(five, data, task, tmp_path, monkeypatch):
+def test_groups_fit_the_memory_and_change_nothing(five, data, fns, tmp_path, monkeypatch):
     folder, whole = five
-    limit = training_program(task, Dataset(data), 5).step_bytes
+    limit = step_bytes(make_mesh_fns(fns, "device", Dataset(data), 5).compile_steps())
     monkeypatch.setattr(devices, "memory_limit", lambda: limit)
-    chunks, loads = (
-        spy(monkeypatch, train, "fit"),
-        spy(monkeypatch, ResidentLoader, "load_resident"),
-    )
-    lowered = spy(monkeypatch, Program, "trace_step")
-    chunked = jaxsocial.sweep(folder / "five.yaml", *SMALL, data=data, out=tmp_path)
+    fits, loads = spy(monkeypatch, train, "fit"), spy(monkeypatch, ResidentLoader, "load_resident")
+    lowered = spy(monkeypatch, MeshFns, "jit_step")
+    grouped = jaxsocial.sweep(folder / "five.yaml", *SMALL, data=data, out=tmp_path)
 
-    [program] = {program for program, _ in chunks}
-    sizes = [len(chunk) for _, chunk in chunks]
+    compiled, sizes = fits[0][0], [len(group) for _, group, _ in fits]
+    assert all(other is compiled for other, _, _ in fits)
     assert sum(sizes) == 5 > sizes[0] > sizes[-1]
-    assert isinstance(program.loader, ResidentLoader) and program.step_bytes < limit
-    assert len(loads) == lowered.count((program, 0)) == 1
-    assert [m["state"] for m in members(chunked)] == [m["state"] for m in members(whole)]
+    assert isinstance(compiled.feed.loader, ResidentLoader) and step_bytes(compiled.steps) < limit
+    assert len(loads) == lowered.count((compiled.mesh_fns, 0)) == 1
+    assert [m["state"] for m in members(grouped)] == [m["state"] for m in members(whole)]
     for member in members(whole)[:4]:
         assert distance(folder / "out" / member["run"], tmp_path / member["run"]) < 1e-5
 
 
-def test_data_that_cannot_fit_streams(task, tmp_path, monkeypatch):
+def test_data_that_cannot_fit_streams(fns, tmp_path, monkeypatch):
     jaxsocial.prepare("synthetic", out=tmp_path, clips=400, frames=4, box_features=8)
     monkeypatch.setattr(devices, "memory_limit", lambda: 300_000)
-    program = train.fitting_program(task, Dataset(tmp_path), 4)
-    assert isinstance(program.loader, StreamedLoader) and program.members == 4
+    compiled = compile_training(fns, Dataset(tmp_path), 4, max_group=8)
+    assert isinstance(compiled.feed.loader, StreamedLoader) and compiled.sharding.runs == 4
 
 
-def test_programs_of_one_layout_share_the_data(data, tmp_path, monkeypatch):
-    seen = []
-    monkeypatch.setattr(Program, "step_bytes", 0)
-    monkeypatch.setattr(train, "_fit_chunk", lambda p, _: seen.append((p, p.resident)))
+def test_steps_of_one_layout_share_the_data(data, tmp_path, monkeypatch):
+    groups, held = [], []
+
+    def record(compiled, specs, _):
+        groups.append((compiled.feed.loader, jax.tree.map(np.array, compiled.resident)))
+        held.append(weakref.ref(compiled))
+        assert not any(earlier() for earlier in held[:-1])  # which let go of their data
+        return [{"diverged": False}] * len(specs)
+
+    monkeypatch.setattr(MeshFns, "compile_steps", lambda _: [])
+    monkeypatch.setattr(MeshFns, "compile_infer", lambda _: None)
+    monkeypatch.setattr("jaxsocial.training.compile.step_bytes", lambda _: 0)
+    monkeypatch.setattr(train, "fit", record)
     loads = spy(monkeypatch, ResidentLoader, "load_resident")
     grid = {"data.people": [3, 2], "model.reach": [1, 2]}  # the reach changes the invariants
     jaxsocial.sweep("msgrm/demo", *SMALL, data=data, out=tmp_path, grid=grid)
-    assert (len(seen), len(loads)) == (4, 2)
-    program, shared = seen[1]
-    assert "resident" not in vars(program)  # it let go of its copy
-    jax.tree.map(np.testing.assert_array_equal, shared, program.resident)
+    assert (len(groups), len(loads)) == (4, 2)
+    loader, shared = groups[1]
+    jax.tree.map(np.testing.assert_array_equal, shared, loader.load_resident())
 
 
 def test_a_member_is_an_ordinary_run_of_a_sweep_that_moved(crossed, data, tmp_path):
@@ -187,7 +192,7 @@ def test_a_member_is_an_ordinary_run_of_a_sweep_that_moved(crossed, data, tmp_pa
 
 def test_a_stopped_sweep_resumes_and_then_grows(crossed, data, tmp_path, monkeypatch, logged):
     out, whole = crossed
-    real = Program.training_inputs
+    real = BatchFeed.training_inputs
 
     def stopping(self, *args):
         for step, inputs in enumerate(real(self, *args)):
@@ -196,11 +201,11 @@ def test_a_stopped_sweep_resumes_and_then_grows(crossed, data, tmp_path, monkeyp
             yield inputs
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Program, "training_inputs", stopping)
+        patch.setattr(BatchFeed, "training_inputs", stopping)
         crossed_sweep(data, tmp_path)
     assert [row["unfinished"] for row in jaxsocial.report(tmp_path)["rows"]] == [4, 4]
 
-    started = spy(monkeypatch, Program, "training_inputs")
+    started = spy(monkeypatch, BatchFeed, "training_inputs")
     assert crossed_sweep(data, tmp_path) == whole
     assert [list(starts) for _, _, _, starts, _ in started] == [[10] * 8]
 
@@ -238,7 +243,9 @@ def test_nothing_is_deleted_unasked_and_overwrite_spares_the_users_files(
     before = {
         file: content for file, content in contents(out).items() if runs[3] not in file.parents
     }
-    monkeypatch.setattr(train, "_fit_all", lambda *args: None)  # all is removed before training
+    monkeypatch.setattr(
+        train, "_fit_in_groups", lambda *args: None
+    )  # all is removed before training
 
     crossed_sweep(data, out)
     assert weights_before and (before | weights_before).items() <= contents(out).items()

@@ -5,12 +5,17 @@ import pytest
 
 from jaxsocial.config.files import load_config
 from jaxsocial.config.schema import TrainConfig
-from jaxsocial.training.optimizer import full_rate, optimizer, rate_share, with_slow_groups
+from jaxsocial.training.optimizer import (
+    base_rate,
+    lr_schedule,
+    make_optimizer,
+    with_pretrained_rates,
+)
 
 
 def rates(config, steps, examples):
     return config.learning_rate * np.asarray(
-        rate_share(config, np.arange(steps), np.int32(examples), np.int32(steps))
+        lr_schedule(config, np.arange(steps), np.int32(examples), np.int32(steps))
     )
 
 
@@ -37,7 +42,7 @@ def test_adam_moves_the_graph_and_sgd_the_rest_and_only_matrices_decay():
         learning_rate=1.0,
         learning_rates={"head": 0.5},
     )
-    rng = np.random.default_rng(0)
+    rng, groups = np.random.default_rng(0), {"graph": "graph", "head": "head"}
 
     def draw():
         return {
@@ -46,11 +51,11 @@ def test_adam_moves_the_graph_and_sgd_the_rest_and_only_matrices_decay():
 
     @jax.jit
     def update(params, state, gradients, rate):
-        updates, state = optimizer(config, rate).update(gradients, state, params)
+        updates, state = make_optimizer(config, groups, rate).update(gradients, state, params)
         return optax.apply_updates(params, updates), state
 
     params = draw()
-    state, want = optimizer(config, 0.0).init(params), jax.tree.map(np.copy, params)
+    state, want = make_optimizer(config, groups, 0.0).init(params), jax.tree.map(np.copy, params)
     first, second = (jax.tree.map(np.zeros_like, params) for _ in range(2))
     for step in range(1, 11):
         gradients, rate = draw(), 0.1 / step
@@ -73,6 +78,6 @@ def test_adam_moves_the_graph_and_sgd_the_rest_and_only_matrices_decay():
 @pytest.mark.parametrize(("common", "slow"), [(4e-3, 1e-4), (1e-5, 1e-5)])
 def test_pretrained_groups_learn_slowly_unless_they_have_a_rate(common, slow):
     config = TrainConfig(learning_rate=common, learning_rates={"union": 0.01})
-    config = with_slow_groups(config, ["backbone", "union"])
-    got = [float(full_rate(config, group)) for group in ("head", "backbone", "union")]
+    config = with_pretrained_rates(config, ["backbone", "union"])
+    got = [float(base_rate(config, group)) for group in ("head", "backbone", "union")]
     assert got == pytest.approx([common, slow, 0.01])

@@ -1,4 +1,4 @@
-"""Signals, damage, extension and other writers. All share the program of `tiny_run`."""
+"""Signals, damage, extension and other writers. All share the compiled steps of `tiny_run`."""
 
 import itertools
 import os
@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxsocial.training.placement import training_program
 from orbax.checkpoint import v1 as orbax
 
 import jaxsocial
@@ -28,14 +27,15 @@ from jaxsocial.runtime.lock import locked
 from jaxsocial.runtime.paths import fetched
 from jaxsocial.runtime.progress import log
 from jaxsocial.training import commands
-from jaxsocial.training.constants import constants_of
+from jaxsocial.training.compile import make_mesh_fns
+from jaxsocial.training.constants import make_run_params
 from tests.buckets import bucket  # noqa: F401
 from tests.training.test_loop import assert_same_run, with_step
 from tests.training.tiny import TINY, checkpoint, config_of, kept, lines
 
 
 @pytest.fixture
-def train(program, clips, monkeypatch):
+def train(compiled, clips, monkeypatch):
     """`jaxsocial.train`, which does what `at[N]` says after its Nth step."""
 
     def train(out, *changes, at=None, **options):
@@ -43,10 +43,9 @@ def train(program, clips, monkeypatch):
             (at or {}).get(count, lambda: None)()
             return state, report
 
-        monkeypatch.setattr(commands, "training_program", lambda *_: with_step(program, after))
+        monkeypatch.setattr(commands, "compile_training", lambda *_: with_step(compiled, after))
         return jaxsocial.train("msgrm/demo", TINY, *changes, data=clips.path, out=out, **options)
 
-    program.resident, program.infer, program.measure  # noqa: B018  copies share what is cached
     return train
 
 
@@ -142,7 +141,7 @@ def test_more_steps_on_a_cosine_move_the_weights(train, run, tiny_run):
 @pytest.mark.parametrize(("schedule", "ends"), [("cosine", 300), ("constant", 20), ("step", 20)])
 def test_only_a_cosine_stretches_over_added_steps(schedule, ends):
     config = config_of({"train.steps": 300, "train.schedule": schedule})
-    assert constants_of(config, 100, {}, planned=20).bounds.tolist() == [0, ends]
+    assert make_run_params(config, 100, {}, planned=20).bounds.tolist() == [0, ends]
 
 
 def files_of(run):
@@ -209,21 +208,21 @@ def test_a_save_that_cannot_be_read_back_fails(train, tmp_path, monkeypatch):
     assert not Run(tmp_path).has_trained
 
 
-def test_a_checkpoint_of_other_optimisers_keeps_all_else(program, run):
+def test_a_checkpoint_of_other_optimisers_keeps_all_else(compiled, run):
     config = config_of({"train.optimizers.head": "sgd"})
-    task = replace(program.task, config=config)
-    shapes = training_program(task, program.loader.records, 1).state_shapes
+    fns = replace(compiled.fns, config=config)
+    shapes = make_mesh_fns(fns, "device", compiled.feed.loader.records).state_shapes
     state = Checkpoints(Run(run)).load(20, shapes).state
-    same = Checkpoints(Run(run)).load(20, program.state_shapes).state
+    same = Checkpoints(Run(run)).load(20, compiled.mesh_fns.state_shapes).state
     np.testing.assert_equal(state._replace(optimizer=None), same._replace(optimizer=None))
     assert not any(leaf.any() for leaf in jax.tree.leaves(state.optimizer))
 
 
 @pytest.mark.parametrize("how", ["create", "overwrite", "extend"])
-def test_beginning_can_be_cut_off_at_any_write(how, program, clips, run, tmp_path, monkeypatch):
+def test_beginning_can_be_cut_off_at_any_write(how, compiled, clips, run, tmp_path, monkeypatch):
     config = Run(run).config
     changed = {"extend": {"train.steps": 30}, "overwrite": {"seed": 1}}.get(how, {})
-    arguments = (fields.replace(config, changed), clips, program.task.spec)
+    arguments = (fields.replace(config, changed), clips, compiled.fns.spec)
 
     def cut(real):
         def write(path, *content):

@@ -15,7 +15,7 @@ from jaxsocial.data.store import Dataset
 from jaxsocial.models import MODELS
 from jaxsocial.runs import checkpoints
 from jaxsocial.runtime import distributed
-from jaxsocial.training.stopping import Stop
+from jaxsocial.training.stopping import StopSignal
 from tests.training import toy
 
 SETTINGS = {
@@ -48,7 +48,7 @@ def scenes(folder):
         return jaxsocial.train(config, SETTINGS, *more, data=data, out=folder / name)
 
     def signalled():
-        with on_host(1, Stop, "before_step", 2, lambda: os.kill(os.getpid(), signal.SIGTERM)):
+        with on_host(1, StopSignal, "before_step", 2, lambda: os.kill(os.getpid(), signal.SIGTERM)):
             train("resumed")
 
     def full_disk():

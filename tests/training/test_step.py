@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from jaxsocial.training.placement import training_program
 from scipy.special import softmax
 
 import jaxsocial
@@ -12,8 +11,9 @@ from jaxsocial.data.loading.sampler import training_plans
 from jaxsocial.errors import UserError
 from jaxsocial.models import MODELS
 from jaxsocial.runtime import devices
-from jaxsocial.training.commands import task_for
-from jaxsocial.training.constants import constants_of, cumulative_weights, fit_buffers
+from jaxsocial.training.commands import make_step_fns
+from jaxsocial.training.compile import compile_training
+from jaxsocial.training.constants import cumulative_weights, fit_buffers, make_run_params
 from tests.training import toy
 from tests.training.tiny import assert_close
 
@@ -41,7 +41,7 @@ def config_file(monkeypatch, tmp_path):
 def numpy_training(params, dataset, plans, coupled):
     x = np.array([dataset[row].vectors["画面"].sum(0) for row in range(30)], float)
     hot = np.eye(3)[[dataset[row].labels["kind"][0] for row in range(30)]]
-    params, own = jax.tree.map(np.float64, params), np.zeros((30, 3))
+    params, examples = jax.tree.map(np.float64, params), np.zeros((30, 3))
     centre = np.eye(7) - coupled / 7
 
     def errors(rows, state):
@@ -50,17 +50,17 @@ def numpy_training(params, dataset, plans, coupled):
         return inputs, softmax(logits + np.log1p(hot[ROWS].sum(0)), axis=1) - hot[rows]
 
     for step, rows in enumerate(plans):
-        state = own[rows]
+        state = examples[rows]
         if step < 3:
             kernel = params["first"]["kernel"] + params["second"]["kernel"]
             change = -0.5 * centre @ errors(rows, state)[1] @ kernel.T
-            np.add.at(own, rows, change)
+            np.add.at(examples, rows, change)
             state = state + change
         inputs, error = errors(rows, state)
         layer = params["first" if step < 3 else "second"]
         layer["kernel"] -= 0.3 * inputs.T @ error / 7
         layer["bias"] -= 0.3 * error.mean(0)
-    return params, own
+    return params, examples
 
 
 @pytest.mark.parametrize(
@@ -69,26 +69,25 @@ def numpy_training(params, dataset, plans, coupled):
 )
 def test_two_stages_with_turns_follow_numpy(dataset, config_file, count, changes):
     config = load_config(config_file, SETTINGS | changes)
-    task = task_for(config, dataset)
-    program = training_program(task, dataset, 1, devices.make_mesh(1, jax.devices()[:count]))
-    constants = program.stack(
-        [constants_of(config, 25, {}, fit_buffers(config, task.spec, dataset, ROWS))]
-    )
-    state = program.start(constants)
-    [first] = program.unstack(state.params)
-    for step, begin, steps in zip(program.steps, (0, 3), (5, 8), strict=True):  # past their ends
-        for inputs in program.training_inputs([ROWS], [0], [begin], steps):
-            state, _ = step(state, constants, program.resident, inputs)
-    weights = [cumulative_weights(task.config, task.spec, dataset, ROWS)]
+    fns, mesh = make_step_fns(config, dataset), devices.make_mesh(1, jax.devices()[:count])
+    compiled = compile_training(fns, dataset, mesh=mesh)
+    sharding, buffers = compiled.sharding, fit_buffers(config, fns.spec, dataset, ROWS)
+    run_params = sharding.stack([make_run_params(config, 25, {}, buffers)])
+    state = compiled.mesh_fns.init(run_params)
+    [first] = sharding.unstack(state.params)
+    for step, begin, steps in zip(compiled.steps, (0, 3), (5, 8), strict=True):  # past their ends
+        for inputs in compiled.feed.training_inputs([ROWS], [0], [begin], steps):
+            state, _ = step(state, run_params, compiled.resident, inputs)
+    weights = [cumulative_weights(config, fns.spec, dataset, ROWS)]
     [plan] = training_plans([ROWS], [0], np.arange(9)[None], 7, weights)
-    [got] = program.unstack(state)
+    [got] = sharding.unstack(state)
     want = numpy_training(first, dataset, plan.example, config.model.coupled)
     assert_close((got.params, got.examples), want)
 
 
 def test_a_sampler_balances_classes(dataset, config_file):
-    task = task_for(load_config(config_file, SETTINGS), dataset)
-    weights = [cumulative_weights(task.config, task.spec, dataset, ROWS)]
+    fns = make_step_fns(load_config(config_file, SETTINGS), dataset)
+    weights = [cumulative_weights(fns.config, fns.spec, dataset, ROWS)]
     [plan] = training_plans([ROWS], [3], np.arange(300)[None], 10, weights)
     drawn = np.bincount(np.minimum(plan.example % 5, 2).ravel())
     np.testing.assert_allclose(drawn, 1000, atol=25)
