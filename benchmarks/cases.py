@@ -10,20 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from benchmarks.product import ENDLESS, Stepper, machine  # noqa: F401 (workers call `machine`)
+from benchmarks.product import ENDLESS, Stepper
 from jaxsocial.config.files import load_config
-from jaxsocial.core.rows import Rows
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.models.base import EXAMPLES, Context
+from jaxsocial.prediction.batching import with_dense_features
 
 BATCHES = 4  # that a twin takes in turn
 
 
 def workloads(module: str) -> list[str]:
+    """Returns the names of a twin's workloads."""
     return list(import_module(module).WORKLOADS)
 
 
 class Product(Stepper):
+    """The step of one workload of the twin in `module`, on a dataset that is kept at `data`."""
+
     def __init__(self, module: str, name: str, data: Path, tiny: bool) -> None:
         workload = import_module(module).WORKLOADS[name]
         if not is_dataset(data):
@@ -34,61 +37,57 @@ class Product(Stepper):
         super().__init__(config, Dataset(data), stage=workload.stage)
 
     def export(self) -> dict[str, Any]:
-        """Batches as they are after augmentation, so a twin is spared gathering and augmenting."""
-        program, task = self.program, self.program.task
-        [constants], [state] = program.unstack(self.constants), program.unstack(self.state)
-        # Parts that begin at zero would hide the gradients behind them.
+        """Returns what a twin needs. Its batches are already gathered and augmented."""
+        compiled, fns = self.compiled, self.compiled.fns
+        [run], [state] = map(compiled.sharding.unstack, (self.run_params, self.state))
         random = np.random.default_rng(0)
 
-        def stirred(x: Any) -> Any:
+        def nonzero(x: Any) -> Any:
+            """Parts that begin at zero would hide the gradients behind them."""
             return x if x.any() else random.normal(0, 0.02, x.shape).astype(x.dtype)
 
-        params, examples = jax.tree.map(stirred, (state.params, state.examples))
-        gather = jax.jit(lambda resident, own: program.loader.batch(resident, _first(own)))
+        params, examples = jax.tree.map(nonzero, (state.params, state.examples))
+        gather = jax.jit(lambda data, inputs: compiled.feed.loader.batch(data, _first(inputs)))
         batches = [
-            gather(program.resident, own) for own in itertools.islice(self.inputs(), BATCHES)
+            gather(compiled.resident, inputs) for inputs in itertools.islice(self.inputs(), BATCHES)
         ]
-        own = None if examples is None else examples[np.asarray(batches[0].example)]
-        turns = task._turns(task.stages[self.stage], params)
+        vectors = None if examples is None else examples[np.asarray(batches[0].example)]
 
-        def loss(params: Any, own: Any, batch: Any) -> Any:
-            context = Context(jax.tree.map(jnp.asarray, constants.buffers), self.stage, own)
-            outputs, terms = task.infer(params, constants, batch, context)
+        def loss(params: Any, vectors: Any, batch: Any) -> Any:
+            stats, buffers = jax.tree.map(jnp.asarray, (run.stats, run.buffers))
+            context = Context(stats, buffers, self.stage, vectors)
+            outputs, terms = fns.infer(params, run, batch, context)
             means = (
                 (v * w).sum(where=w > 0) / jnp.maximum(w.sum(), 1e-30) for v, w in terms.values()
             )
             scores = outputs.get("scores", {})
             return sum(means), {k: x for k, x in scores.items() if isinstance(x, jax.Array)}
 
-        calm = batches[0]._replace(seed=0 * batches[0].seed)
+        without_dropout = batches[0]._replace(seed=0 * batches[0].seed)
         differentiated = jax.jit(jax.value_and_grad(loss, (0, 1), has_aux=True))
-        (value, scores), (gradients, of_own) = differentiated(params, own, calm)
-        gradients = flatten_dict(gradients, sep="/") | {EXAMPLES: of_own}
+        (value, scores), (gradients, of_vectors) = differentiated(params, vectors, without_dropout)
+        gradients = flatten_dict(gradients, sep="/") | {EXAMPLES: of_vectors}
         arrays = {
             "params": flatten_dict(params, sep="/"),
             "examples": examples,
-            "moments": {name: m._asdict() for name, m in constants.stats.items()},
-            "fitted": constants.buffers,
-            "batches": [_taken(batch) for batch in batches],
+            "stats": {name: x._asdict() for name, x in run.stats.items()},
+            "buffers": run.buffers,
+            "batches": [with_dense_features(batch)._asdict() for batch in batches],
             "expected": {"loss": value, "scores": scores, "gradients": gradients},
         }
         return {
             "arrays": jax.tree.map(_for_torch, arrays),
             "config": self.config,
-            "layout": task.spec,
+            "spec": fns.spec,
             "stage": self.stage,
-            "turns": turns,
+            "turns": fns.turns(fns.stages[self.stage], params),
             "platform": jax.default_backend(),
-            "precision": jnp.dtype(task.backend.dtype).name,
+            "precision": jnp.dtype(fns.backend.dtype).name,
         }
 
 
 def _first(tree: Any) -> Any:
     return jax.tree.map(lambda x: x[0], tree)
-
-
-def _taken(batch: Any) -> dict[str, Any]:
-    return {k: x.take() if isinstance(x, Rows) else x for k, x in batch._asdict().items()}
 
 
 def _for_torch(x: Any) -> np.ndarray:

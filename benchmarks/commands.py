@@ -4,7 +4,7 @@ python -m benchmarks.commands [--only prepare train ...] [--out commands.json]
 
 All data is synthetic. Each case first runs once untimed at the usual size, so libraries are
 imported, weights are downloaded and the compilation cache holds that size's programs. From Python
-it is the second call in a process; a command pays for a process of its value.
+it is the second call in a process; a command pays for a process of its own.
 """
 
 import argparse

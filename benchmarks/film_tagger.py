@@ -10,36 +10,52 @@ import argparse
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
-from jaxsocial.training.trained import RecordList, Trained
 from scipy.sparse import csr_array
 
 import jaxsocial
 from benchmarks.film_stand_in import WRONG, write_samples
+from jaxsocial.data.batch import Batch
+from jaxsocial.data.loading.sampler import BatchIndices
 from jaxsocial.data.records import Views
 from jaxsocial.data.store import Dataset
 from jaxsocial.metrics.ranked import Ranked
-from jaxsocial.runs.run import Run
+from jaxsocial.models.base import Params
+from jaxsocial.prediction.batching import RecordBatcher
 
+BATCH = 64
 Figures = dict[tuple[str, str], float]  # by the samples, and the way of answering
 
 
 class Scorer:
+    """Answers with a run's model, and counts names for the plain rules."""
+
     def __init__(self, run: Path) -> None:
-        schema = Run(run).spec.schema
-        cast, starts = schema.tables["cast"], schema.tables["cast_starts"]
+        self.model = model = jaxsocial.load(run)
+        cast, starts = (model.spec.schema.tables[name] for name in ("cast", "cast_starts"))
         self.casts = csr_array((np.ones(len(cast), int), cast, starts)).tocsc()
-        self.held = RecordList(schema, [])
-        self.trained = Trained(Run(run), self.held)
+        self._batcher = RecordBatcher(model.spec, model.config.data, model.backend.dtype)
+
+        @jax.jit
+        def answer(params: Params, batch: Batch) -> tuple[Any, dict]:
+            outputs = model.apply(params, batch)
+            return outputs["scores"]["title"], outputs["measured"]["answers"]
+
+        self._answer = answer
 
     def infer(self, records: list[Views]) -> tuple[np.ndarray, dict]:
-        """Each record's ten best titles, and the answers of the model's parts."""
-        self.held.records = records
-        inferred = self.trained.infer(np.arange(len(records)))
-        scores = inferred["scores"]["title"]
+        """Returns each record's ten best titles, and the answers of the model's parts."""
+        indices = BatchIndices(np.arange(BATCH, dtype=np.int32), np.zeros(BATCH, np.uint32))
+        batches = []
+        for start in range(0, len(records), BATCH):
+            arrays = self._batcher.pad(records[start : start + BATCH], indices)
+            batches.append(self._answer(self.model.params, self._batcher.dense(arrays, indices)))
+        scores, parts = jax.tree.map(lambda *x: np.concatenate(x)[: len(records)], *batches)
         best = scores.classes if isinstance(scores, Ranked) else np.argsort(-scores)[:, :10]
-        return best, inferred["measured"]["answers"]
+        return best, parts
 
     def hits(self, record: Views) -> tuple[np.ndarray, np.ndarray]:
         """For each title: how many of the actors seen its cast holds, and whether that is all."""

@@ -17,18 +17,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxsocial.training.grid import measure_moments
-from jaxsocial.training.placement import training_program
 
 import jaxsocial
+from benchmarks.product import Stepper
 from jaxsocial.config.fields import parse_pairs
 from jaxsocial.config.files import load_config
 from jaxsocial.config.schema import Config
 from jaxsocial.data.store import Dataset, is_dataset
-from jaxsocial.runtime.devices import make_mesh
-from jaxsocial.training.commands import task_for
-from jaxsocial.training.constants import constants_of, fit_buffers
-from jaxsocial.training.evaluation import infer_rows
 
 FRAMES_ALONE = "keep_frames=true pixels=false"
 AUGMENTED = "data.zoom=0.1 data.shift=0.05 data.colour=0.1"
@@ -75,37 +70,39 @@ class Traced(NamedTuple):
 
 
 def trace(config: Config, dataset: Dataset) -> list[Traced]:
-    """Runs the steps of `jaxsocial train` on all clips."""
-    task, rows = task_for(config, dataset), np.arange(len(dataset))
-    program = training_program(task, dataset, 1, make_mesh(1, jax.devices()[:1]))
-    [stats], buffers = (
-        measure_moments(program, [rows]),
-        fit_buffers(config, task.spec, dataset, rows),
-    )
-    own = constants_of(config, len(rows), stats, buffers)
-    constants = program.stack([own])
-    state, traced = program.start(constants), []
-
-    def look() -> tuple[float, dict[str, np.ndarray]]:
-        terms = infer_rows(program, state.params, constants, [rows])[0]["terms"].values()
-        loss = sum(np.sum(x * weights, where=weights > 0) / weights.sum() for x, weights in terms)
-        groups = {k: jax.tree.leaves(v) for k, v in state.params.items() if "backbone" in k}
-        return float(loss), {k: np.concatenate(list(map(np.ravel, v))) for k, v in groups.items()}
-
-    loss, weights = look()
-    for stage, step, begin, end in zip(
-        task.stages, program.steps, own.bounds[:-1], own.bounds[1:], strict=True
-    ):
-        began = time.process_time()
-        with closing(program.training_inputs([rows], [0], [begin], int(end - begin))) as inputs:
-            for batch in inputs:
-                state, _ = jax.block_until_ready(step(state, constants, program.resident, batch))
-        seconds = (time.process_time() - began) / (end - begin)
-        (before, earlier), (loss, weights) = (loss, weights), look()
-        norm = np.linalg.norm
-        moved = {k: float(norm(weights[k] - old) / norm(old)) for k, old in earlier.items()}
-        traced.append(Traced(stage.frozen, (before, loss), moved, seconds))
+    """Runs the steps of `jaxsocial train` on all clips, and returns what each stage did."""
+    traced = []
+    with closing(Stepper(config, dataset, rows=np.arange(len(dataset)))) as stepper:
+        loss, weights = _loss(stepper), _backbone_weights(stepper)
+        lengths = np.diff(stepper.run_params.bounds[0]).tolist()
+        for number, stage in enumerate(stepper.compiled.fns.stages):
+            stepper.stage, began = number, time.process_time()
+            stepper.run(lengths[number])
+            seconds = (time.process_time() - began) / lengths[number]
+            old_loss, old_weights = loss, weights
+            loss, weights = _loss(stepper), _backbone_weights(stepper)
+            moved = {
+                group: float(np.linalg.norm(weights[group] - old) / np.linalg.norm(old))
+                for group, old in old_weights.items()
+            }
+            traced.append(Traced(stage.frozen, (old_loss, loss), moved, seconds))
     return traced
+
+
+def _loss(stepper: Stepper) -> float:
+    [inferred] = stepper.compiled.infer_rows(stepper.state.params, stepper.run_params, stepper.rows)
+    terms = inferred["terms"].values()
+    return float(
+        sum(np.sum(x * weights, where=weights > 0) / weights.sum() for x, weights in terms)
+    )
+
+
+def _backbone_weights(stepper: Stepper) -> dict[str, np.ndarray]:
+    return {
+        group: np.concatenate([np.ravel(x) for x in jax.tree.leaves(params)])
+        for group, params in stepper.state.params.items()
+        if "backbone" in group
+    }
 
 
 def prepared(model: str, data: Path, out: Path) -> Dataset:

@@ -43,18 +43,18 @@ IMPORTED += ("jaxsocial.reports.results", "tensorflow_datasets.core", "tensorboa
 MODEL = ["msgrm/demo", "model.width=8", "model.layers=1", "model.scales=[2]", "model.dropout=0.1"]
 MODEL += ["train.batch_size=8", "train.log_every=7"]
 MAX_KILLS = 6  # of one job, which is then left to end
-# A kill's place is the first of these with a file on any thread's stack.
+# A kill's place is the first of these whose file, or function in a file, is on any thread's stack.
 PLACES = {
-    "creating or overwriting a run": "training/claim.py:begin",
-    "pruning checkpoints": "training/checkpoints.py:_prune",
-    "writing a checkpoint": "training/checkpoints.py:save",
-    "writing metrics": "training/journal.py",
-    "testing and writing the result": "training/results.py",
+    "creating or overwriting a run": "runs/run.py:begin",
+    "pruning checkpoints": "runs/checkpoints.py:_prune",
+    "writing a checkpoint": "runs/checkpoints.py:save",
+    "writing metrics": "runs/metric_log.py",
+    "testing and writing the result": "training/loop.py:_test",
     "validating": "training/loop.py:_checkpoint",
     "training steps": "training/loop.py:train",
-    "restoring a checkpoint": "training/checkpoints.py",
+    "restoring a checkpoint": "runs/checkpoints.py",
     "loading data or compiling": "jaxsocial/training/",
-    "joining and publishing clips": ("data/join.py", "sources/job.py:_join"),
+    "joining and publishing clips": "sources/job.py:_join",
     "making and saving clips": "sources/job.py",
 }
 
@@ -127,10 +127,7 @@ def _command(arguments: list[str], out: Path, moment: Moment, note: Path) -> Non
 def _place() -> str:
     frames = [f for top in sys._current_frames().values() for f, _ in traceback.walk_stack(top)]
     stacks = " ".join(f"{frame.f_code.co_filename}:{frame.f_code.co_name}" for frame in frames)
-    for place, marks in PLACES.items():
-        if any(mark in stacks for mark in ([marks] if isinstance(marks, str) else marks)):
-            return place
-    return "opening or closing"
+    return next((place for place, mark in PLACES.items() if mark in stacks), "opening or closing")
 
 
 def progress(out: Path, job: str | None) -> dict[str, float]:
@@ -199,8 +196,8 @@ def torture(
         job = os.environ[JOB] = f"job{len(equal)}"
         if overwrites := len(equal) % 2:
             shutil.copytree(whole, out)
-        stats = [_moment(n, unbroken, chance) for n in range(min(MAX_KILLS, kills - len(places)))]
-        places += _carry_through(arguments, out, stats, job if overwrites else None)
+        moments = [_moment(n, unbroken, chance) for n in range(min(MAX_KILLS, kills - len(places)))]
+        places += _carry_through(arguments, out, moments, job if overwrites else None)
         got = forked(outcome, out)
         for name in sorted(dict(got.items() ^ wanted.items())):
             print(f"{arguments[0]}, {job}: {name} differs", file=sys.stderr)
@@ -215,11 +212,11 @@ def _moment(earlier: int, unbroken: dict[str, float], chance: random.Random) -> 
 
 
 def _carry_through(
-    arguments: list[str], out: Path, stats: list[Moment], overwriting: str | None
+    arguments: list[str], out: Path, moments: list[Moment], overwriting: str | None
 ) -> list[str]:
     """Repeats one command until it ends. Gives the places of the kills."""
     places, reached = [], dict[str, float]()
-    for moment in [*stats, NEVER]:
+    for moment in [*moments, NEVER]:
         ended = attempt(arguments + ["--overwrite"] * bool(overwriting), out, moment)
         before, reached = reached, progress(out, overwriting)
         for name, count in before.items():

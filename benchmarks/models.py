@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from benchmarks.product import machine
 from benchmarks.step import ROUNDING
 from benchmarks.workers import Failure, Worker, add_options, milliseconds, workspace
 
@@ -82,7 +83,7 @@ def main() -> None:
         workers = {form: Worker(TWIN, args.limit) for form in args.forms}
         product = workers["jaxsocial"] = Worker(PRODUCT, args.limit)
         stack.callback(lambda: [worker.close() for worker in workers.values()])
-        result = product.function("machine") | {
+        result = product.function(machine) | {
             "command": " ".join(["python -m benchmarks.models", *sys.argv[1:]]),
             "data": "synthetic",
             "unit": "milliseconds a step",

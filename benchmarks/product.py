@@ -1,6 +1,5 @@
-"""The product's side: the step that `jaxsocial train` runs, and a large matrix product."""
+"""The jaxsocial side of the benchmarks: the step that `jaxsocial train` runs."""
 
-import dataclasses
 import itertools
 import json
 import platform
@@ -8,6 +7,7 @@ import tempfile
 import time
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
-from jaxsocial.training.grid import measure_moments
-from jaxsocial.training.placement import training_program
 from safetensors.numpy import save_file
 
 import jaxsocial
@@ -31,15 +29,17 @@ from jaxsocial.models.msgrm.config import sliding_scales
 from jaxsocial.runtime.devices import make_mesh
 from jaxsocial.runtime.resources import available_cores
 from jaxsocial.sources.synthetic import GROUP
-from jaxsocial.training.commands import task_for
-from jaxsocial.training.constants import constants_of, fit_buffers
-from jaxsocial.training.evaluation import paced
+from jaxsocial.training.commands import make_step_fns
+from jaxsocial.training.compile import CompiledSteps, choose_placement
+from jaxsocial.training.constants import fit_buffers, fit_class_weights, make_run_params
+from jaxsocial.training.warm_start import load_pretrained
 
 PRESET = "msgrm/benchmark"
 ENDLESS = 1 << 30  # steps
 
 
 def machine() -> dict[str, Any]:
+    """Describes the device, and the versions of Python and JAX."""
     return {
         "platform": jax.default_backend(),
         "device": jax.devices()[0].device_kind,
@@ -49,54 +49,87 @@ def machine() -> dict[str, Any]:
 
 
 def synthetic(workload: Workload, path: Path) -> Dataset:
+    """Returns a workload's synthetic dataset, which it writes unless `path` has one."""
     if not is_dataset(path):
         jaxsocial.prepare("synthetic", out=path, **workload.data())
     return Dataset(path)
 
 
 class Stepper:
-    """A stage's step. Each member has its own seed, and so its own weights and batches."""
+    """The compiled step of one stage, with the state of `members` runs that differ in their seeds.
 
-    def __init__(self, config: Config, dataset: Dataset, members: int = 1, stage: int = 0) -> None:
-        self.config, self.stage, task = config, stage, task_for(config, dataset)
+    Attributes:
+        stage: the stage whose step `run` takes.
+        compiled: the steps, and the data on the device.
+        run_params: the runs' `RunParams`, stacked.
+        state: the runs' `TrainState`, stacked. It begins at the first step of the stage.
+        rows: each run's training rows.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        dataset: Dataset,
+        members: int = 1,
+        stage: int = 0,
+        rows: np.ndarray | None = None,
+    ) -> None:
+        """`rows` are those to train on, by default the training split."""
+        self.config, self.stage, fns = config, stage, make_step_fns(config, dataset)
         mesh = make_mesh(members, jax.devices()[:1])  # one device, as for the twins
-        self.program = program = training_program(task, dataset, members, mesh)
-        self.rows = [split_rows(dataset, config.data)["train"]] * members
-
         start = time.perf_counter()
-        _ = program.steps
+        mesh_fns, steps = choose_placement(fns, dataset, members, mesh, None)
         self.compile_seconds = time.perf_counter() - start
+        resident = mesh_fns.feed.loader.load_resident()
+        self.compiled = CompiledSteps(mesh_fns, steps, mesh_fns.compile_infer(), resident)
 
-        buffers, examples = fit_buffers(config, task.spec, dataset, self.rows[0]), len(self.rows[0])
-        own = [
-            constants_of(dataclasses.replace(config, seed=seed), examples, stats, buffers)
-            for seed, stats in enumerate(measure_moments(program, self.rows))
+        rows = split_rows(dataset, config.data)["train"] if rows is None else rows
+        self.rows = [rows] * members
+        buffers = fit_buffers(config, fns.spec, dataset, rows)
+        weights = fit_class_weights(config, fns.spec, dataset, rows)
+        runs = [
+            make_run_params(replace(config, seed=seed), len(rows), stats, buffers, None, weights)
+            for seed, stats in enumerate(self.compiled.measure_stats(self.rows))
         ]
-        self.constants = program.stack(own)
-        begun = program.stack([constants.bounds[stage] for constants in own])
-        self.state, self._inputs = program.start(self.constants)._replace(step=begun), self.inputs()
+        self.run_params = self.compiled.sharding.stack(runs)
+        first_steps = self.compiled.sharding.stack([run.bounds[stage] for run in runs])
+        self.state = mesh_fns.init(self.run_params)._replace(step=first_steps)
+        if pretrained := load_pretrained(fns):
+            params = self.state.params | self.compiled.sharding.stack([pretrained])
+            optimizer = mesh_fns.init_optimizers(params, self.run_params)
+            self.state = self.state._replace(params=params, optimizer=optimizer)
+        self._inputs = self.inputs()
 
     def inputs(self) -> Any:
+        """Returns the inputs of all steps, from the first."""
         members = len(self.rows)
-        return self.program.training_inputs(self.rows, range(members), [0] * members, ENDLESS)
+        return self.compiled.feed.training_inputs(self.rows, range(members), [0] * members, ENDLESS)
 
     def run(self, count: int) -> None:
-        def step(inputs: Any) -> Any:
-            self.state, report = program.steps[self.stage](
-                self.state, self.constants, program.resident, inputs
-            )
-            return report
+        """Takes `count` steps as the trainer dispatches them, and waits for the last."""
+        compiled = self.compiled
 
-        program = self.program
-        deque(paced(map(step, itertools.islice(self._inputs, count)), program.calls_ahead), 0)
+        def step(inputs: Any) -> Any:
+            self.state, metrics = compiled.steps[self.stage](
+                self.state, self.run_params, compiled.resident, inputs
+            )
+            return metrics
+
+        deque(compiled.limit_in_flight(map(step, itertools.islice(self._inputs, count))), 0)
         jax.block_until_ready(self.state)
 
+    def close(self) -> None:
+        """Stops the threads that read a streamed dataset."""
+        self._inputs.close()
+
     def rest(self) -> None:
+        """Ends a round of timing. A run that diverged has no time to report."""
         if np.any(self.state.diverged):
             raise FloatingPointError("The run diverged.")
 
     def check(self) -> dict[str, Any]:
-        backend, memory = self.program.task.backend, self.memory()
+        """Describes what is timed, with its compilation time and memory."""
+        backend, memory = self.compiled.fns.backend, self.memory()
         return {
             "precision": jnp.dtype(backend.dtype).name,
             "kernels": backend.kernels,
@@ -107,20 +140,20 @@ class Stepper:
         }
 
     def memory(self) -> dict[str, float]:
-        """The dataset, and the state and activations that the compiled step says it needs."""
-        data = sum(table.nbytes for table in jax.tree.leaves(self.program.resident))
-        use = self.program.steps[self.stage].memory_analysis()
+        """Returns the MiB of the dataset, and of the state and activations of the compiled step."""
+        data = sum(table.nbytes for table in jax.tree.leaves(self.compiled.resident))
+        use = self.compiled.steps[self.stage].memory_analysis()
         step = use.output_size_in_bytes + use.temp_size_in_bytes
         return {"data_mib": data / 2**20, "step_mib": step / 2**20}
 
     def load_seconds(self) -> float:
-        """From the page cache to the device."""
+        """Times loading the dataset from the page cache to the device."""
         start = time.perf_counter()
-        jax.block_until_ready(self.program.loader.load_resident())
+        jax.block_until_ready(self.compiled.feed.loader.load_resident())
         return time.perf_counter() - start
 
     def profile(self, steps: int = 5) -> list[dict[str, Any]]:
-        """Each kernel's calls and microseconds in a step, the longest first."""
+        """Returns each kernel's calls and microseconds in a step, the longest first."""
         options = jax.profiler.ProfileOptions()
         options.python_tracer_level = 0
         with tempfile.TemporaryDirectory() as folder:
@@ -149,35 +182,37 @@ class Product(Stepper):
 
     def export(self, path: Path, steps: int = 2) -> None:
         """Takes the first step, and writes all that a twin needs to repeat it and go on."""
-        program, members = self.program, len(self.rows)
+        compiled, members = self.compiled, len(self.rows)
         inputs = list(itertools.islice(self.inputs(), steps))
 
-        def gather(resident: Any, own: Any) -> dict[str, jax.Array]:
-            batch = program.loader.batch(resident, own)
+        def gather(resident: Any, of_run: Any) -> dict[str, jax.Array]:
+            batch = compiled.feed.loader.batch(resident, of_run)
             masks = {"mask": batch.mask, "frame_mask": batch.frame_mask}
             features = {"boxes": batch.box_features.take(), "frames": batch.frame_features}
             return {"labels": batch.labels[GROUP], **masks, **features}
 
         def batches() -> dict[str, np.ndarray]:
             gathered = jax.jit(jax.vmap(gather, (None, 0)))
-            parts = [jax.device_get(gathered(program.resident, own)) for own in inputs]
+            parts = [jax.device_get(gathered(compiled.resident, of_step)) for of_step in inputs]
             return jax.tree.map(lambda *leaves: np.stack(leaves), *parts)
 
         with ThreadPoolExecutor(1) as background:
             gathering = background.submit(batches)
-            inferred = program.infer(self.state.params, self.constants, program.resident, inputs[0])
+            inferred = compiled.infer(
+                self.state.params, self.run_params, compiled.resident, inputs[0]
+            )
         scores = np.asarray(inferred["scores"][GROUP], np.float64)
         tree = {
             "batches": gathering.result(),
             "logits": np.log(scores) - np.log1p(-scores),
             "params": jax.tree.map(np.array, self.state.params),
-            "moments": {name: m._asdict() for name, m in self.constants.stats.items()},
+            "stats": {name: x._asdict() for name, x in self.run_params.stats.items()},
         }
         self.run(1)
         # Adam's first average is a tenth of the gradient, so these come from the real step.
         averages = optax.tree_utils.tree_get(self.state.optimizer, "mu")
         tree["gradients"] = jax.tree.map(lambda average: np.asarray(average) * 10, averages)
-        model, spec = self.config.model, program.task.spec
+        model, spec = self.config.model, compiled.fns.spec
         settings = {
             **{key: getattr(model, key) for key in ("layers", "tau", "width")},
             "scales": [(s.window, s.stride) for s in sliding_scales(model, spec.frames)],
@@ -186,7 +221,7 @@ class Product(Stepper):
             "people": spec.people,
             "members": members,
             "platform": jax.default_backend(),
-            "precision": jnp.dtype(program.task.backend.dtype).name,
+            "precision": jnp.dtype(compiled.fns.backend.dtype).name,
         }
         arrays = {name: np.ascontiguousarray(x) for name, x in flatten_dict(tree, sep="/").items()}
         save_file(arrays, path, {"settings": json.dumps(settings)})

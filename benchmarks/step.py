@@ -69,7 +69,7 @@ class Contest:
         self.result |= self.large.function("machine")
         on_gpu, self.sizes = self.result["platform"] == "gpu", {}
         for name in args.workloads:
-            self.sizes[name] = size = WORKLOADS[name].buffers(on_gpu, args.tiny)
+            self.sizes[name] = size = WORKLOADS[name].scaled(on_gpu, args.tiny)
             forms = dict.fromkeys(["jaxsocial", *(args.forms or default_forms(name, on_gpu))])
             forms = [f for f in forms if size.members > 1 or not (f in FORMS and FORMS[f].vmap)]
             rows = {form: {} for form in forms}

@@ -12,23 +12,23 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from jaxsocial.training.trained import Trained
 
 from jaxsocial.data.folds import stored_splits
 from jaxsocial.data.store import Dataset
 from jaxsocial.runs.run import Run
 from jaxsocial.sources.public.collective import annotation_files, read_sequence
+from jaxsocial.training.evaluate import Evaluator
 
 
 def nearest(boxes: np.ndarray, size: int) -> np.ndarray:
-    """Row a marks the `size` people whose centres are nearest to a's."""
+    """Returns a mask whose row a marks the `size` people whose centres are nearest to a's."""
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     distances = np.linalg.norm(centres[:, None] - centres, axis=-1)
     return distances.argsort(1).argsort(1) < size
 
 
 def agreement(members: np.ndarray, group: np.ndarray) -> list[float]:
-    """For each person who has a companion."""
+    """Returns the agreement for each person who has a companion."""
     others = ~np.eye(len(group), dtype=bool)
     together, members = (group[:, None] == group) & others, members & others
     centres = together.any(1)
@@ -36,23 +36,24 @@ def agreement(members: np.ndarray, group: np.ndarray) -> list[float]:
 
 
 def measure(run: Run, annotations: Path) -> dict[str, float]:
+    """Returns the mean agreement of the run's sub-groups, of nearest neighbours and of anyone."""
     dataset, files = Dataset(run.dataset_path), annotation_files(annotations)
     rows = stored_splits(dataset.index)["test"]
     sequences = {n: read_sequence(files[int(n)]) for n in set(dataset.index.group[rows])}
-    found = Trained(run, dataset).infer(rows, explain=True)["outputs"]["groups"]
-    shares, middle = defaultdict(list), run.spec.frames // 2
-    for place, row in enumerate(rows):
+    sub_groups = Evaluator(run, dataset, explain=True).infer(rows)["outputs"]["groups"]
+    agreements, middle = defaultdict(list), run.spec.frames // 2
+    for example, row in enumerate(rows):
         # A frame's people fill its slots in the reader's order.
         frame = sequences[dataset.index.group[row]][int(dataset.index.name[row].split("/")[1])]
         count = len(frame.group)
-        shares["chance"] += agreement(np.ones((count, count), bool), frame.group)
-        for scale, members in found.items():
+        agreements["chance"] += agreement(np.ones((count, count), bool), frame.group)
+        for scale, members in sub_groups.items():
             plain = nearest(frame.boxes, int(scale.removeprefix("k=")))
-            shares[f"{scale}, nearest"] += agreement(plain, frame.group)
-            shares[f"{scale}, MSIR"] += agreement(
-                members[place, middle, :count, :count], frame.group
+            agreements[f"{scale}, nearest"] += agreement(plain, frame.group)
+            agreements[f"{scale}, MSIR"] += agreement(
+                members[example, middle, :count, :count], frame.group
             )
-    return {name: float(np.mean(own)) for name, own in shares.items()}
+    return {name: float(np.mean(values)) for name, values in agreements.items()}
 
 
 def main() -> None:

@@ -34,8 +34,8 @@ WARM_UP = {"train.steps": 2}
 
 
 def sizes(on_gpu: bool, tiny: bool) -> dict[str, Workload]:
-    paper = replace(MAIN["paper"], clips=256).buffers(on_gpu, tiny)
-    small, clips = SMALL.buffers(on_gpu, tiny), 10 if tiny else 1000
+    paper = replace(MAIN["paper"], clips=256).scaled(on_gpu, tiny)
+    small, clips = SMALL.scaled(on_gpu, tiny), 10 if tiny else 1000
     return {
         "paper": paper,
         "long": replace(paper, frames=10 * paper.frames, clips=12),

@@ -78,9 +78,9 @@ class Worker:
     def build(self, name: str, *args: Any) -> None:
         self._ask("build", name, args)
 
-    def function(self, name: str, *args: Any) -> Any:
-        """Calls a function of the module."""
-        return self._ask("function", name, args)
+    def function(self, function: Any, *args: Any) -> Any:
+        """Calls the module's function of that name, or any function that can be pickled."""
+        return self._ask("function", function, args)
 
     def call(self, method: Any, *args: Any) -> Any:
         """Calls the object's method of that name, or a function that takes the object."""
@@ -112,7 +112,7 @@ def _serve(module: str, pipe: Connection) -> None:
             if kind == "build":
                 built, result = names[name](*args), None
             elif kind == "function":
-                result = names[name](*args)
+                result = (name if callable(name) else names[name])(*args)
             else:
                 result = name(built, *args) if callable(name) else getattr(built, name)(*args)
             pipe.send(result)

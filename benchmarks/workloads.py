@@ -37,7 +37,7 @@ class Workload:
         hidden = (boxes * 2 * 3 + frames * 4) * width**2  # 2 layers of 3 scales, and 4 gates
         return 2 * (2 * inputs + 3 * hidden)  # features get no gradient
 
-    def buffers(self, on_gpu: bool, tiny: bool) -> "Workload":
+    def scaled(self, on_gpu: bool, tiny: bool) -> "Workload":
         """A CPU takes a batch of 4, or of 3 for an odd one."""
         smaller = replace(self, batch=3 if self.batch % 2 else 4, clips=self.clips // 4)
         if not tiny:
@@ -67,7 +67,7 @@ WORKLOADS = MAIN | UNTUNED | {"pairs": replace(MAIN["grid"], members=2)}
 
 
 @dataclass(frozen=True)
-class Collator:
+class Form:
     compile: str = ""  # the mode of torch.compile
     captured: bool = False  # on a GPU, the whole step is one CUDA graph
     side_stream: bool = False  # for the LSTM
@@ -78,16 +78,16 @@ class Collator:
 
 
 FORMS = {
-    "eager": Collator(),
-    "pyg": Collator(edges=True),
-    "compiled": Collator("default", captured=True),
-    "streams": Collator("default", captured=True, side_stream=True),
-    "compiled-bf16-lstm": Collator("default", captured=True, lstm="bfloat16"),
-    "streams-bf16-lstm": Collator("default", captured=True, side_stream=True, lstm="bfloat16"),
-    "autotuned": Collator("max-autotune-no-cudagraphs", captured=True, side_stream=True),
-    "vmap": Collator("default", captured=True, vmap=True),
-    "vmap-uncompiled": Collator(captured=True, vmap=True),
-    "eager-bf16": Collator(precision="bfloat16"),
+    "eager": Form(),
+    "pyg": Form(edges=True),
+    "compiled": Form("default", captured=True),
+    "streams": Form("default", captured=True, side_stream=True),
+    "compiled-bf16-lstm": Form("default", captured=True, lstm="bfloat16"),
+    "streams-bf16-lstm": Form("default", captured=True, side_stream=True, lstm="bfloat16"),
+    "autotuned": Form("max-autotune-no-cudagraphs", captured=True, side_stream=True),
+    "vmap": Form("default", captured=True, vmap=True),
+    "vmap-uncompiled": Form(captured=True, vmap=True),
+    "eager-bf16": Form(precision="bfloat16"),
 }
 PRODUCT_FORMS = {"jaxsocial": {}, "jaxsocial-plain": {"train.kernels": False}}
 

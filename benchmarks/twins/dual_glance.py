@@ -89,7 +89,7 @@ class Network(torch.nn.Module):
 
         def standard(name: str, x: Tensor) -> Tensor:
             stats = self.case.stats[name]
-            return (x - stats["mean"]) / stats["deviation"]
+            return (x - stats["mean"]) / stats["std"]
 
         rows, place, pairs = self.drawn(batch)
         boxes, features = batch["boxes"], batch.get("box_features")

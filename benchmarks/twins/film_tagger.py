@@ -121,7 +121,7 @@ class Network(torch.nn.Module):
             x = functional.normalize(batch["vectors"][name].float(), dim=-1).sum(1)
             x = functional.normalize(x, dim=-1) * x.shape[-1] ** 0.5
             if config.standardize:
-                x = (x - self.case.stats[name]["mean"]) / self.case.stats[name]["deviation"]
+                x = (x - self.case.stats[name]["mean"]) / self.case.stats[name]["std"]
             x = dropout(x, config.dropout, batch)
             tokens.append(x if x.shape[-1] == config.width else dense(f"tagger/view{number}", x))
         present = torch.stack([batch["present"][name].any(1) for name in views], 1)

@@ -102,8 +102,8 @@ class Twin:
         own = tree_map_only(
             np.ndarray, lambda x: torch.tensor(x, device=device), exported["arrays"]
         )
-        facts = (exported[key] for key in ("config", "layout", "stage"))
-        self.case = Case(*facts, dtype, device, own["moments"], own["fitted"])
+        facts = (exported[key] for key in ("config", "spec", "stage"))
+        self.case = Case(*facts, dtype, device, own["stats"], own["buffers"])
         network = import_module(module).Network(self.case).to(device)
         self.batches = [self._prepared(network, batch) for batch in own["batches"]]
         self.weights, self.examples, self.expected = own["params"], own["examples"], own["expected"]

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-Weights = dict[str, Tensor]  # by the product's names, with the moments among them
+Weights = dict[str, Tensor]  # by the product's names, with the feature statistics among them
 
 
 class Batch(NamedTuple):
@@ -80,11 +80,9 @@ class Windows:
         return band.gather(4, block).reshape(batch * windows, length * slots, length * slots)
 
 
-def inputs_to_normalize(
-    weights: Weights, layer: str, stats: str, dtype: torch.dtype
-) -> list[Tensor]:
-    """A layer's [out, in] kernel and its bias, with the moments folded into them."""
-    kernel = (weights[f"{layer}/kernel"] / weights[f"{stats}/deviation"]).to(dtype)
+def standardized(weights: Weights, layer: str, stats: str, dtype: torch.dtype) -> list[Tensor]:
+    """A layer's [out, in] kernel and its bias, with the feature statistics folded into them."""
+    kernel = (weights[f"{layer}/kernel"] / weights[f"{stats}/std"]).to(dtype)
     bias = weights[f"{layer}/bias"] - (kernel * weights[f"{stats}/mean"]).sum(1)
     return [kernel, bias.to(dtype)]
 
@@ -98,7 +96,7 @@ class MSGRM:
 
     def lstm_weights(self, weights: Weights, dtype: torch.dtype) -> Tensor:
         """One buffer in cuDNN's own order, so that it need not compact the weights again."""
-        kernel, bias = inputs_to_normalize(weights, "lstm/input", "moments/frames", dtype)
+        kernel, bias = standardized(weights, "lstm/input", "stats/frames", dtype)
         recurrent = weights["lstm/recurrent"].to(dtype)
         return torch.cat([kernel.flatten(), recurrent.flatten(), bias, torch.zeros_like(bias)])
 
@@ -114,7 +112,7 @@ class MSGRM:
     def unrolled_lstm(self, weights: Weights, frames: Tensor) -> Tensor:
         """For `vmap`, which has no rule for cuDNN's."""
         inputs = F.linear(
-            frames, *inputs_to_normalize(weights, "lstm/input", "moments/frames", frames.dtype)
+            frames, *standardized(weights, "lstm/input", "stats/frames", frames.dtype)
         )
         recurrent, outputs, memory = weights["lstm/recurrent"].to(frames.dtype), [], 0.0
         for gates in inputs.unbind():
@@ -139,7 +137,7 @@ class MSGRM:
     def graph(self, weights: Weights, batch: Batch) -> tuple[Tensor, Tensor]:
         """The embedded boxes, and their states after the last layer (zero in empty slots)."""
         dtype, count = batch.boxes.dtype, len(self.scales)
-        embedding = inputs_to_normalize(weights, "appearance", "moments/appearance", dtype)
+        embedding = standardized(weights, "appearance", "stats/appearance", dtype)
         nodes = states = F.linear(batch.boxes, *embedding).relu()
         adjacencies = batch.edges or self.adjacencies(batch)
         for layer in range(self.layers):

@@ -43,7 +43,7 @@ class Twin:
         self.model = model(settings, self.device)
         self.batches = self._batches(settings["people"])
         self.params = {k: x.requires_grad_() for k, x in self.stored("params/").items()}
-        stats = {f"moments/{k}": x for k, x in self.stored("moments/").items()}
+        stats = {f"stats/{k}": x for k, x in self.stored("stats/").items()}
         self.weights = self.params | stats
         self.optimizer = torch.optim.Adam(
             self.params.values(),

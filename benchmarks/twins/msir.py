@@ -160,7 +160,7 @@ class Network(torch.nn.Module):
         return functional.linear(x.to(dtype), kernel.T, bias)
 
     def standard(self, name: str, x: Tensor) -> Tensor:
-        return (x - self.stats[name]["mean"]) / self.stats[name]["deviation"]
+        return (x - self.stats[name]["mean"]) / self.stats[name]["std"]
 
     def disturbed(self, boxes: Tensor, size: Tensor, batch: dict[str, Any]) -> Tensor:
         def noise(*shape: int) -> Tensor:

@@ -19,5 +19,5 @@ def test_the_twin_agrees_and_would_not_with_other_positions(workload, tmp_path):
     assert {"loss", "scores/action", "gradients/sub_groups"} <= errors.keys()
     assert max(errors.values()) < 1e-4
 
-    exported["arrays"]["moments"]["centre"]["deviation"] *= 2
+    exported["arrays"]["stats"]["centre"]["std"] *= 2
     assert not agrees(Twin(MODULE, exported, "eager").errors, "float32")
