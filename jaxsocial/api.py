@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxsocial.data.store import Dataset
     from jaxsocial.prediction.inputs import Input
     from jaxsocial.prediction.model import BoundModel
-    from jaxsocial.training.callbacks import Callback
+    from jaxsocial.training.writer import Callback
 
 Result = dict[str, Any]
 Settings = str | Mapping[str, Any]

@@ -27,8 +27,13 @@ from jaxsocial.prediction.model import BoundModel
 from jaxsocial.runs.code import current_sources
 from jaxsocial.runtime.caches import cache_compilations
 from jaxsocial.runtime.devices import DATA
-from jaxsocial.training.constants import batch_spec, fit_buffers
-from jaxsocial.training.stats import batch_moments, combine, sample_of
+from jaxsocial.training.constants import (
+    batch_moments,
+    batch_spec,
+    combine_moments,
+    fit_buffers,
+    sample_of,
+)
 
 BATCHES_AHEAD = 2
 Rows = Int[np.ndarray, " examples"]
@@ -179,4 +184,4 @@ def _measure_stats(model: BoundModel, dataset: Dataset, rows: Rows) -> dict[str,
         return {}
     size = math.ceil(train.batch_size / train.accumulate)
     parts = map(measure, _read(dataset, batcher, _in_order(rows), min(size, len(rows))))
-    return combine([jax.device_get(part) for part in parts])
+    return combine_moments([jax.device_get(part) for part in parts])

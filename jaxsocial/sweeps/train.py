@@ -8,10 +8,10 @@ from jaxsocial.runs.run import clear_report
 from jaxsocial.runtime import distributed
 from jaxsocial.runtime.progress import Advance, log, progress
 from jaxsocial.sweeps.plan import Compilation, SweepPlan
-from jaxsocial.training.callbacks import Callback
 from jaxsocial.training.commands import begin_runs, explain_full_memory, lock_run_dir
 from jaxsocial.training.compile import ResidentCache, compile_training
 from jaxsocial.training.loop import RunSpec, fit
+from jaxsocial.training.writer import Callback, check_callbacks
 
 # A CPU is busy with one run, and slows once several outgrow its cache.
 MAX_RUNS_PER_ACCELERATOR, MAX_RUNS_PER_CPU = 64, 2
@@ -22,6 +22,7 @@ def train_sweep(plan: SweepPlan, callbacks: Sequence[Callback] = ()) -> None:
 
     Each of the `callbacks` gets the events of all those runs, which `Event.run` tells apart.
     """
+    check_callbacks(callbacks)
     log.info(plan.describe())
     names = [[run.path.name for run in compilation.runs] for compilation in plan.compilations]
     distributed.assert_equal(names, "the runs to train")

@@ -15,11 +15,11 @@ is a group of one, and a sweep trains larger ones. One `train` goes like this:
    on that mesh. `compile_training` chooses where the dataset goes (on each device, sharded or
    streamed), loads it, and returns the `CompiledSteps`, with a step for each stage of the model.
 4. **Restore or initialise** (`loop.RunGroup`). A run takes up from its latest checkpoint. A new one
-   measures its feature statistics (`stats.py`) and draws random weights, some of which
-   `warm_start.py` replaces with pretrained ones or with those of `train.init_from`.
+   measures its feature statistics and draws random weights, some of which `warm_start.py`
+   replaces with pretrained ones or with those of `train.init_from`.
 5. **Train** (`loop.fit`). The host dispatches steps ahead of the devices, and validates at each
-   checkpoint. A thread writes the metrics and checkpoints (`writer.py`), and the user's callbacks
-   hear of them (`callbacks.py`). A signal or `train.patience` may end it early (`stopping.py`).
+   checkpoint. A thread writes the metrics and checkpoints, and the user's callbacks are told of
+   them (`writer.py`). A signal or `train.patience` may end it early (`stopping.py`).
 6. **Test** (`loop.fit` again). The checkpoint that was best on validation data is scored
    (`evaluation.py`), which is the only look at test data, and the result is written.
 

@@ -31,7 +31,6 @@ from jaxsocial.runtime import devices, distributed
 from jaxsocial.runtime.lock import locked
 from jaxsocial.runtime.paths import resolved, to_path
 from jaxsocial.runtime.progress import log
-from jaxsocial.training.callbacks import Callback
 from jaxsocial.training.compile import compile_training, memory_hint, placements
 from jaxsocial.training.constants import batch_spec, fit_class_weights
 from jaxsocial.training.evaluation import metric_names
@@ -40,6 +39,7 @@ from jaxsocial.training.optimizer import check_optimizers
 from jaxsocial.training.step import StepFns
 from jaxsocial.training.stopping import can_stop_early, checkpoint_interval
 from jaxsocial.training.warm_start import SourceRun
+from jaxsocial.training.writer import Callback, check_callbacks
 
 # JAX and Orbax report both as errors of general types, so only the text tells them.
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large")
@@ -71,6 +71,7 @@ def train_run(
         overwrite: whether to start again, where there is a run to resume.
         callbacks: functions that get an `Event` for each loss, validation and the result.
     """
+    check_callbacks(callbacks)
     out, fns = to_path(out), make_step_fns(config, dataset)
     splits = split_rows(dataset, config.data)
     planned = RunPlanner(dataset, overwrite).plan(out, config, fns, splits)

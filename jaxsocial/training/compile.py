@@ -26,8 +26,16 @@ from jaxsocial.models.base import Params
 from jaxsocial.runs.checkpoints import TrainState
 from jaxsocial.runtime import devices
 from jaxsocial.runtime.progress import log
-from jaxsocial.training import stats
-from jaxsocial.training.constants import RunParams, fit_buffers, fit_class_weights, make_run_params
+from jaxsocial.training.constants import (
+    BatchMoments,
+    RunParams,
+    batch_moments,
+    combine_moments,
+    fit_buffers,
+    fit_class_weights,
+    make_run_params,
+    sample_of,
+)
 from jaxsocial.training.evaluation import Inferred
 from jaxsocial.training.sharding import BY_EXAMPLE, BY_RUN, BatchFeed, RunSharding
 from jaxsocial.training.step import StepFns
@@ -73,8 +81,8 @@ class MeshFns:
             batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), batch_shapes)
             return fns.init(run, batch, len(feed.loader.records))
 
-        def measure(batch: Batch) -> dict[str, stats.BatchMoments]:
-            return stats.batch_moments(fns.network().inputs_to_normalize(batch))
+        def measure(batch: Batch) -> dict[str, BatchMoments]:
+            return batch_moments(fns.network().inputs_to_normalize(batch))
 
         by_run = sharding.named(BY_RUN)
         self.init = jax.jit(jax.vmap(init), out_shardings=by_run)
@@ -210,10 +218,10 @@ class CompiledSteps:
         """Returns each run's feature statistics, over a sample of its training `rows`."""
         if not self.mesh_fns.stats_shapes:
             return [{} for _ in rows]
-        inputs = self.feed.evaluation_inputs(list(map(stats.sample_of, rows)))
+        inputs = self.feed.evaluation_inputs(list(map(sample_of, rows)))
         calls = (self.mesh_fns.measure(self.resident, batch) for batch in inputs)
         batches = [self.sharding.unstack(moments) for moments in self.limit_in_flight(calls)]
-        return [stats.combine([batch[index] for batch in batches]) for index in range(len(rows))]
+        return [combine_moments([batch[index] for batch in batches]) for index in range(len(rows))]
 
     def infer_rows(
         self, params: Params, run_params: RunParams, rows: Sequence[np.ndarray]

@@ -1,8 +1,15 @@
-"""Computes, on the host, what stays constant while a run trains."""
+"""Computes what stays constant while a run trains, from its config and its training data alone.
 
+That is its length and stages, the model's buffers, the weights of classes and examples, and the
+statistics of its features.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int32, UInt32
 
 from jaxsocial.config.schema import Config, steps_of, traced_values
@@ -12,9 +19,11 @@ from jaxsocial.errors import UserError, unknown
 from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models import model_class
 from jaxsocial.models.base import LabelCounts
-from jaxsocial.training.stats import sample_of
+from jaxsocial.runtime.devices import DATA
 
-RECORDS_FITTED = 4096  # the size of the sample that `Model.fit` may read
+# The sizes of two samples, so that the cost does not grow with the dataset.
+RECORDS_FITTED = 4096  # which `Model.fit` may read
+RECORDS_MEASURED = 512  # for the statistics of features
 
 
 class RunParams(NamedTuple):
@@ -143,3 +152,45 @@ def _named_weights(by_name: dict[str, float], spec: BatchSpec) -> dict[str, np.n
 
 def _label_counts(spec: BatchSpec, dataset: Dataset, rows: np.ndarray) -> LabelCounts:
     return {name: dataset.label_counts[name][rows] for name in spec.schema.labels}
+
+
+class BatchMoments(NamedTuple):
+    """The count, mean and summed squared deviations of one input in one batch."""
+
+    size: Float[Array, ""]
+    mean: Float[Array, " features"]
+    squares: Float[Array, " features"]
+
+
+def sample_of(rows: np.ndarray, max_rows: int = RECORDS_MEASURED) -> np.ndarray:
+    """Returns at most `max_rows` of `rows`, evenly spaced."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), max_rows)).astype(int)]
+
+
+def batch_moments(values: dict[str, tuple[Array, Array]]) -> dict[str, BatchMoments]:
+    """Returns the moments of named `(values [..., features], mask [...])`, over the axis `DATA`."""
+    parts = {}
+    for name, (x, mask) in values.items():
+        x, mask = x.reshape(-1, x.shape[-1]).astype(jnp.float32), mask.reshape(-1, 1)
+        count, total = lax.psum((mask.sum(dtype=jnp.float32), x.sum(0, where=mask)), DATA)
+        mean = total / jnp.maximum(count, 1)
+        parts[name] = BatchMoments(
+            count, mean, lax.psum(jnp.square(x - mean).sum(0, where=mask), DATA)
+        )
+    return parts
+
+
+def combine_moments(batches: Sequence[dict[str, BatchMoments]]) -> dict[str, FeatureStats]:
+    """Returns each input's statistics, from its moments in several batches."""
+    return {name: _combine([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _combine(parts: Sequence[BatchMoments]) -> FeatureStats:
+    counts, means, squares = (np.array(column, np.float64) for column in zip(*parts, strict=True))
+    total = max(counts.sum(), 1)
+    mean = counts @ means / total
+    variance = (squares.sum(0) + counts @ (means - mean) ** 2) / total
+    # A floor, so that a feature that is all but constant in training is not blown up later.
+    variance += 1e-2 * np.median(variance) + 1e-4 * mean**2
+    std = np.sqrt(np.where(variance > 1e-20, variance, 1))
+    return FeatureStats._make(values.astype(np.float32) for values in (mean, std))

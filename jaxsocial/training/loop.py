@@ -23,7 +23,6 @@ from jaxsocial.runs.run import METRICS, Run
 from jaxsocial.runtime import distributed
 from jaxsocial.runtime.devices import keep_freed_memory
 from jaxsocial.runtime.progress import Advance, log, progress
-from jaxsocial.training.callbacks import Callback, Event, notify
 from jaxsocial.training.compile import CompiledSteps
 from jaxsocial.training.constants import RunParams, fit_buffers, fit_class_weights, make_run_params
 from jaxsocial.training.evaluation import Inferred, labelled_scores, metrics_of
@@ -35,7 +34,7 @@ from jaxsocial.training.stopping import (
     deferred_signals,
 )
 from jaxsocial.training.warm_start import SourceRun, WarmStart, load_pretrained
-from jaxsocial.training.writer import AsyncWriter, SaveRequest
+from jaxsocial.training.writer import AsyncWriter, Callback, Event, SaveRequest, notify
 
 Result = dict[str, Any]  # what `jaxsocial.train` returns
 

@@ -1,22 +1,65 @@
-"""Writes a group's metrics and checkpoints in a thread, so that the devices never wait for it."""
+"""Records what a group of runs does: in logs, in checkpoints and through the user's callbacks.
 
-from collections.abc import Callable, Mapping, Sequence
+A thread does the writing, so that the devices never wait for it. Callbacks get each line once it is
+written, in the thread that trains.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxsocial.config.schema import Config
+from jaxsocial.errors import UserError
 from jaxsocial.metrics import Metrics, merit_of
 from jaxsocial.runs.checkpoints import Checkpoints, Snapshot, TrainState
 from jaxsocial.runs.metric_log import MetricWriter
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime import distributed
-from jaxsocial.training.callbacks import Callback, Event, notify
 from jaxsocial.training.constants import RunParams
 from jaxsocial.training.evaluation import Inferred, metrics_of
 from jaxsocial.training.step import StepFns
+
+
+class Event(NamedTuple):
+    """A logged loss, a validation or the result of a run.
+
+    Attributes:
+        run: the run's directory.
+        config: the run's config.
+        step: how many steps the run has taken.
+        split: "train" for a loss, and else "validation" or "test". It is None for the result of a
+            run that diverged or held out no clips.
+        metrics: by name. One that is undefined on the split is None.
+        final: whether this is the result, which is the run's last event.
+    """
+
+    run: Path
+    config: Config
+    step: int
+    split: str | None
+    metrics: Mapping[str, float | None]
+    final: bool = False
+
+
+Callback = Callable[[Event], object]
+
+
+def check_callbacks(callbacks: Sequence[Callback]) -> None:
+    """Refuses anything but a sequence of functions."""
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise UserError(f"callbacks must be a list of functions, such as [print]; got {callbacks}.")
+
+
+def notify(callbacks: Sequence[Callback], events: Iterable[Event]) -> None:
+    """Calls each callback with each event, in order."""
+    for event in events:
+        for callback in callbacks:
+            callback(event)
 
 
 class SaveRequest(NamedTuple):

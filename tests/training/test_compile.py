@@ -9,8 +9,7 @@ from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.errors import UserError
 from jaxsocial.runtime import devices
 from jaxsocial.training import compile as compile_module
-from jaxsocial.training import stats
-from jaxsocial.training.constants import make_run_params
+from jaxsocial.training.constants import BatchMoments, combine_moments, make_run_params
 from tests.data.ragged import training_plan
 from tests.training.tiny import assert_close, checkpoint, compile_tiny
 
@@ -134,8 +133,8 @@ def test_moments_are_numpys_over_the_training_clips(compiled, clips, rows):
 
 def test_constant_or_absent_features_get_a_usable_deviation():
     for count in (0, 5):
-        part = stats.BatchMoments(count, np.zeros(3), np.zeros(3))
-        np.testing.assert_array_equal(stats.combine([{"x": part}])["x"].std, 1)
+        part = BatchMoments(count, np.zeros(3), np.zeros(3))
+        np.testing.assert_array_equal(combine_moments([{"x": part}])["x"].std, 1)
 
 
 def test_data_streams_when_it_does_not_fit_beside_the_step(compiled, clips, monkeypatch):
