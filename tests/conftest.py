@@ -22,7 +22,7 @@ if not os.environ.get("JAXSOCIAL_DATA"):
 
 # Checks the annotations of these packages, array shapes included, at every call.
 if checked := os.environ.get("CHECK_SHAPES", "").split():
-    jaxtyping.install_import_hook([f"jaxsocial.{name}" for name in checked], "beartype.beartype")
+    jaxtyping.install_import_hook([f"jaxsocial.{name}" for name in checked], "tests.shapes.check_arrays")
 
 
 def pytest_unconfigure():

@@ -97,7 +97,7 @@ def _checked_subclass(model: type[Model], config: type, groups: tuple[str, ...])
         return variables
 
     def apply(self: Model, variables: Params, *args: Any, **kwargs: Any) -> Any:
-        outputs = model.apply(self, variables, *args, **kwargs)
+        outputs: Any = model.apply(self, variables, *args, **kwargs)
         if len(args) == 2 and isinstance(args[1], Context) and not kwargs:
             _check_outputs(self, outputs, args[0], has_default_loss=model.loss is Model.loss)
         return outputs

@@ -78,8 +78,8 @@ def instantiate(key: str, kind: type[nn.Module], arguments: Mapping[str, Any]) -
             raise UserError(
                 f"{where}: to set '{name}' from a config, annotate it as {CONVERTIBLE}."
             )
-        field = dataclasses.field(default=None, metadata=fields[name].metadata)
-        declarations.append((name, types[name], field))
+        declared: Any = dataclasses.field(default=None, metadata=fields[name].metadata)
+        declarations.append((name, types[name], declared))
     typed = apply(dataclasses.make_dataclass("Arguments", declarations)(), arguments, where)
     with blamed(where):
         return kind(**vars(typed), parent=None)

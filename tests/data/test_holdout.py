@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from jaxsocial.data.holdout import carve_validation
+from jaxsocial.data.folds import carve_validation
 
 from jaxsocial.data.folds import Holdout, choose_splits
 from jaxsocial.data.records import SPLITS

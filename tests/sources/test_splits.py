@@ -75,3 +75,5 @@ def test_a_catalogue_whose_queries_repeat_still_holds_titles_out(tmp_path):
     (tmp_path / "titles.csv").write_text("title,cast\n" + rows)
     described = jaxsocial.prepare("films", tmp_path / "titles.csv", out=tmp_path / "data")
     assert described["splits"] == {"train": 68, "validation": 16, "test": 16}
+    # Each title has one query, so every split lacks the titles of the others by design.
+    assert described["missing_classes"] == {}

@@ -141,7 +141,7 @@ def write_index(folder: Path, rows: Sequence[Row], splits: Sequence[str], digest
     columns = (*texts, *np.array(counts, np.int32).T.copy(), np.array(seconds, np.float32))
     index = {field.name: column for field, column in zip(fields(Index), columns, strict=True)}
     np.savez(folder / reader.INDEX, allow_pickle=False, digests=digests, **index)
-    np.savez(folder / reader.LABELS, **reader.pack_classes(classes))
+    np.savez(folder / reader.LABELS, allow_pickle=False, **reader.pack_classes(classes))
 
 
 def write_tfds_metadata(folder: Path, schema: Schema, shards: Shards) -> None:

@@ -197,12 +197,17 @@ class Dataset:
         return counts
 
     def missing_classes(self) -> dict[str, dict[str, list[str]]]:
-        """Returns, by split and label group, the classes that only other splits have."""
+        """Returns, by split and label group, the classes that only other splits have.
+
+        It leaves out a group in which no class has two records, such as a catalogue's titles.
+        """
         missing: dict[str, dict[str, list[str]]] = {}
         for name, counts in self.label_counts.items():
-            names, occurs = np.array(self.schema.labels[name].names), counts.sum(axis=0) > 0
+            names, totals = np.array(self.schema.labels[name].names), counts.sum(axis=0)
+            if totals.max(initial=0) < 2:
+                continue
             for split in self._split_sizes():
-                absent = occurs & (counts[self.index.split == split].sum(axis=0) == 0)
+                absent = (totals > 0) & (counts[self.index.split == split].sum(axis=0) == 0)
                 if absent.any():
                     missing.setdefault(split, {})[name] = names[absent].tolist()
         return missing
