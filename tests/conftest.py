@@ -2,10 +2,12 @@
 
 import os
 import tempfile
+import textwrap
 from pathlib import Path
 
-import jaxtyping
 import pytest
+
+from tests import shapes
 
 _compilation_cache = tempfile.TemporaryDirectory(prefix="jaxsocial-tests-")
 
@@ -20,13 +22,45 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 if not os.environ.get("JAXSOCIAL_DATA"):
     os.environ["HF_HUB_OFFLINE"] = "1"
 
-# Checks the annotations of these packages, array shapes included, at every call.
-if checked := os.environ.get("CHECK_SHAPES", "").split():
-    jaxtyping.install_import_hook([f"jaxsocial.{name}" for name in checked], "tests.shapes.check_arrays")
+shapes.check_in(os.environ.get("CHECK_SHAPES", "").split())
+pytest_plugins = ["tests.buckets"]
+
+QUICKLY_COMPILED = ("models", "operators", "plugins")  # folders of tests
 
 
 def pytest_unconfigure():
     _compilation_cache.cleanup()
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For tiny programs that run once, where optimising them would be most of the tests' time."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_compilation_by_folder(request):
+    if request.path.parent.name in QUICKLY_COMPILED:
+        request.getfixturevalue("quick_compilation")
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes a user's file into an empty working directory, on a machine with an empty cache."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("JAXSOCIAL_TRUST", raising=False)
+
+    def write(path, text):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(textwrap.dedent(text))
+
+    return write
 
 
 @pytest.fixture(scope="session")

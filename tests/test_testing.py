@@ -9,7 +9,8 @@ import pytest
 from jaxsocial.errors import UserError
 from jaxsocial.operators import GCN, OPERATORS
 from jaxsocial.testing import CHECKS, check_operator
-from tests.models.conftest import quick_compilation  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 UNTIMED = CHECKS[:-1]
 

@@ -7,7 +7,8 @@ pytest.importorskip("torch")
 from benchmarks.cases import Product
 from benchmarks.models import agrees
 from benchmarks.twins.harness import Twin
-from tests.models.conftest import quick_compilation  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 MODULE = "benchmarks.twins.msir"
 

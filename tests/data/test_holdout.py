@@ -2,9 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
-from jaxsocial.data.folds import carve_validation
 
-from jaxsocial.data.folds import Holdout, choose_splits
+from jaxsocial.data.folds import Holdout, carve_validation, choose_splits
 from jaxsocial.data.records import SPLITS
 
 

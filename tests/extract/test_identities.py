@@ -5,8 +5,9 @@ import pytest
 
 from jaxsocial.extract.config import extraction_config
 from jaxsocial.extract.decode import Clip
+from jaxsocial.extract.given import Boxed, given_scene
 from jaxsocial.extract.pipeline import Extractor
-from jaxsocial.extract.tracks import Boxed, Identities, given_scene, link_tracks
+from jaxsocial.extract.tracks import Identities, link_tracks
 from tests.extract.videos import write_video
 
 FRAMES = 40

@@ -15,7 +15,8 @@ import pytest
 import jaxsocial
 from jaxsocial.runs.checkpoints import Checkpoints
 from jaxsocial.runs.run import Run
-from tests.models.conftest import quick_compilation  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 MODELS = ("msgrm", "msir", "dual_glance", "film_tagger", "subspace")
 

@@ -9,7 +9,6 @@ import pytest
 from jaxsocial.runtime import lock
 from jaxsocial.runtime.lock import InUse, locked
 from jaxsocial.runtime.paths import LOCK, children
-from tests.buckets import bucket  # noqa: F401
 
 HOLDER = """
 import pathlib, sys
@@ -37,7 +36,7 @@ def test_a_second_process_is_refused_until_the_first_is_killed(tmp_path):
 
 
 @pytest.fixture(params=["bucket", "disk without flock"])
-def leased(request, bucket, monkeypatch, tmp_path):  # noqa: F811
+def leased(request, bucket, monkeypatch, tmp_path):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 

@@ -7,7 +7,6 @@ from etils.epath import backend
 
 from jaxsocial import UserError
 from jaxsocial.runtime import paths
-from tests.buckets import bucket  # noqa: F401
 
 
 @pytest.mark.parametrize("given", ["gs://a/b", "GS://a/b/", Path("gs://a/b")])
@@ -35,7 +34,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(monkeypatch, tmp_pa
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a": "old"}
 
 
-def test_a_folder_travels_to_a_bucket_and_back(bucket):  # noqa: F811
+def test_a_folder_travels_to_a_bucket_and_back(bucket):
     with paths.staged(bucket / "a/b") as local:
         (local / "c").mkdir(parents=True)
         (local / "c/d").write_text("deep")
@@ -46,7 +45,7 @@ def test_a_folder_travels_to_a_bucket_and_back(bucket):  # noqa: F811
     assert paths.is_vacant(bucket / "a", "manifest")
 
 
-def test_a_bucket_is_listed_afresh_and_fsspecs_settings_stay(bucket, monkeypatch):  # noqa: F811
+def test_a_bucket_is_listed_afresh_and_fsspecs_settings_stay(bucket, monkeypatch):
     objects, cached = backend.fsspec_backend.fs(bucket), {}
     list_now = objects.ls
 

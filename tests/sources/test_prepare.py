@@ -22,7 +22,7 @@ from jaxsocial.runtime import lock
 from jaxsocial.runtime.paths import copy_files, remove, to_path
 from jaxsocial.sources import features
 from jaxsocial.sources.prepare import prepare
-from tests.buckets import Objects, bucket  # noqa: F401
+from tests.buckets import Objects
 from tests.extract.tiny_weights import tiny_options
 from tests.extract.videos import moving_pattern, write_video
 
@@ -169,7 +169,7 @@ def stop_at_each_change(monkeypatch, kind, begin, run):
 
 
 @pytest.fixture
-def objects(bucket, tmp_path, monkeypatch):  # noqa: F811
+def objects(bucket, tmp_path, monkeypatch):
     """The mock bucket, with the two things that other libraries do for a real one."""
     real = reader.ArrayRecordReader
 

@@ -10,7 +10,6 @@ import jaxsocial
 from jaxsocial import UserError
 from jaxsocial.runtime.lock import locked
 from jaxsocial.runtime.paths import copy_files
-from tests.buckets import bucket  # noqa: F401
 from tests.training.tiny import kept, lines
 
 SEEDS = {"seed": [0, 1]}
@@ -37,7 +36,7 @@ def released(tmp_path):
     return sweep, list(map(comparable, then["results"]["rows"][0]["members"]))
 
 
-def test_a_released_sweep_goes_on_where_it_was(released, bucket, tmp_path, logged):  # noqa: F811
+def test_a_released_sweep_goes_on_where_it_was(released, bucket, tmp_path, logged):
     sweep, members = released
     copy_files(tmp_path / "sweep", bucket / "sweep")
     [row] = sweep("gs://mock/sweep", grid=SEEDS)["rows"]

@@ -29,7 +29,6 @@ from jaxsocial.runtime.progress import log
 from jaxsocial.training import commands
 from jaxsocial.training.compile import make_mesh_fns
 from jaxsocial.training.constants import make_run_params
-from tests.buckets import bucket  # noqa: F401
 from tests.training.test_loop import assert_same_run, with_step
 from tests.training.tiny import TINY, checkpoint, config_of, kept, lines
 
@@ -292,7 +291,7 @@ def test_an_allocation_that_fails_gets_the_mend(train, tmp_path):
         train(tmp_path, at={1: lambda: jnp.zeros(1 << 50).block_until_ready()})
 
 
-def test_a_run_in_a_bucket_resumes_and_evaluates(train, tiny_run, bucket):  # noqa: F811
+def test_a_run_in_a_bucket_resumes_and_evaluates(train, tiny_run, bucket):
     with pytest.raises(SystemExit):
         train("gs://mock/a/run", at={7: terminate})
     result = train("gs://mock/a/run")
