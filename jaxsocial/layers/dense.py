@@ -109,6 +109,11 @@ class FeatureStats(NamedTuple):
     mean: Float[Array, " features"]
     std: Float[Array, " features"]
 
+    def standardize(self, x: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
+        """Returns (x - mean) / std."""
+        shape = (*[1] * (x.ndim - 1), -1)
+        return (x - self.mean.reshape(shape)) / self.std.reshape(shape)
+
 
 class StandardizedDense(nn.Module):
     """A dense layer on standardised features: ((x - mean) / std) W + b.

@@ -13,18 +13,20 @@ from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.models.base import Context
-from jaxsocial.models.msir import MODEL, MSIRConfig, chance, network
-from jaxsocial.models.msir.geometry import People, describe
+from jaxsocial.models.msir import MSIR, MSIRConfig
+from jaxsocial.models.msir.boxes_only import sample_frames
+from jaxsocial.models.msir.cues import People, box_cues
+from jaxsocial.models.msir.network import drop_nodes
 from jaxsocial.sweeps.spec import read_grid
 from tests.graph.reference import assert_gradients
 from tests.models import msir_reference, tiny_msir
 from tests.models.harness import assert_close, run, weights_and_moments
 
-LAYOUT = BatchSpec(3, 6, 1, tiny_msir.SCHEMA)
+SPEC = BatchSpec(3, 6, 1, tiny_msir.SCHEMA)
 SMALL = {"width": 4, "position_width": 3, "reach": 0.3, "threshold": 0.6}
 BOXES = SMALL | {
     "inputs": "geometry",
-    "cues": ("place", "count", "crowd", "sides", "neighbours", "motion"),
+    "cues": ("x", "count", "crowd", "sides", "neighbours", "motion"),
     "scales": (3,),
     "team_layers": 1,
     "pool_first": True,
@@ -61,8 +63,8 @@ def scenes():
     )
 
 
-def model_of(settings, spec=LAYOUT):
-    return network(MSIRConfig(**settings), spec, PORTABLE)
+def model_of(settings, spec=SPEC):
+    return MSIR.create(MSIRConfig(**settings), spec, PORTABLE, {})
 
 
 def of_people(scores, batch):
@@ -110,8 +112,8 @@ def test_more_slots_and_garbage_in_them_change_nothing():
         labelled=batch.labelled | {"action": wider(batch.labelled["action"], False)},
     )
     plain, other = (
-        run(model_of(settings, replace(LAYOUT, people=people)), params, stats, own)
-        for people, own in ((6, batch), (8, padded))
+        run(model_of(settings, replace(SPEC, people=people)), params, stats, inputs)
+        for people, inputs in ((6, batch), (8, padded))
     )
     assert_close(
         (plain[0], of_people(plain[1], batch)), (other[0], of_people(other[1], batch)), 1e-3
@@ -127,8 +129,7 @@ def test_a_mirror_image_with_people_in_another_order_gets_the_mirrored_answer():
 
     @jax.jit
     def scores(batch):
-        batch = batch._replace(precomputed=model.precompute(batch))
-        return model.apply({"params": params}, batch, stats)["scores"]
+        return model.forward(params, batch, Context(stats))["scores"]
 
     plain = scores(batch)
     mirrored = scores(batch._replace(**{key: x[:, :, order] for key, x in moved.items()}))
@@ -144,10 +145,10 @@ def test_training_on_one_frame_weighs_only_the_people_in_it_and_each_once():
 
     @jax.jit
     def weights(batch):
-        batch = batch._replace(precomputed=model.precompute(batch))
-        outputs = model.apply({"params": params}, batch, stats, Context(stage=0))
-        frames = chance.some_frames(batch.mask[..., :6], 1, batch.seed)
-        return model.loss(outputs, batch)["action"].weights.sum((1, 2)), frames[:, 0]
+        context = Context(stats, stage=0)
+        outputs = model.forward(params, batch, context)
+        frames = sample_frames(batch.mask[..., :6], 1, batch.seed)
+        return model.loss(outputs, batch, context)["action"].weights.sum((1, 2)), frames[:, 0]
 
     totals, frames = jax.device_get(weights(batch))
     for c, t in enumerate(frames):
@@ -159,23 +160,22 @@ def test_training_on_one_frame_weighs_only_the_people_in_it_and_each_once():
         assert totals[c] == pytest.approx(len(tracked) + (known[t] & (track[t] < 0)).sum())
 
 
-def test_chance_has_its_rates_and_spares_the_seed_0():
+def test_random_draws_have_their_rates_and_spare_the_seed_0():
     seed, mask = np.arange(400, dtype=np.uint32), np.ones((400, 5, 10), bool)
-    draw = jax.jit(lambda: (chance.nodes_kept(mask, 0.3, seed), chance.some_frames(mask, 2, seed)))
+    draw = jax.jit(lambda: (drop_nodes(mask, 0.3, seed), sample_frames(mask, 2, seed)))
     kept, frames = jax.device_get(draw())
     assert kept[0].all() and kept.mean() == pytest.approx(0.7, abs=0.02)
     assert (frames[:, 0] != frames[:, 1]).all() and np.bincount(frames.ravel()).min() > 120
 
 
 def test_speed_is_in_heights_a_frame_and_follows_tracks_across_slots_and_gaps():
-    place = np.stack([100 + 5.0 * np.arange(5), np.full(5, 300)], axis=1)
-    boxes = place[None, ..., None] * [1, 0, 1, 0] + [0, 0, 20, 100]
+    x = np.stack([100 + 5.0 * np.arange(5), np.full(5, 300)], axis=1)
+    boxes = x[None, ..., None] * [1, 0, 1, 0] + [0, 0, 20, 100]
     track, mask = np.tile([7, 2], (1, 5, 1)), np.ones((1, 5, 2), bool)
     boxes[0, 3], track[0, 3], mask[0, 1, 0] = boxes[0, 3, ::-1], [2, 7], False
     config = MSIRConfig(cues=("motion",), spans=(2,))
-    cues = jax.jit(
-        lambda: describe(People.of(boxes, mask, track, np.ones((1, 2)) * 400), None, config)
-    )
+    batch = scenes()._replace(boxes=boxes, mask=mask, track=track, size=np.full((1, 2), 400.0))
+    cues = jax.jit(lambda: box_cues(People.from_batch(batch), None, config))
     across = np.sinh(cues()[..., 2]) / 30
     np.testing.assert_allclose(across[mask], np.where(track == 7, 0.05, 0)[mask], atol=1e-5)
 
@@ -188,13 +188,15 @@ def test_mirror_average_is_refused_on_appearance():
 @pytest.mark.parametrize("preset", [name for name in presets() if name.startswith("msir/")])
 def test_every_variant_of_a_preset_is_a_config_of_its_own(preset):
     variants = read_grid(preset, {}, {"seed": [0]}, None).variants or {"": {}}
-    assert len({repr(load_config(preset, own)) for own in variants.values()}) == len(variants)
+    assert len({repr(load_config(preset, changes)) for changes in variants.values()}) == len(
+        variants
+    )
 
 
 @pytest.mark.parametrize("labels", ["activity", "action"])
 def test_either_kind_of_label_is_enough(labels):
     schema = replace(tiny_msir.SCHEMA, labels={labels: tiny_msir.GROUPS[labels]})
-    model = model_of(SMALL, replace(LAYOUT, schema=schema))
+    model = model_of(SMALL, replace(SPEC, schema=schema))
     shapes = jax.eval_shape(
         lambda *a: run(model, *a), *weights_and_moments(model, scenes()), scenes()
     )
@@ -212,5 +214,7 @@ def test_a_run_scores_clips_and_counts_each_labelled_person(tmp_path):
 
 def test_balance_gives_each_activity_the_same_weight():
     labels = {"activity": np.eye(3)[[0, 0, 0, 1]], "action": np.ones((4, 2))}
-    assert MODEL.sampler(MSIRConfig(), labels) is None
-    np.testing.assert_allclose(MODEL.sampler(MSIRConfig(balance=True), labels), [1 / 3] * 3 + [1])
+    assert MSIR.sample_weights(MSIRConfig(), labels) is None
+    np.testing.assert_allclose(
+        MSIR.sample_weights(MSIRConfig(balance=True), labels), [1 / 3] * 3 + [1]
+    )

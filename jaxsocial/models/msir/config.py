@@ -1,6 +1,7 @@
-"""The `model` section of an MSIR config. The defaults are the paper's."""
+"""The `model` section of an MSIR config, and the numbers of its random streams."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from typing import Literal
 
 from jaxsocial.config.fields import setting
@@ -9,8 +10,23 @@ from jaxsocial.models.fine_tuning import BackboneConfig
 Cue = Literal["place", "count", "crowd", "sides", "neighbours", "motion"]
 
 
+class Stream(IntEnum):
+    """The random streams of a training step. Stored runs resume on these numbers."""
+
+    NODE_DROPOUT = 0xA510_0000
+    JITTER = auto()
+    SWAY = auto()
+    WARP = auto()
+    FRAMES = auto()
+    CUE_DROPOUT = auto()
+    GROUP_DROPOUT = auto()
+    PERSON_DROPOUT = auto()
+
+
 @dataclass(frozen=True)
 class MSIRConfig:
+    """MSIR's settings. The defaults are the paper's."""
+
     name: str = "msir"
     width: int = setting(1024, low=1, high=16_384)
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
@@ -34,16 +50,15 @@ class MSIRConfig:
     action_weight: float = setting(0.3, low=0, traced=True)
 
     # Beyond the paper.
-    residual: bool = False  # a person's own feature joins the two branches
+    residual: bool = False  # a person's input feature is added to the two branches
     pool_first: bool = False  # the mean over partner sub-groups comes before the ReLU
-    team_layers: int = setting(0, low=0, high=8)  # in which a person hears both halves of the frame
-    pooling: Literal["max", "mean", "soft"] = (
-        "max"  # over people; soft: log-sum-exp of their logits
-    )
+    team_layers: int = setting(0, low=0, high=8)  # of messages from both halves of the people
+    # Over people. soft: the log-sum-exp of their logits.
+    pooling: Literal["max", "mean", "soft"] = "max"
     balance: bool = False  # training draws each class of the clips equally often
-    train_frames: int | None = setting(None, low=1)  # a step reasons on so many, drawn at random
+    train_frames: int | None = setting(None, low=1)  # random frames that a step reads; None: all
     mirror_average: bool = False  # outside training, average over a clip and its mirror image
-    # How training disturbs geometry. Regions of an image stay where they are.
+    # Augmentation of the geometry. It does not move the regions that a backbone pools.
     jitter: float = setting(0.0, low=0, high=0.5, traced=True)  # each edge, in its box's sizes
     sway: float = setting(0.0, low=0, high=1, traced=True)  # each track, in its person's heights
     warp: float = setting(0.0, low=0, high=1, traced=True)  # the stretch and shear of a clip

@@ -1,4 +1,8 @@
-"""MSIR from a batch to its loss: people's features, the two branches, and the two heads."""
+"""MSIR in the order of the paper: people's features, the two branches, the heads and the loss.
+
+Both branches reason within a frame. Calls into `boxes_only` and `cues` are ours, and do nothing
+with the default settings on a dataset that has appearance.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -8,29 +12,115 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Float32, Int32
 
+from jaxsocial import graph
+from jaxsocial.core import rng
 from jaxsocial.core.backend import Backend
 from jaxsocial.core.rows import Rows
-from jaxsocial.data.augment import mirrored_boxes, mirrored_classes
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
+from jaxsocial.graph.sub_groups import squash
+from jaxsocial.layers import pooling
 from jaxsocial.layers.dense import FeatureStats, StandardizedDense
-from jaxsocial.layers.pooling import masked_pool
-from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
+from jaxsocial.layers.pooling import Seeds, masked_pool
+from jaxsocial.layers.tracks import number_tracks, track_sums
+from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Outputs, Stage
 from jaxsocial.models.figures import Example, Figure
 from jaxsocial.models.fine_tuning import Backbone, fine_tuning_stages, pretrained_groups
-from jaxsocial.models.msir import chance
-from jaxsocial.models.msir.branches import Individuals, Nodes, SubGroups, Teams, masked_max
-from jaxsocial.models.msir.config import MSIRConfig
-from jaxsocial.models.msir.dense import Dense
+from jaxsocial.models.msir import boxes_only
+from jaxsocial.models.msir.boxes_only import Mask, Nodes, max_over_people, node_dense
+from jaxsocial.models.msir.config import MSIRConfig, Stream
+from jaxsocial.models.msir.cues import Frames, People, box_cues
 from jaxsocial.models.msir.explain import explain
-from jaxsocial.models.msir.geometry import Frames, People, describe
 from jaxsocial.plugins.source import Sources
+
+Centres = Float32[Array, "batch frames people 2"]  # in frame widths
+Adjacency = Float32[Array, "batch frames people people"]
+
+_dropout = partial(pooling.dropout, uniform=rng.uniform)
+
+
+class SubGroups(nn.Module):
+    """The sub-group branch (section 3.2)."""
+
+    config: MSIRConfig
+    backend: Backend
+
+    @nn.compact
+    def __call__(
+        self, x: Nodes, centres: Centres, centre_stats: FeatureStats, mask: Mask, kept: Mask
+    ) -> tuple[Nodes, Outputs]:
+        """Returns each person's state, and the `groups` and `relations` behind it.
+
+        `kept` is `mask` without the nodes that dropout removes from the relation matrix.
+        """
+        config, backend = self.config, self.backend
+        positions = centre_stats.standardize(centres)
+        hidden = nn.relu(node_dense(config.position_width, backend, "position")(positions))
+        features = x + node_dense(config.width, backend, "position_out")(hidden)
+        similarity = graph.cosine_similarities(features, mask)
+
+        by_distance = config.division == "distance"
+        affinity = -graph.squared_distances(centres, mask) if by_distance else similarity
+        largest = graph.divide_sub_groups(affinity, mask, max(config.scales), config.dilation)
+        divisions = {size: largest[..., :size] for size in config.scales}
+        relations = self.relation_matrix(similarity, positions, kept)
+
+        gcn = partial(
+            graph.sub_group_gcn,
+            node_dense(config.width, backend, "between", use_bias=False)(x),
+            relations,
+            normalize=config.normalize,
+            pool_first=config.pool_first,
+            unroll=backend.platform != "cpu",
+        )
+        aggregated = jnp.stack([gcn(divisions[size]) for size in config.scales])
+        states = nn.relu(node_dense(config.width, backend, "star", use_bias=False)(aggregated))
+        groups = {
+            f"k={size}": (members[..., None] == jnp.arange(mask.shape[-1])).any(-2)
+            for size, members in divisions.items()
+        }
+        return states.mean(0), {"groups": groups, "relations": relations}
+
+    def relation_matrix(self, similarity: Adjacency, positions: Centres, mask: Mask) -> Adjacency:
+        """Returns the relations of equations 1 to 4. A masked node has no row and no column."""
+        config = self.config
+        if config.relations == "ones":
+            return (mask[..., :, None] & mask[..., None, :]).astype(jnp.float32)
+        alpha: float | Array = 1.0 if config.relations == "similarity" else 0.0
+        if config.relations == "both":
+            alpha = squash(self.param("theta", nn.initializers.zeros, ()))
+        return graph.relation_matrix(
+            similarity, positions, mask, alpha=alpha, threshold=config.threshold
+        )
+
+
+class Individuals(nn.Module):
+    """The individual branch (section 3.3)."""
+
+    config: MSIRConfig
+    backend: Backend
+
+    @nn.compact
+    def __call__(self, x: Nodes, centres: Centres, mask: Mask) -> tuple[Nodes, Adjacency]:
+        """Returns each person's state ReLU(G X W), and the graph G."""
+        near = graph.squared_distances(centres, mask) <= self.config.reach**2
+        near &= mask[..., :, None] & mask[..., None, :]
+        # A softmax, which needs no shift because a cosine is at most 1.
+        adjacency = jnp.where(near, jnp.exp(graph.cosine_similarities(x, mask)), 0)
+        adjacency /= jnp.maximum(adjacency.sum(-1, keepdims=True), 1e-6)
+        dense = node_dense(self.config.width, self.backend, "gcn", use_bias=False)
+        return nn.relu(dense(adjacency.astype(x.dtype) @ x)), adjacency
 
 
 class MSIR(Model):
+    """Recognises a group's activity and each person's action (Zhu et al., 2024).
+
+    Besides the usual outputs, it gives the `individual` graph, the `relations` and the `groups`.
+    """
+
     config: MSIRConfig
 
     Config = MSIRConfig
@@ -38,116 +128,122 @@ class MSIR(Model):
     param_groups = ("backbone", "inputs", "teams", "individuals", "sub_groups", "head")
 
     @nn.compact
-    def __call__(self, batch: SceneBatch, context: Context) -> dict[str, Any]:
-        stats = dict(context.stats)
-        config, training, random = self.config, context.training, not context.deterministic
-        batch, frames = _people_alone(batch, self.spec.people), None
-        if training and config.train_frames and config.train_frames < self.spec.frames:
-            frames = chance.some_frames(batch.mask, config.train_frames, batch.seed)
-        x = self.look(batch, frames, stats) if self.reads_appearance else 0
-        if random:
-            batch = batch._replace(boxes=chance.disturbed(batch, config))
-        if twice := config.mirror_average and not training:
-            batch = _beside_mirror_images(batch)
-        if self.reads_geometry:
-            x += self.measure(batch, frames, stats["geometry"], random)
+    def __call__(self, batch: SceneBatch, context: Context) -> Outputs:
+        config, batch = self.config, _without_objects(batch, self.spec.people)
+        if config.mirror_average and not context.training:
+            outputs = self.recognize(boxes_only.append_mirror_images(batch), None, context)
+            return boxes_only.average_mirror_images(outputs, self.spec.schema.labels)
+        frames = None
+        if context.training and config.train_frames and config.train_frames < self.spec.frames:
+            frames = boxes_only.sample_frames(batch.mask, config.train_frames, batch.seed)
+        return self.recognize(batch, frames, context)
 
-        mask, centres = _at(batch.mask, frames), _at(_centres(batch), frames)
-        x = jnp.where(mask[..., None], nn.relu(x), 0)
-        for layer in range(config.team_layers):
-            right = _people(batch).at(frames).on_the_right
-            x = Teams(self.backend, name=f"teams_{layer}")(x, right, mask)
-        states, individual = Individuals(config, self.backend, name="individuals")(x, centres, mask)
-        outputs: dict[str, Any] = {}
+    def recognize(self, batch: SceneBatch, frames: Frames, context: Context) -> Outputs:
+        """Runs the paper's network on these frames of each clip."""
+        config, mask = self.config, _take_frames(batch.mask, frames)
+        x, centres = self.embed(batch, frames, context)
+
+        states, adjacency = Individuals(config, self.backend, name="individuals")(x, centres, mask)
+        outputs: Outputs = {"individual": adjacency, "tracks": batch.precomputed}
         if config.scales:
-            kept = chance.nodes_kept(mask, config.node_dropout, batch.seed) if random else mask
+            kept = mask
+            if not context.deterministic:
+                kept = drop_nodes(mask, config.node_dropout, batch.seed)
             branch = SubGroups(config, self.backend, name="sub_groups")
-            between, outputs = branch(x, centres, stats["centre"], mask, kept)
-            states += between
-        states += x if config.residual else 0
+            group_states, details = branch(x, centres, context.stats["centre"], mask, kept)
+            states += group_states
+            outputs |= details
+        if config.residual:  # ours
+            states += x
 
-        logits, seen = self.classify(states, batch, frames, random)
-        outputs |= {"individual": individual, "logits": logits, "seen": seen}
-        outputs["tracks"] = batch.precomputed
         by_max = config.pooling == "max"
-        pooled = masked_max(states, mask) if by_max else masked_pool(states, mask, (2,))
+        pooled = max_over_people(states, mask) if by_max else masked_pool(states, mask, (2,))
         outputs["embedding"] = masked_pool(pooled, mask.any(2), (1,))
-        return self.averaged(outputs) if twice else outputs
+        if not context.deterministic:
+            pooled = _dropout(pooled, config.dropout, batch.seed, Stream.GROUP_DROPOUT)
+            states = _dropout(states, config.dropout, batch.seed, Stream.PERSON_DROPOUT)
+        outputs["logits"], outputs["has_logits"] = self.classify(states, pooled, batch, frames)
+        return outputs
 
-    def look(self, batch: SceneBatch, frames: Frames, stats: dict[str, FeatureStats]) -> Nodes:
-        """People's appearance, from the backbone or from stored features."""
+    def embed(self, batch: SceneBatch, frames: Frames, context: Context) -> tuple[Nodes, Centres]:
+        """Returns each person's feature x, and the centre of their box."""
+        config, mask = self.config, _take_frames(batch.mask, frames)
+        x = self.embed_appearance(batch, frames, context) if self.reads_appearance else 0
+        if not context.deterministic:
+            batch = batch._replace(boxes=boxes_only.augment_boxes(batch, config))
+        if self.reads_geometry:
+            x += self.embed_cues(batch, frames, context)
+        nodes = jnp.where(mask[..., None], nn.relu(x), 0)
+        for layer in range(config.team_layers):
+            sides = People.from_batch(batch).in_frames(frames).on_the_right
+            nodes = boxes_only.TeamLayer(self.backend, name=f"teams_{layer}")(nodes, sides, mask)
+        return nodes, _take_frames(_centres(batch), frames)
+
+    def embed_appearance(self, batch: SceneBatch, frames: Frames, context: Context) -> Nodes:
+        """Projects the boxes' features, which come from the backbone or from the dataset."""
         config = self.config
+        features: Array | Rows
         if config.backbone.name:
-            shown = batch._replace(images=_at(batch.images, frames))
             backbone = Backbone(config.backbone, self.backend, name="backbone")
-            features: Any = backbone.regions(shown, _at(batch.boxes, frames))
+            images, boxes = _take_frames(batch.images, frames), _take_frames(batch.boxes, frames)
+            features = backbone.regions(batch._replace(images=images), boxes)
         else:
             assert batch.box_features is not None
-            features = batch.box_features._replace(at=_at(batch.box_features.at, frames))
-        layer = StandardizedDense(config.width, self.backend, name="appearance")
-        return layer(features, stats.get("appearance"))
+            table, indices = batch.box_features
+            features = Rows(table, _take_frames(indices, frames))
+        dense = StandardizedDense(config.width, self.backend, name="appearance")
+        return dense(features, context.stats.get("appearance"))
 
-    def measure(
-        self, batch: SceneBatch, frames: Frames, usual: FeatureStats, training: bool
-    ) -> Nodes:
-        """People's geometry, through an MLP."""
-        cues = (self.geometry(batch, frames) - usual.mean) / usual.std
-        if training:
-            cues = chance.dropped(cues, self.config.cue_dropout, batch.seed, "cues")
-        dense = partial(Dense, self.config.width, dtype=self.backend.dtype)
-        return dense(name="geometry_out")(nn.relu(dense(name="geometry")(cues)))
+    def embed_cues(self, batch: SceneBatch, frames: Frames, context: Context) -> Nodes:
+        """Passes the boxes' geometry through an MLP. This is ours."""
+        config = self.config
+        cues = box_cues(People.from_batch(batch), frames, config)
+        cues = context.stats["geometry"].standardize(cues)
+        if not context.deterministic:
+            cues = _dropout(cues, config.cue_dropout, batch.seed, Stream.CUE_DROPOUT)
+        hidden = nn.relu(node_dense(config.width, self.backend, "geometry")(cues))
+        return node_dense(config.width, self.backend, "geometry_out")(hidden)
 
     def classify(
-        self, states: Nodes, batch: SceneBatch, frames: Frames, training: bool
-    ) -> tuple[dict[str, Array], Array]:
-        """Logits, averaged over a clip's frames or a person's track; and whose track was seen."""
-        config, mask, logits = self.config, _at(batch.mask, frames), {}
-        by_max = config.pooling == "max"
-        pooled = masked_max(states, mask) if by_max else masked_pool(states, mask, (2,))
-        if training:
-            pooled = chance.dropped(pooled, config.dropout, batch.seed, "group")
-            states = chance.dropped(states, config.dropout, batch.seed, "people")
+        self,
+        states: Nodes,
+        pooled: Float[Array, "batch frames width"],
+        batch: SceneBatch,
+        frames: Frames,
+    ) -> tuple[dict[str, Array], Bool[Array, "batch frames slots"]]:
+        """Returns the logits, averaged over a clip's frames or along a person's track.
 
-        def of_frames(head: nn.Module) -> Array:
-            if config.pooling != "soft":
-                return head(pooled)
-            return nn.logsumexp(jnp.where(mask[..., None], head(states), -1e9), axis=2)
+        The second result says which boxes have logits: those whose track appears in `frames`.
+        """
+        mask, tracks = _take_frames(batch.mask, frames), batch.precomputed
 
-        def along_tracks(values: Array) -> Array:
-            sums = _track_sums(jnp.where(mask[..., None], values, 0), batch.precomputed, frames)
+        def sum_along_tracks(values: Array) -> Array:
+            values = jnp.where(mask[..., None], values, 0)
+            sums = track_sums(values, _take_frames(tracks, frames), tracks)
             return jnp.pad(sums, [(0, 0), (0, 0), (0, self.spec.objects), (0, 0)])
 
-        seen = along_tracks(jnp.ones((*mask.shape, 1)))
+        logits, track_lengths = {}, sum_along_tracks(jnp.ones((*mask.shape, 1)))
         for number, (name, group) in enumerate(self.spec.schema.labels.items()):
             head = nn.Dense(len(group.names), precision="highest", name=f"head_{number}")
-            if group.level == "clip":
-                logits[name] = masked_pool(of_frames(head), mask.any(2), (1,))
+            if group.level == "person":
+                logits[name] = sum_along_tracks(head(states)) / jnp.maximum(track_lengths, 1)
             else:
-                logits[name] = along_tracks(head(states)) / jnp.maximum(seen, 1)
-        return logits, seen[..., 0] > 0
+                is_soft = self.config.pooling == "soft"
+                by_frame = boxes_only.soft_pool(head(states), mask) if is_soft else head(pooled)
+                logits[name] = masked_pool(by_frame, mask.any(2), (1,))
+        return logits, track_lengths[..., 0] > 0
 
     @nn.nowrap
-    def averaged(self, outputs: dict[str, Any]) -> dict[str, Any]:
-        """Of the batch's first half, with logits averaged with those of its mirror images."""
-        plain = jax.tree.map(lambda x: x[: len(x) // 2], outputs)
-        for name, group in self.spec.schema.labels.items():
-            own, mirrored = jnp.split(outputs["logits"][name], 2)
-            plain["logits"][name] = (own + mirrored_classes(mirrored, group)) / 2
-        return plain
-
-    @nn.nowrap
-    def loss(
-        self, outputs: dict[str, Any], batch: SceneBatch, context: Context
-    ) -> dict[str, LossTerm]:
-        """Equation 9. A person counts once, however many of their boxes have a label."""
-        terms, people = {}, self.spec.people
+    def loss(self, outputs: Outputs, batch: SceneBatch, context: Context) -> dict[str, LossTerm]:
+        """Returns equation 9. A person counts once, however many of their boxes have a label."""
+        terms, people, tracks = {}, self.spec.people, outputs["tracks"]
         for name, group in self.spec.schema.labels.items():
             logits, labels = outputs["logits"][name], batch.labels[name]
             weights = batch.labelled[name].astype(jnp.float32)
             if group.level == "person":
                 logits, labels = logits[:, :, :people], labels[:, :, :people]
-                weights = (weights * outputs["seen"])[..., :people]
-                weights /= jnp.maximum(_track_sums(weights, outputs["tracks"]), 1)
+                weights = (weights * outputs["has_logits"])[..., :people]
+                weights /= jnp.maximum(track_sums(weights, tracks, tracks), 1)
             values, weights = self.label_loss(name, logits, labels, weights, context)
             if group.level == "person":
                 values = self.config.action_weight * values
@@ -155,53 +251,50 @@ class MSIR(Model):
         return terms
 
     @nn.nowrap
-    def geometry(self, batch: SceneBatch, frames: Frames = None) -> Float[Array, "... features"]:
-        return describe(_people(batch), frames, self.config)
-
-    @nn.nowrap
     def inputs_to_normalize(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
-        batch = _people_alone(batch, self.spec.people)
-        values = {"centre": _centres(batch)}
+        """Returns the boxes' centres, and their stored features and cues if those are read."""
+        batch = _without_objects(batch, self.spec.people)
+        inputs = {"centre": _centres(batch)}
         if self.reads_appearance and batch.box_features is not None:
-            values["appearance"] = batch.box_features.take()
+            inputs["appearance"] = batch.box_features.take()
         if self.reads_geometry:
-            values["geometry"] = self.geometry(batch)
-        return {name: (own, batch.mask) for name, own in values.items()}
+            inputs["geometry"] = box_cues(People.from_batch(batch), None, self.config)
+        return {name: (values, batch.mask) for name, values in inputs.items()}
 
     @nn.nowrap
     def precompute(self, batch: SceneBatch) -> Int32[Array, "batch frames people"]:
-        """Each box's track, numbered below frames x people. An untracked box has its own."""
-        track, mask = (x[..., : self.spec.people] for x in (batch.track, batch.mask))
-        alone = -1 - jnp.arange(track[0].size).reshape(track.shape[1:])
-        ids = jnp.where(mask & (track >= 0), track, alone).reshape(len(track), -1)
-        return jax.vmap(jnp.searchsorted)(jnp.sort(ids), ids).reshape(track.shape)
+        """Numbers the people's tracks."""
+        people = self.spec.people
+        return number_tracks(batch.track[..., :people], batch.mask[..., :people])
 
     @property
     def reads_appearance(self) -> bool:
-        has_some = self.config.backbone.name or self.spec.schema.box_width
-        return bool(has_some) and self.config.inputs != "geometry"
+        """Whether a backbone or stored features describe people."""
+        is_available = self.config.backbone.name or self.spec.schema.box_width
+        return bool(is_available) and self.config.inputs != "geometry"
 
     @property
     def reads_geometry(self) -> bool:
+        """Whether cues from their boxes describe people."""
         return self.config.inputs == "both" or not self.reads_appearance
 
     @classmethod
     def create(
         cls, config: MSIRConfig, spec: BatchSpec, backend: Backend, sources: Sources
     ) -> Self:
-        made = cls(config, spec, backend)
+        model = cls(config, spec, backend)
         if config.backbone.name and config.inputs == "geometry":
             raise UserError("model.inputs=geometry reads no pixels. Set model.backbone.name=null.")
-        if config.mirror_average and made.reads_appearance:
+        if config.mirror_average and model.reads_appearance:
             raise UserError(
                 "model.mirror_average mirrors boxes alone. Set it to false, or "
                 "model.inputs=geometry."
             )
-        return made
+        return model
 
     @classmethod
     def sample_weights(cls, config: MSIRConfig, labels: LabelCounts) -> np.ndarray | None:
-        """By the first label group, which is the clips' own where they have one."""
+        """Balances the first label group, which is that of the clips where they have one."""
         counts = next(iter(labels.values()))
         return counts @ (1 / np.maximum(counts.sum(0), 1)) if config.balance else None
 
@@ -232,42 +325,27 @@ class MSIR(Model):
         return explain(config, spec, example)
 
 
-def _people_alone(batch: SceneBatch, people: int) -> SceneBatch:
-    """Without objects, and with nothing in empty slots."""
+def drop_nodes(mask: Mask, rate: float | Array, seed: Seeds) -> Mask:
+    """Returns `mask` after node dropout, which spares the examples with seed 0."""
+    kept = rng.uniform(seed, Stream.NODE_DROPOUT, mask.shape[1:]) >= rate
+    return mask & (kept | (seed == 0)[:, None, None])
+
+
+def _without_objects(batch: SceneBatch, people: int) -> SceneBatch:
+    """Returns the people's slots alone, with nothing in the empty ones."""
     mask, features = batch.mask[..., :people], batch.box_features
-    return batch._replace(
-        mask=mask,
-        boxes=jnp.where(mask[..., None], batch.boxes[:, :, :people], 0),
-        track=batch.track[..., :people],
-        box_features=features
-        and Rows(features.table, jnp.where(mask, features.at[..., :people], -1)),
-    )
+    if features is not None:
+        table, indices = features
+        features = Rows(table, jnp.where(mask, indices[..., :people], -1))
+    boxes = jnp.where(mask[..., None], batch.boxes[:, :, :people], 0)
+    track = batch.track[..., :people]
+    return batch._replace(mask=mask, boxes=boxes, track=track, box_features=features)
 
 
-def _beside_mirror_images(batch: SceneBatch) -> SceneBatch:
-    mirrored = mirrored_boxes(batch)
-    same = ("mask", "track", "size", "seed", "precomputed")
-    doubled: Any = {key: jnp.concatenate([getattr(batch, key)] * 2) for key in same}
-    return batch._replace(boxes=jnp.concatenate([batch.boxes, mirrored]), **doubled)
-
-
-def _people(batch: SceneBatch) -> People:
-    return People.of(batch.boxes, batch.mask, batch.track, batch.size)
-
-
-def _centres(batch: SceneBatch) -> Array:
+def _centres(batch: SceneBatch) -> Centres:
     width = jnp.maximum(batch.size[:, 0, None, None, None], 1)
     return (batch.boxes[..., :2] + batch.boxes[..., 2:]) / (2 * width)
 
 
-def _at(values: Any, frames: Frames) -> Array:
-    return values if frames is None else jax.vmap(lambda own, at: own[at])(values, frames)
-
-
-def _track_sums(values: Array, tracks: Array, frames: Frames = None) -> Array:
-    """For every box of the clip, the sum of its track's `values`, which are of these `frames`."""
-
-    def of_clip(values: Array, own: Array, every: Array) -> Array:
-        return jnp.zeros((every.size, *values.shape[2:])).at[own].add(values)[every]
-
-    return jax.vmap(of_clip)(values, _at(tracks, frames), tracks)
+def _take_frames(values: Any, frames: Frames) -> Array:
+    return values if frames is None else jax.vmap(lambda clip, index: clip[index])(values, frames)
