@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from jaxsocial import api
 from jaxsocial.cli import app
 from jaxsocial.config import Config, fields, load_config, presets
 from jaxsocial.sources import FORMATS
@@ -103,8 +104,12 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_readme_runs_and_its_demo_predicts(folder):
+def test_the_readme_runs_and_its_demo_predicts(folder, monkeypatch):
     """On synthetic videos, with tiny random networks in place of the hub's."""
+    # The demo takes no settings, so it is shrunk from inside. test_cli.py runs it at full size.
+    api.prepare("synthetic", *SMALL_DATASET, out="demo/dataset")
+    train, small = api.train, [*SMALL_MSGRM, "train.steps=4"]
+    monkeypatch.setattr(api, "train", lambda *args, **kwargs: train(*args, *small, **kwargs))
     names = [f"clips/{label}/{n}.mp4" for label in "ab" for n in range(4)] + ["new_clips/x.mp4"]
     for seed, name in enumerate(names):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
