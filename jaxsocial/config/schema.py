@@ -63,7 +63,8 @@ class TrainConfig:
     warmup: float = setting(0.0, low=0, high=1, traced=True)  # the fraction of a stage's steps
 
     label_smoothing: float = setting(0.0, low=0, high=1, traced=True)
-    class_weights: Literal["balanced"] | dict[str, float] | None = None  # by CLASS or GROUP/CLASS
+    # By CLASS or GROUP/CLASS. None is another spelling of no weights.
+    class_weights: Literal["balanced"] | dict[str, float] | None = field(default_factory=dict)
 
     checkpoint_every: int = setting(1000, low=1)  # steps; validation runs then too
     log_every: int = setting(50, low=1)
@@ -73,13 +74,23 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         # One spelling of each value, so that a resume or a sweep recognises the same run.
-        canonical = {
+        canonical: dict[str, Any] = {
             "optimizer": self.optimizer.lower(),
             "optimizers": {group: name.lower() for group, name in self.optimizers.items()},
             "optimizer_args": {key: _typed(value) for key, value in self.optimizer_args.items()},
         }
+        if self.class_weights != "balanced":
+            weights = (self.class_weights or {}).items()
+            canonical["class_weights"] = {name: _class_weight(name, x) for name, x in weights}
         for key, value in canonical.items():
             object.__setattr__(self, key, value)
+
+
+def _class_weight(name: str, value: Any) -> float:
+    weight = _typed(str(value))
+    if type(weight) not in (int, float) or weight < 0:
+        raise UserError(f"'train.class_weights.{name}' must be a number from 0 up, got '{value}'.")
+    return float(weight)
 
 
 def _typed(value: Any) -> Any:

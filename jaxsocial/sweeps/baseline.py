@@ -12,6 +12,8 @@ def text_of(value: Any) -> str:
     """Returns a setting's value as a user would type it."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(text_of, value))}]"
+    if value == {}:  # a table without entries, such as train.class_weights
+        return "null"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     return str(value)

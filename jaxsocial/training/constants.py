@@ -114,18 +114,16 @@ def fit_class_weights(
 ) -> dict[str, np.ndarray]:
     """Returns `train.class_weights` as an array `[classes]` for each label group that it weights.
 
-    `balanced` follows from the labels of the training `rows`. It is scikit-learn's
-    `labels / (classes * count)` or, in a multi-label group, a class's negatives over its positives.
+    `balanced` is scikit-learn's `labels / (classes * count)`, over the classes that the training
+    `rows` have. A multi-label group's positives are weighted alike: a dataset does not count its
+    negatives, since it does not list which clips, people or pairs are labelled.
     """
     if config.train.class_weights != "balanced":
         return _named_weights(config.train.class_weights or {}, spec)
     weights = {}
     for name, labels in _label_counts(spec, dataset, rows).items():
         counts = np.asarray(labels.sum(0), np.float64)
-        if spec.schema.labels[name].multi:
-            target = np.maximum(len(rows) - counts, 1)
-        else:
-            target = counts.sum() / max(np.count_nonzero(counts), 1)
+        target = counts.sum() / max(np.count_nonzero(counts), 1)
         weights[name] = np.where(counts > 0, target / np.maximum(counts, 1), 1).astype(np.float32)
     return weights
 
@@ -135,8 +133,6 @@ def _named_weights(by_name: dict[str, float], spec: BatchSpec) -> dict[str, np.n
     weights: dict[str, np.ndarray] = {}
     # A weight for GROUP/CLASS comes last, so that it wins over one for CLASS.
     for key, weight in sorted(by_name.items(), key=lambda item: len(item[0])):
-        if weight < 0:
-            raise UserError(f"'train.class_weights.{key}' must be at least 0, got {weight}.")
         matches = [
             (name, group.names.index(label))
             for name, group in groups.items()

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -194,7 +194,7 @@ def _optax_optimizers() -> dict[str, Callable[..., optax.GradientTransformation]
     return {
         name: function
         for name, function in sorted((vars(optax.contrib) | vars(optax)).items())
-        if inspect.isfunction(function)
+        if (inspect.isfunction(function) or isinstance(function, partial))
         and not name.startswith(("_", "scale_by"))
         and next(iter(inspect.signature(function).parameters), "").endswith("learning_rate")
     }

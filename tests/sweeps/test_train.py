@@ -243,9 +243,7 @@ def test_nothing_is_deleted_unasked_and_overwrite_spares_the_users_files(
     before = {
         file: content for file, content in contents(out).items() if runs[3] not in file.parents
     }
-    monkeypatch.setattr(
-        train, "_fit_in_groups", lambda *args: None
-    )  # all is removed before training
+    monkeypatch.setattr(train, "_fit_in_groups", lambda *args: None)
 
     crossed_sweep(data, out)
     assert weights_before and (before | weights_before).items() <= contents(out).items()

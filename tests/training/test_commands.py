@@ -25,12 +25,11 @@ from jaxsocial.runs.checkpoints import Checkpoints
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime.lock import locked
 from jaxsocial.runtime.paths import fetched
-from jaxsocial.runtime.progress import log
 from jaxsocial.training import commands
 from jaxsocial.training.compile import make_mesh_fns
 from jaxsocial.training.constants import make_run_params
-from tests.training.test_loop import assert_same_run, with_step
-from tests.training.tiny import TINY, checkpoint, config_of, kept, lines
+from tests.training.test_loop import with_step
+from tests.training.tiny import TINY, assert_same_run, checkpoint, config_of, kept, lines
 
 
 @pytest.fixture
@@ -51,13 +50,6 @@ def train(compiled, clips, monkeypatch):
 @pytest.fixture
 def run(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "run")
-
-
-@pytest.fixture
-def logged(caplog):
-    log.addHandler(caplog.handler)
-    yield caplog
-    log.removeHandler(caplog.handler)
 
 
 @contextmanager

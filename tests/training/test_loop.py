@@ -14,7 +14,15 @@ from jaxsocial.training.compile import CompiledSteps
 from jaxsocial.training.loop import fit
 from tests.data import ragged
 from tests.kernels import needs_triton
-from tests.training.tiny import assert_close, begin_run, checkpoint, compile_tiny, kept, lines
+from tests.training.tiny import (
+    assert_close,
+    assert_same_run,
+    begin_run,
+    checkpoint,
+    compile_tiny,
+    kept,
+    lines,
+)
 
 
 def train(compiled, path, changes=None):
@@ -34,14 +42,6 @@ def interrupted(compiled, at):
         return state, report
 
     return with_step(compiled, wrap)
-
-
-def assert_same_run(path, other):
-    np.testing.assert_equal(checkpoint(path), checkpoint(other))
-    assert lines(path) == lines(other)
-    results = [Run(run).result for run in (path, other)]
-    assert all(result.pop("examples_per_second") > 0 for result in results)
-    assert results[0] == results[1]
 
 
 def test_the_log_has_each_line_once(tiny_run):

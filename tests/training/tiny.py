@@ -1,6 +1,7 @@
 """One small config, so that tests share compiled programs, and ways to drive them."""
 
 import json
+import signal
 
 import jax
 import numpy as np
@@ -60,3 +61,16 @@ def lines(path, split=None):
 
 def assert_close(got, want, tolerance=1e-5):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=tolerance), got, want)
+
+
+def assert_same_run(path, other):
+    np.testing.assert_equal(checkpoint(path), checkpoint(other))
+    assert lines(path) == lines(other)
+    results = [Run(run).result for run in (path, other)]
+    assert all(result.pop("examples_per_second") > 0 for result in results)
+    assert results[0] == results[1]
+
+
+def terminate_at(step):
+    """A callback that sends SIGTERM once a loss of this step or a later one is logged."""
+    return lambda event: event.step >= step and signal.raise_signal(signal.SIGTERM)

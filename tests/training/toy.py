@@ -1,4 +1,4 @@
-"""A small model on views that uses every part of the contract, and its data."""
+"""Two small models on views, a plain one and one that uses all of `Model`, and their data."""
 
 from dataclasses import dataclass
 
@@ -34,9 +34,34 @@ def write(path, count=30):
     return Dataset(path)
 
 
+def arrays(count=25):
+    """What `Plain` reads of the first records: their inputs, kinds, and tags as 0 or 1."""
+    records = list(map(record, range(count)))
+    x = np.array([r.vectors["画面"].sum(0) for r in records])
+    tags = np.array([np.isin([0, 1], r.labels["tags"]) for r in records], "f4")
+    return x, np.array([r.labels["kind"][0] for r in records]), tags
+
+
 @dataclass(frozen=True)
 class ToyConfig(ModelConfig):
     coupled: bool = False
+
+
+@dataclass(frozen=True)
+class PlainConfig(ModelConfig):
+    width: int = 4
+
+
+class Plain(Model):
+    Config = PlainConfig
+    reads_views = True
+    param_groups = ("body", "head")
+
+    @nn.compact
+    def __call__(self, batch, context):
+        x = nn.tanh(nn.Dense(self.config.width, name="body")(batch.vectors["画面"].sum(1)))
+        classes = sum(len(group.names) for group in self.spec.schema.labels.values())
+        return {"logits": self.split_logits(nn.Dense(classes, name="head")(x)), "embedding": x}
 
 
 class Toy(Model):
