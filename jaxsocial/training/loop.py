@@ -351,8 +351,8 @@ class _Loop:
             self.stage_ends[-1, index] = step
             self.group.freeze(index, step)
             log.info(
-                f"{self.group.specs[index].run.path.name}: Stopping early at step {step}, after "
-                f"{stopping.waited} validations without improvement."
+                f"{self.group.specs[index].run.path.name}: Stopping early at step {step}, with "
+                f"train.patience={stopping.patience} used up."
             )
 
 

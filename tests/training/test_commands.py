@@ -267,7 +267,8 @@ def test_a_write_that_the_system_refuses_spares_the_last_checkpoint(train, tiny_
     with pytest.raises(SystemExit):
         train(tmp_path, at={6: terminate})
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    small = {1: lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (6000, limits[1]))}
+    size = checkpoint(tmp_path)["resume"].nbytes - 1  # Orbax never splits an array among files
+    small = {1: lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))}
     try:
         with pytest.raises(UserError, match=r"Cannot write to .*File too large.*intact"):
             train(tmp_path, at=small)

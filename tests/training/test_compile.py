@@ -21,7 +21,7 @@ def rows(clips):
 
 @pytest.fixture(scope="module")
 def start(compiled, rows):
-    """One member's first state and run_params, on the host."""
+    """One run's first state and `RunParams`, on the host."""
     run_params = make_run_params(compiled.fns.config, len(rows), compiled.measure_stats([rows])[0])
     return compiled.sharding.unstack(compiled.mesh_fns.init(compiled.sharding.stack([run_params])))[
         0

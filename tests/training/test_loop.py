@@ -117,7 +117,7 @@ def test_test_clips_and_their_labels_change_no_weight(compiled, tiny_run, tmp_pa
     assert result["metrics"]["loss"] != Run(tiny_run).result["metrics"]["loss"]
 
 
-def test_each_begin_run_a_grid_equals_its_solo_run(compiled, clips, tmp_path):
+def test_each_run_of_a_group_equals_its_solo_run(compiled, clips, tmp_path):
     members = [
         {"seed": 1, "train.steps": 7, "model.tau": 0.9},
         {"train.learning_rate": 1e30},

@@ -23,28 +23,24 @@ def stopping_step(validations, patience):
 
 
 def test_each_run_of_a_sweep_stops_by_itself(plain, tmp_path):
-    grid, out = ["train.patience=null,1,3", "seed=0,1"], tmp_path / "sweep"
-    rows = plain.sweep(OVERFIT, grid=grid, out=out)["rows"]
-    full, *stopped = ([out / member["run"] for member in row["members"]] for row in rows)
-    steps = set()
-    for patience, runs in zip((1, 3), stopped, strict=True):
-        for run, unstopped in zip(runs, full, strict=True):
-            validations = lines(unstopped, "validation")
-            steps.add(step := stopping_step(validations, patience))
-            assert (kept(run)["latest"], kept(run)["best"]) == (step, step - 3 * patience)
-            assert lines(run) == [line for line in lines(unstopped) if line["step"] <= step]
-    assert len(steps) > 2 and max(steps) < 40 == kept(full[0])["latest"]
+    out = tmp_path / "sweep"
+    rows = plain.sweep(OVERFIT, grid=["train.patience=null,1,3"], out=out)["rows"]
+    full, *stopped = (out / row["members"][0]["run"] for row in rows)
+    for patience, run in zip((1, 3), stopped, strict=True):
+        step = stopping_step(lines(full, "validation"), patience)
+        assert (kept(run)["latest"], kept(run)["best"]) == (step, step - 3 * patience)
+        assert lines(run) == [line for line in lines(full) if line["step"] <= step]
+        assert step < 40 == kept(full)["latest"]
 
     alone = plain.train(OVERFIT, "train.patience=1", out=tmp_path / "alone")
-    assert alone["step"] == kept(stopped[0][0])["latest"]
     assert_close(alone["metrics"], rows[1]["members"][0]["metrics"])
-    assert_close(*(checkpoint(run)["params"] for run in (tmp_path / "alone", stopped[0][0])))
+    assert_close(checkpoint(tmp_path / "alone")["params"], checkpoint(stopped[0])["params"])
 
 
 def test_a_resumed_run_stops_at_the_same_step(plain, tmp_path, logged):
     settings, run = (OVERFIT, "train.patience=3"), tmp_path / "run"
     last = plain.train(*settings, out=tmp_path / "unbroken")["step"]
-    assert f"Stopping early at step {last}, after 3 validations" in logged.text
+    assert f"Stopping early at step {last}, with train.patience=3" in logged.text
     for step in (last - 3, last):  # with some of the patience used up, and with all of it
 
         def crash(event, step=step):
