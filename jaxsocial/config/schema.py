@@ -63,8 +63,8 @@ class TrainConfig:
     warmup: float = setting(0.0, low=0, high=1, traced=True)  # the fraction of a stage's steps
 
     label_smoothing: float = setting(0.0, low=0, high=1, traced=True)
-    # By CLASS or GROUP/CLASS. None is another spelling of no weights.
-    class_weights: Literal["balanced"] | dict[str, float] | None = field(default_factory=dict)
+    # "balanced", or a weight for each CLASS or GROUP/CLASS. None stands for no weights.
+    class_weights: str | dict[str, float] | None = field(default_factory=dict)
 
     checkpoint_every: int = setting(1000, low=1)  # steps; validation runs then too
     log_every: int = setting(50, low=1)
@@ -74,23 +74,31 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         # One spelling of each value, so that a resume or a sweep recognises the same run.
-        canonical: dict[str, Any] = {
+        canonical = {
             "optimizer": self.optimizer.lower(),
             "optimizers": {group: name.lower() for group, name in self.optimizers.items()},
             "optimizer_args": {key: _typed(value) for key, value in self.optimizer_args.items()},
+            "class_weights": _class_weights(self.class_weights or {}),
         }
-        if self.class_weights != "balanced":
-            weights = (self.class_weights or {}).items()
-            canonical["class_weights"] = {name: _class_weight(name, x) for name, x in weights}
         for key, value in canonical.items():
             object.__setattr__(self, key, value)
 
 
-def _class_weight(name: str, value: Any) -> float:
-    weight = _typed(str(value))
-    if type(weight) not in (int, float) or weight < 0:
-        raise UserError(f"'train.class_weights.{name}' must be a number from 0 up, got '{value}'.")
-    return float(weight)
+def _class_weights(value: str | dict[str, Any]) -> str | dict[str, float]:
+    """Checks `train.class_weights`, whose entries may still be text."""
+    if isinstance(value, str):
+        if value.lower() != "balanced":
+            raise UserError(
+                "'train.class_weights' must be balanced, or be given for a class, as in "
+                f"train.class_weights.CLASS=2; got '{value}'."
+            )
+        return "balanced"
+    weights = {name: _typed(str(weight)) for name, weight in value.items()}
+    for name, weight in weights.items():
+        if type(weight) not in (int, float) or weight < 0:
+            key = f"train.class_weights.{name}"
+            raise UserError(f"'{key}' must be a number from 0 up, got '{value[name]}'.")
+    return {name: float(weight) for name, weight in weights.items()}
 
 
 def _typed(value: Any) -> Any:

@@ -118,7 +118,7 @@ def fit_class_weights(
     `rows` have. A multi-label group's positives are weighted alike: a dataset does not count its
     negatives, since it does not list which clips, people or pairs are labelled.
     """
-    if config.train.class_weights != "balanced":
+    if not isinstance(config.train.class_weights, str):
         return _named_weights(config.train.class_weights or {}, spec)
     weights = {}
     for name, labels in _label_counts(spec, dataset, rows).items():

@@ -131,9 +131,11 @@ def _obstacle(config: TrainConfig, kind: str) -> str | None:
         outputs = jax.eval_shape(update, {"layer": {"kernel": kernel}}, scalar)
     except (TypeError, ValueError, AttributeError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
+        if config.optimizer_args:
+            return f"Optax says: {cause}. Check train.optimizer_args."
         return (
-            f"Optax says: {cause}. Check train.optimizer_args. An optimiser gets only gradients "
-            "and weights, so none works that needs the loss, a line search or a Hessian."
+            f"Optax says: {cause}. An optimiser gets only gradients, weights and "
+            "train.optimizer_args, so none works that needs the loss, a line search or a Hessian."
         )
     if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(outputs)):
         return "checkpoints cannot hold the random key in its state. Choose another optimiser."

@@ -84,7 +84,7 @@ def test_balanced_weights_ignore_unlabelled_clips_and_absent_classes(clips):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("class_weights=blanced", "must be one of balanced"),
+        ("class_weights=blanced", "must be balanced, or be given for a class"),
         ("class_weights.aa=2", "Unknown class 'aa'. Did you mean 'a'"),
         ("class_weights.tags/a=2", "Unknown class 'tags/a'"),
         ("class_weights.a=-1", "'train.class_weights.a' must be a number from 0"),

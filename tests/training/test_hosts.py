@@ -93,6 +93,12 @@ def test_a_signal_to_one_host_stops_both_at_a_step_that_continues_anywhere(hosts
     assert max(distance(moved, run).values()) < TOLERANCE
 
 
+def test_both_hosts_stop_early_as_one_does_and_only_the_first_calls_back(hosts, alone):
+    (step, events), run = hosts.endings["early"], hosts.folder / "early"
+    assert step == Run(alone(run)).result["step"] < 200
+    assert events == [len(lines(run)) + 1, 0]
+
+
 def test_one_hosts_trouble_is_an_error_on_both(hosts):
     assert "No space left on device. Earlier checkpoints are intact" in hosts.endings["full disk"]
     assert "No such data." in hosts.endings["bad data"]

@@ -60,6 +60,15 @@ def scenes(folder):
         with on_host(1, Dataset, "__init__", 1, raising(jaxsocial.UserError("No such data."))):
             train("bad")
 
+    def early():
+        events, settings = [], {"init_from": folder / "run", "patience": 1, "best_by": "loss"}
+        more = {"train": settings | {"steps": 200}}
+        result = jaxsocial.train(
+            config, SETTINGS, more, data=data, out=folder / "early", callbacks=[events.append]
+        )
+        with distributed.scope():
+            return result["step"], distributed.gather(len(events))
+
     config, data = folder / "empty.yaml", folder / "data"
     return {
         "train": lambda: train("run"),
@@ -67,6 +76,7 @@ def scenes(folder):
         "signal": signalled,
         "full disk": full_disk,
         "resume": lambda: train("resumed"),
+        "early": early,
         "bad data": bad_data,
         "other seeds": lambda: train("bad", {"seed": distributed.index()}),
         "sweep": lambda: jaxsocial.sweep(
