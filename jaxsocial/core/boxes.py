@@ -1,4 +1,4 @@
-"""How much two boxes overlap."""
+"""The overlap and the union of two boxes."""
 
 from typing import Any
 
@@ -10,3 +10,9 @@ def iou(a: Any, b: Any) -> Any:
     shared = xp.maximum(sides, 0).prod(-1)
     both = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
     return shared / xp.maximum(both - shared, 1e-12)
+
+
+def union_box(a: Any, b: Any) -> Any:
+    """Returns the smallest box around `a` and `b`, which are NumPy or JAX arrays of corners."""
+    xp = a.__array_namespace__()
+    return xp.concat([xp.minimum(a, b)[..., :2], xp.maximum(a, b)[..., 2:]], axis=-1)

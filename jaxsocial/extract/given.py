@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float32, Int32
 from numpy.typing import ArrayLike
 
+from jaxsocial.core.boxes import union_box
 from jaxsocial.data.records import Scene
 from jaxsocial.errors import UserError
 from jaxsocial.extract.config import MAX_BOXES
@@ -117,5 +118,4 @@ def with_all_pairs(where: object, scene: Scene) -> Scene:
 
 def unions(scene: Scene) -> Float32[np.ndarray, "pairs 4"]:
     """Returns the smallest box around the two people of each pair."""
-    pair_boxes = scene.boxes[scene.pairs]
-    return np.concatenate([pair_boxes[..., :2].min(1), pair_boxes[..., 2:].max(1)], axis=1)
+    return union_box(scene.boxes[scene.pairs[:, 0]], scene.boxes[scene.pairs[:, 1]])

@@ -1,8 +1,7 @@
-"""A pre-norm transformer encoder whose heads may head_width have their own mask."""
+"""A pre-norm transformer encoder whose heads may each have their own mask."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,22 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxsocial.core.backend import PORTABLE, Backend
-from jaxsocial.layers import dense as dense_layers
-from jaxsocial.layers.wide_dense import product
+from jaxsocial.layers.dense import Dense
 
 Tokens = Float[Array, "batch tokens width"]
 Heads = Float[Array, "batch tokens heads head_width"]
 # Whether a token (rows) may attend to another (columns). It is broadcast.
 Visible = Bool[Array, "#batch #heads #tokens tokens"]
 
-
-def _times(x: Float[Array, "rows features"], kernel: Array, *_: Any, **__: Any) -> Array:
-    """The backward pass has to transpose the rows or the weights, and takes the smaller."""
-    return product(x, kernel) if len(x) < len(kernel) else x @ kernel
-
-
-INITIAL = nn.initializers.normal(0.02)
-Dense = partial(nn.Dense, kernel_init=INITIAL, dot_general=_times)  # for rows of features
+INIT = nn.initializers.normal(0.02)
 
 
 def attend(query: Heads, key: Heads, value: Heads, visible: Visible) -> Heads:
@@ -51,15 +42,14 @@ class Encoder(nn.Module):
     layers: int
     heads: int
     hidden: int
-    backend: Any = PORTABLE  # a `Backend`, or only its dtype
+    backend: Backend = PORTABLE
     activation: Callable[[Array], Array] = nn.relu
 
     @nn.compact
     def __call__(self, x: Tokens, visible: Visible) -> Tokens:
         batch, tokens, width = x.shape
-        backend = self.backend if isinstance(self.backend, Backend) else Backend(dtype=self.backend)
-        dense = partial(dense_layers.Dense, backend=backend, kernel_init=INITIAL)
-        norm = partial(nn.LayerNorm, 1e-5, dtype=backend.dtype)
+        dense = partial(Dense, backend=self.backend, kernel_init=INIT)
+        norm = partial(nn.LayerNorm, 1e-5, dtype=self.backend.dtype)
         inner = width + -width % self.heads
         x = x.reshape(batch * tokens, width)
         for i in range(self.layers):

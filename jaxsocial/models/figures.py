@@ -14,7 +14,7 @@ from jaxsocial.data.records import Record
 
 
 class Example(NamedTuple):
-    """What `Model.explain` is given."""
+    """One example with the network's outputs for it, which `Model.explain` turns into figures."""
 
     outputs: dict[str, Any]  # this example's row of each of the network's outputs
     record: Record
@@ -24,7 +24,7 @@ class Example(NamedTuple):
 
 
 class Edges(NamedTuple):
-    """Lines between the boxes of a frame."""
+    """Draws lines between the boxes of a frame."""
 
     title: str
     weights: Float[np.ndarray, "frames slots slots"]  # 0: none; 1: the boldest
@@ -32,16 +32,16 @@ class Edges(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """Boxes that glow as much as they count."""
+    """Highlights each box in proportion to its weight."""
 
     title: str
     weights: Float[np.ndarray, "frames slots"]  # 0 .. 1
     note: str = ""
-    pair: int | None = None  # for the pair at this place alone, which gets its own picture
+    pair: int | None = None  # an index into the pairs; that pair gets a picture of its own
 
 
 class Matrix(NamedTuple):
-    """A shaded table. Without `rows` it is `[frames, slots, slots]`, and named after the boxes."""
+    """Draws a shaded table. Without `rows` it is `[frames, slots, slots]`, labelled by box."""
 
     title: str
     values: Float[np.ndarray, "... rows columns"]
@@ -51,23 +51,27 @@ class Matrix(NamedTuple):
 
 
 class Bars(NamedTuple):
+    """Draws a bar for each named value."""
+
     title: str
     values: Mapping[str, float | None]  # None: missing
     note: str = ""
 
 
 class Node(NamedTuple):
+    """A node of a `Graph`."""
+
     name: str
     kind: str = ""  # nodes of two kinds stand in two columns, and others in a ring
     weight: float | None = None  # 0 .. 1, such as its score
 
 
 class Graph(NamedTuple):
-    """A few dozen named nodes, such as the evidence for an answer."""
+    """Draws up to a few dozen named nodes, such as the evidence for an answer."""
 
     title: str
     nodes: Sequence[Node]
-    edges: Sequence[tuple[int, int, float]]  # two places in `nodes`, and a weight in 0 .. 1
+    edges: Sequence[tuple[int, int, float]]  # two indices into `nodes`, and a weight in 0 .. 1
     note: str = ""
 
 

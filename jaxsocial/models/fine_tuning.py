@@ -9,6 +9,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Real
 
 from jaxsocial.backbones import trainable
@@ -17,10 +18,12 @@ from jaxsocial.backbones.vgg import GRID, VGG
 from jaxsocial.backbones.weights import Params, pinned
 from jaxsocial.config.fields import setting
 from jaxsocial.core.backend import PORTABLE, Backend
+from jaxsocial.core.boxes import union_box
 from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.errors import UserError
 from jaxsocial.layers.filled import map_filled
+from jaxsocial.layers.norms import rms_normalize
 from jaxsocial.layers.roi_align import pool_regions
 from jaxsocial.models.base import Stage
 from jaxsocial.runtime.progress import log
@@ -33,6 +36,8 @@ _SAMPLES = 14  # along a region's side at least, as in extraction
 
 @dataclass(frozen=True)
 class BackboneConfig:
+    """A convolutional network that a model trains through, and how its maps are pooled."""
+
     name: trainable.Name | None = None  # None: the dataset's stored features
     weights: str | None = None  # a hub name, local safetensors or "random"; None: ImageNet's
     share: float = setting(0.5, low=0, high=1)  # of the steps that tune it; it is frozen after them
@@ -44,7 +49,11 @@ class BackboneConfig:
 
 
 class Backbone(nn.Module):
-    """Its features have a mean square of 1, since no moments can be measured for them."""
+    """A trainable convolutional network, which turns frames and boxes into features.
+
+    The features change in training, so they cannot be standardised in advance. They are scaled to a
+    mean square of 1 and not centred, so that cosines mean what they do between stored features.
+    """
 
     config: BackboneConfig
     backend: Backend = PORTABLE
@@ -57,12 +66,14 @@ class Backbone(nn.Module):
         self.weights = self.param("network", initial)
 
     def __call__(self, batch: SceneBatch) -> SceneBatch:
-        """The batch with features of its boxes, frames and pairs, from one pass over each frame.
+        """Returns the batch with features of boxes, frames and pairs, from one pass over a frame.
 
-        Use `take()` on its `Rows`: a product with rows as they lie gives their table no gradient.
+        Call `take()` on its `Rows`, because `project_rows` passes no gradient to their table.
         """
         maps = self._maps(batch)
-        frames = _whole(self.config, self._folded(), maps[-1]).reshape(*batch.frame_mask.shape, -1)
+        frames = _image_features(self.config, self._folded(), maps[-1]).reshape(
+            *batch.frame_mask.shape, -1
+        )
         batch = batch._replace(
             box_features=as_rows(self._pooled(maps, batch, batch.boxes), batch.mask),
             frame_features=jnp.where(batch.frame_mask[..., None], frames, 0),
@@ -73,20 +84,18 @@ class Backbone(nn.Module):
         return batch._replace(pair_features=as_rows(unions, batch.pairs[..., 0] >= 0))
 
     def regions(self, batch: SceneBatch, boxes: Boxes) -> Features:
-        """RoIAlign on the feature maps of each frame."""
+        """Returns the features of `boxes`, by RoIAlign on the feature maps of each frame."""
         return self._pooled(self._maps(batch), batch, boxes)
 
     def crops(
         self, batch: SceneBatch, boxes: Boxes, mask: Bool[Array, "batch frames boxes"]
     ) -> Features:
-        """The whole network on each box, stretched to a square. Empty slots cost nothing."""
+        """Runs the whole network on each box, stretched to a square. Empty slots cost nothing."""
         chunk = min(4 if self.backend.platform == "cpu" else 32, mask.size)
         embed = partial(_embed_crops, self.config, self.backend.dtype)
         inputs = _images(batch), _fractions(batch, boxes)
-        if not self.backend.custom_gradients:
-            features = embed(self.weights, inputs, jnp.arange(mask.size))
-            return jnp.where(mask[..., None], features.reshape(*mask.shape, -1), 0)
-        return map_filled(embed, chunk, self.weights, inputs, mask.ravel()).reshape(*mask.shape, -1)
+        features = map_filled(embed, chunk, self.weights, inputs, mask.ravel(), self.backend)
+        return features.reshape(*mask.shape, -1)
 
     def _folded(self) -> Params:
         return trainable.folded(self.weights, self.backend.dtype)
@@ -99,31 +108,31 @@ class Backbone(nn.Module):
         bins = GRID if config.dense else config.bins
         pool = partial(pool_regions, size=(bins, bins), samples=max(math.ceil(_SAMPLES / bins), 2))
         chosen = [maps[stage - 1] for stage in config.stages or [len(maps)]]
-        grids = jnp.concatenate([jax.vmap(pool)(own, fractions) for own in chosen], axis=-1)
+        grids = jnp.concatenate([jax.vmap(pool)(x, fractions) for x in chosen], axis=-1)
         if config.dense:
-            features = _whole(config, self._folded(), grids.reshape(-1, *grids.shape[2:]))
+            features = _image_features(config, self._folded(), grids.reshape(-1, *grids.shape[2:]))
             return features.reshape(*boxes.shape[:-1], -1)
-        return _unit(grids.reshape(*boxes.shape[:-1], -1))
+        return rms_normalize(grids.reshape(*boxes.shape[:-1], -1))
 
 
 def union_boxes(batch: SceneBatch) -> Float[Array, "batch frames pairs 4"]:
-    """The box around the two people of each pair."""
+    """Returns the box around the two people of each pair."""
     assert batch.pairs is not None
     first, second = (
         jnp.take_along_axis(batch.boxes, jnp.maximum(slot, 0)[..., None], axis=2)
         for slot in jnp.unstack(batch.pairs, axis=-1)
     )
-    corners = jnp.minimum(first, second)[..., :2], jnp.maximum(first, second)[..., 2:]
-    return jnp.concatenate(corners, axis=-1)
+    return union_box(first, second)
 
 
 def as_rows(features: Features, mask: Bool[Array, "batch frames boxes"]) -> Rows:
-    at = jnp.where(mask, jnp.arange(mask.size).reshape(mask.shape), -1)
-    return Rows(features.reshape(mask.size, -1), at)
+    """Returns the features in the form that a batch holds stored ones in."""
+    indices = jnp.where(mask, jnp.arange(mask.size).reshape(mask.shape), -1)
+    return Rows(features.reshape(mask.size, -1), indices)
 
 
 def fine_tuning_stages(config: BackboneConfig, group: str = "backbone") -> tuple[Stage, ...]:
-    """For `Model.stages`: everything learns, and then everything but the backbone."""
+    """Returns stages for `Model.stages`: everything learns, and then all but the backbone."""
     if not config.name:
         return (Stage(),)
     stages = Stage(config.share), Stage(1 - config.share, frozen=(group,))
@@ -131,7 +140,7 @@ def fine_tuning_stages(config: BackboneConfig, group: str = "backbone") -> tuple
 
 
 def pretrained_groups(**configs: BackboneConfig) -> dict[str, Callable[[], Params]]:
-    """For `Model.pretrained`: what loads the first weights of each group's backbone."""
+    """Returns loaders for `Model.pretrained`, given each parameter group's backbone."""
 
     def load(config: BackboneConfig) -> Params:
         assert config.name
@@ -147,7 +156,7 @@ def pretrained_groups(**configs: BackboneConfig) -> dict[str, Callable[[], Param
 
 
 def _network(config: BackboneConfig) -> Convolutional:
-    """The layers that `config` uses."""
+    """Returns the layers that `config` uses."""
     assert config.name
     network = trainable.architecture(config.name, config.narrow)
     last = max(config.stages or [network.depth])
@@ -161,7 +170,10 @@ def _network(config: BackboneConfig) -> Convolutional:
 
 
 def _maps(
-    config: BackboneConfig, params: Params, pixels: Real[Array, "n height width 3"], dtype: Any
+    config: BackboneConfig,
+    params: Params,
+    pixels: Real[Array, "n height width 3"],
+    dtype: DTypeLike,
 ) -> list[Array]:
     network = _network(config)
     images = normalised(pixels, normalisation(network), dtype)
@@ -169,23 +181,27 @@ def _maps(
     return maps
 
 
-def _whole(
+def _image_features(
     config: BackboneConfig, params: Params, last: Float[Array, "n h w channels"]
 ) -> Float[Array, "n width"]:
     if not config.dense:
-        return _unit(last.mean((1, 2)))
+        return rms_normalize(last.mean((1, 2)))
     features: Any = _network(config).apply({"params": params}, last, method="dense")
-    return _unit(features)
+    return rms_normalize(features)
 
 
 def _embed_crops(
-    config: BackboneConfig, dtype: Any, weights: Params, inputs: tuple[Array, Array], slots: Array
+    config: BackboneConfig,
+    dtype: DTypeLike,
+    weights: Params,
+    inputs: tuple[Array, Array],
+    slots: Array,
 ) -> Float[Array, "chunk width"]:
     (images, boxes), params = map(jnp.asarray, inputs), trainable.folded(weights, dtype)
     frame, slot = jnp.divmod(slots, boxes.shape[1])
     crop = jax.vmap(partial(pool_regions, size=(config.crop_size, config.crop_size)))
     crops = crop(images[frame].astype(dtype), boxes[frame, slot][:, None])[:, 0]
-    return _whole(config, params, _maps(config, params, crops, dtype)[-1])
+    return _image_features(config, params, _maps(config, params, crops, dtype)[-1])
 
 
 def _images(batch: SceneBatch) -> Real[Array, "n height width 3"]:
@@ -196,9 +212,3 @@ def _images(batch: SceneBatch) -> Real[Array, "n height width 3"]:
 def _fractions(batch: SceneBatch, boxes: Boxes) -> Float[Array, "n boxes 4"]:
     size = jnp.tile(jnp.maximum(batch.size, 1), (1, 2))[:, None, None]
     return jnp.nan_to_num(boxes / size).reshape(-1, *boxes.shape[2:])  # padding may be anything
-
-
-def _unit(features: Float[Array, "... width"]) -> Float[Array, "... width"]:
-    """Scaled and not centred, so that cosines mean what they do between stored features."""
-    x = features.astype(jnp.float32)
-    return (x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-8)).astype(features.dtype)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from jaxsocial.training.placement import training_program
 from PIL import Image
 
 from benchmarks.fine_tuning import trace
@@ -23,9 +22,9 @@ from jaxsocial.models.fine_tuning import (
     fine_tuning_stages,
     pretrained_groups,
 )
-from jaxsocial.runs.checkpoints import TrainState
 from jaxsocial.runtime import distributed
-from jaxsocial.training.commands import task_for
+from jaxsocial.training.commands import make_step_fns
+from jaxsocial.training.warm_start import load_pretrained
 from tests.extract.tiny_weights import write_resnet
 from tests.extract.videos import moving_pattern
 
@@ -57,10 +56,10 @@ def test_features_and_gradients_are_those_of_pytorch_with_frozen_batch_norm(tmp_
     params, network = pretrained_groups(net=config)["net"](), Backbone(config)
 
     def ours(params):
-        seen = network.apply({"params": params}, BATCH)
+        embedded = network.apply({"params": params}, BATCH)
         crops = network.apply({"params": params}, BATCH, BOXES, BATCH.mask, method="crops")
-        regions = seen.box_features.take()[0, 0, :2], seen.pair_features.take()[0, 0, :1]
-        parts = *regions, seen.frame_features[0], crops[0, 0, :2]
+        regions = embedded.box_features.take()[0, 0, :2], embedded.pair_features.take()[0, 0, :1]
+        parts = *regions, embedded.frame_features[0], crops[0, 0, :2]
         return sum((x**3).mean() for x in parts), parts
 
     def maps(images):
@@ -155,16 +154,15 @@ def test_the_loss_falls_and_a_backbone_moves_only_in_its_stage(painted, tmp_path
 
 
 def test_hosts_with_different_pretrained_weights_do_not_train(painted, monkeypatch):
-    backbone = {"model.backbone": TINY | {"weights": "lab/net"}, "data.placement": "stream"}
-    task = task_for(load_config("msgrm/demo", flatten(backbone)), painted)
-    program, kernel, told = training_program(task, painted, 1), np.zeros(3), []
-    program._compiled_start = lambda constants: TrainState(0, {}, [], 0, False)
+    backbone = {"model.backbone": TINY | {"weights": "lab/net"}}
+    fns = make_step_fns(load_config("msgrm/demo", flatten(backbone)), painted)
+    kernel, told = np.zeros(3), []
     monkeypatch.setattr("jaxsocial.models.fine_tuning.pinned", str)
     monkeypatch.setattr(trainable, "pretrained_weights", lambda *_: {"kernel": kernel})
     monkeypatch.setattr(distributed, "count", lambda: 2)
     # The other host has the weights that this one had at first.
     monkeypatch.setattr(distributed, "gather", lambda value: told.append(value) or [told[0], value])
-    program.start(None)
+    load_pretrained(fns)
     kernel[1] = 1
     with pytest.raises(UserError, match="differ in their pretrained weights"):
-        program.start(None)
+        load_pretrained(fns)

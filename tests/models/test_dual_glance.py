@@ -17,8 +17,8 @@ from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.base import Context
-from jaxsocial.models.dual_glance import MODEL, DualGlanceConfig, sampling
-from tests.models import reference_dual_glance as reference
+from jaxsocial.models.dual_glance import DualGlance, DualGlanceConfig, sampling
+from tests.models import dual_glance_reference as reference
 from tests.models.tiny_dual_glance import GROUP, SCHEMA, photo
 
 PHOTOS = [photo(number) for number in range(24)]
@@ -27,7 +27,7 @@ BOXES = replace(PAPER, parts=("boxes",), relative=True, layers=2, first_share=0,
 WEIGHTS = {"tie": np.array([1, 2, 3], "f4")}
 
 
-def layout_for(config, people=4, objects=2, pairs=6, **changes):
+def spec_for(config, people=4, objects=2, pairs=6, **changes):
     schema = (
         replace(SCHEMA, box_width=0, frame_width=0, pair_width=0) if config == BOXES else SCHEMA
     )
@@ -78,21 +78,21 @@ def batch_of(scenes, spec, junk=0.0):
 @cache
 def weights_for(config):
     """Random ones throughout: the second glance begins at zero, which would hide it."""
-    spec, rng = layout_for(config), np.random.default_rng(0)
-    network, batch = MODEL.network(config, spec, PORTABLE, None), batch_of(PHOTOS, spec)
+    spec, rng = spec_for(config), np.random.default_rng(0)
+    network, batch = DualGlance.create(config, spec, PORTABLE, {}), batch_of(PHOTOS, spec)
     measured = jax.eval_shape(network.inputs_to_normalize, batch)
     stats = {
         k: FeatureStats(*rng.uniform(0.5, 1, (2, x.shape[-1]))) for k, (x, _) in measured.items()
     }
-    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), batch, stats, Context()))
+    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), batch, Context(stats)))
     return jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape), shapes["params"]), stats
 
 
 @cache
 def inference(config, *slots, **changes):
-    spec, (params, stats) = layout_for(config, *slots, **changes), weights_for(config)
-    network = MODEL.network(config, spec, PORTABLE, None)
-    infer = jax.jit(lambda batch: network.apply({"params": params}, batch, stats, Context()))
+    spec, (params, stats) = spec_for(config, *slots, **changes), weights_for(config)
+    network = DualGlance.create(config, spec, PORTABLE, {})
+    infer = jax.jit(lambda batch: network.apply({"params": params}, batch, Context(stats)))
     return lambda scenes, junk=0.0: jax.device_get(infer(batch_of(scenes, spec, junk)))
 
 
@@ -111,11 +111,11 @@ def test_it_follows_the_formulas(config):
     contexts = []
     for row, scene in enumerate(PHOTOS):
         scene = replace(scene, box_features=None) if config == BOXES else scene
-        for place in range(len(scene.pairs)):
-            logits, attention = reference.pair(params, config, stats, scene, place)
-            np.testing.assert_allclose(outputs["logits"]["tie"][row, 0, place], logits, atol=2e-4)
+        for index in range(len(scene.pairs)):
+            logits, attention = reference.pair(params, config, stats, scene, index)
+            np.testing.assert_allclose(outputs["logits"]["tie"][row, 0, index], logits, atol=2e-4)
             if config.second_glance:
-                ours = outputs["attention"][row, 0, place, slots_of(scene, layout_for(config))]
+                ours = outputs["attention"][row, 0, index, slots_of(scene, spec_for(config))]
                 np.testing.assert_allclose(ours, attention, atol=1e-5)
                 contexts.append((np.count_nonzero(attention), len(attention) - 2))
     if config.second_glance:  # pairs with no regions, with all, and with some that overlap too much
@@ -124,8 +124,8 @@ def test_it_follows_the_formulas(config):
 
 def test_neither_a_pairs_order_nor_its_label_nor_the_other_pairs_count():
     def last_pair_turned(scene):
-        own = {"pairs": scene.pairs[-1:, ::-1], "pair_features": scene.pair_features[-1:]}
-        return replace(scene, **own, labels={"tie": np.full(len(own["pairs"]), -1)})
+        changes = {"pairs": scene.pairs[-1:, ::-1], "pair_features": scene.pair_features[-1:]}
+        return replace(scene, **changes, labels={"tie": np.full(len(changes["pairs"]), -1)})
 
     plain, turned = map(inference(PAPER), (PHOTOS, list(map(last_pair_turned, PHOTOS))))
     for row, scene in enumerate(PHOTOS):
@@ -144,18 +144,20 @@ def test_padding_changes_neither_the_loss_nor_its_gradient():
 
     def step(spec, junk):
         network, (params, stats) = (
-            MODEL.network(config, spec, PORTABLE, None),
+            DualGlance.create(config, spec, PORTABLE, {}),
             weights_for(config),
         )
 
+        context = Context(stats, WEIGHTS, stage=0)
+
         def loss(params, batch):
-            outputs = network.apply({"params": params}, batch, stats, Context(WEIGHTS, 0))
-            values, weights = network.loss(outputs, batch)["tie"]
+            outputs = network.apply({"params": params}, batch, context)
+            values, weights = network.loss(outputs, batch, context)["tie"]
             return (values * weights).sum()
 
         return jax.jit(jax.value_and_grad(loss))(params, batch_of(PHOTOS, spec, junk))
 
-    tight, loose = step(layout_for(config), 0.0), step(layout_for(config, 7, 5, 11), np.nan)
+    tight, loose = step(spec_for(config), 0.0), step(spec_for(config, 7, 5, 11), np.nan)
     for ours, theirs in zip(*map(jax.tree.leaves, (tight, loose)), strict=True):
         assert np.any(ours)
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3, equal_nan=False)
@@ -170,7 +172,7 @@ def test_a_run_without_image_sizes_ignores_them_and_the_padding():
 
 @pytest.mark.parametrize("balance", [0, 1])
 def test_batches_are_balanced_and_half_of_their_pairs_swapped(balance):
-    batch, config = batch_of(PHOTOS, layout_for(BOXES)), replace(BOXES, balance=balance)
+    batch, config = batch_of(PHOTOS, spec_for(BOXES)), replace(BOXES, balance=balance)
     counts = {"tie": batch.labels["tie"].sum((1, 2))}
     total = np.cumsum(sampling.image_weights(config, counts), dtype=float)
     [plan] = training_plans(
@@ -180,17 +182,17 @@ def test_batches_are_balanced_and_half_of_their_pairs_swapped(balance):
     drawn = jax.jit(sampling.draw_pairs, static_argnums=2)(
         batch, sampling.class_weights(config, counts), 2
     )
-    labels = jnp.take_along_axis(batch.labels["tie"], drawn.place[..., None], axis=2)
-    shares = np.full(3, 1 / 3) if balance else counts["tie"].sum(0) / counts["tie"].sum()
+    labels = jnp.take_along_axis(batch.labels["tie"], drawn.indices[..., None], axis=2)
+    frequencies = np.full(3, 1 / 3) if balance else counts["tie"].sum(0) / counts["tie"].sum()
     assert labels.any(-1).all()
-    np.testing.assert_allclose(labels.mean((0, 1, 2)), shares, atol=0.015)
+    np.testing.assert_allclose(labels.mean((0, 1, 2)), frequencies, atol=0.015)
     assert np.mean(drawn.pairs[..., 0] > drawn.pairs[..., 1]) == pytest.approx(0.5, abs=0.015)
 
 
 def test_recall_and_map_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     scores, true = rng.random((90, 3)), rng.integers(0, 3, 90)
-    metrics = MODEL.metrics(scores, np.eye(3, dtype=bool)[true], GROUP)
+    metrics = DualGlance.metrics(scores, np.eye(3, dtype=bool)[true], GROUP)
     recalls = recall_score(true, scores.argmax(1), average=None)
     assert [metrics[f"recall_{name}"] for name in GROUP.names] == pytest.approx(recalls)
     assert metrics["mean_recall"] == pytest.approx(recalls.mean())
@@ -207,4 +209,4 @@ def test_recall_and_map_agree_with_scikit_learn():
 )
 def test_a_model_that_cannot_be_built_is_refused(changes, message):
     with pytest.raises(UserError, match=message):
-        MODEL.network(replace(BOXES, **changes), layout_for(BOXES), PORTABLE, None)
+        DualGlance.create(replace(BOXES, **changes), spec_for(BOXES), PORTABLE, {})

@@ -1,20 +1,18 @@
 """Dual-Glance from photos through tiny backbones, and the paper's variants."""
 
+from contextlib import closing
+
 import jax
 import numpy as np
 import pytest
-from jaxsocial.training.placement import training_program
 from PIL import Image
 
 import jaxsocial
+from benchmarks.product import Stepper
 from jaxsocial.config.files import load_config, read_yaml
 from jaxsocial.data.store import Dataset
-from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.dual_glance.config import backbones
-from jaxsocial.models.dual_glance.inputs import first_parts
-from jaxsocial.runtime.devices import make_mesh
-from jaxsocial.training.commands import task_for
-from jaxsocial.training.constants import constants_of, fit_buffers
+from jaxsocial.training.commands import make_step_fns
 
 TINY = {"name": "resnet18", "weights": "random", "narrow": 32, "stages": [1], "dense": False}
 SETTINGS = {
@@ -43,21 +41,14 @@ def photos(tmp_path_factory):
 
 
 def test_each_glance_and_its_backbones_move_in_their_own_stage_alone(photos):
-    config, rows = load_config("dual_glance/pisc", SETTINGS), np.arange(4)
-    task = task_for(config, photos)
-    program = training_program(task, photos, 1, make_mesh(1, jax.devices()[:1]))
-    stats = {"boxes": FeatureStats(np.zeros(5, "f4"), np.ones(5, "f4"))}
-    constants = program.stack(
-        [constants_of(config, 4, stats, fit_buffers(config, task.spec, photos, rows))]
-    )
-    state, inputs = program.start(constants), program.training_inputs([rows], [0], [0], 4)
-    moved = []
-    for step in program.steps:
-        before = jax.tree.map(np.array, state.params)
-        for _ in range(2):
-            state, _ = step(state, constants, program.resident, next(inputs))
-        same = jax.tree.map(np.array_equal, before, jax.device_get(state.params))
-        moved.append({group for group, own in same.items() if not jax.tree.all(own)})
+    config, moved = load_config("dual_glance/pisc", SETTINGS), []
+    with closing(Stepper(config, photos, rows=np.arange(4))) as stepper:
+        for stage in range(2):
+            stepper.stage = stage
+            before = jax.tree.map(np.array, stepper.state.params)
+            stepper.run(2)
+            same = jax.tree.map(np.array_equal, before, jax.device_get(stepper.state.params))
+            moved.append({group for group, leaves in same.items() if not jax.tree.all(leaves)})
     assert moved == [
         {"first", "person_backbone", "union_backbone"},
         {"second", "regions", "context_backbone"},
@@ -65,13 +56,12 @@ def test_each_glance_and_its_backbones_move_in_their_own_stage_alone(photos):
 
 
 def test_the_papers_nine_variants_differ(photos):
-    variants, seen = read_yaml("dual_glance/ablation")["sweep"]["variants"], set()
+    variants, designs = read_yaml("dual_glance/ablation")["sweep"]["variants"], set()
     for settings in variants.values():
         config = load_config(
             "dual_glance/ablation", settings | {"model.scene_backbone.weights": "x"}
         )
-        task = task_for(config, photos)
-        task.network()
-        seen.add((first_parts(config.model, task.spec), *backbones(config.model)))
-    assert len(seen) == 9
-    assert (("boxes",),) in seen and ((), "context_backbone") in seen
+        network = make_step_fns(config, photos).network()
+        designs.add((network.parts, *backbones(config.model)))
+    assert len(designs) == 9
+    assert (("boxes",),) in designs and ((), "context_backbone") in designs

@@ -19,12 +19,12 @@ from jaxsocial.errors import UserError
 from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.base import Context
 from jaxsocial.models.figures import Example
-from jaxsocial.models.film_tagger import MODEL, network, similarity
-from jaxsocial.models.film_tagger.catalogue import Catalogue, catalogue_arrays
-from jaxsocial.models.film_tagger.corrector import Corrector, Subgraph
-from jaxsocial.models.film_tagger.ranking import Prior, correct, question
+from jaxsocial.models.film_tagger import FilmTagger, losses, network
+from jaxsocial.models.film_tagger.catalogue import Catalogue, Subgraph, catalogue_arrays
+from jaxsocial.models.film_tagger.corrector import Corrector, correct, draw_question
+from jaxsocial.models.film_tagger.ranking import Prior
 from tests.graph.reference import largest_array, random_like
-from tests.models import film_reference as reference
+from tests.models import film_tagger_reference as reference
 from tests.models import tiny_film_tagger as tiny
 
 ROWS = 22  # the last two are padding
@@ -38,17 +38,17 @@ def films(tmp_path_factory):
     spec, tables = BatchSpec(0, 0, 0, dataset.schema), dataset.schema.tables
     records = [dataset[row] for row in range(ROWS)]
     collator = ViewsCollator(dataset.schema, spec, None, np.float32)
-    arrays = {key: own for key, [own] in collator.pack(records, {}).items()}
+    arrays = {key: array for key, [array] in collator.pack(records, {}).items()}
     example = np.where(np.arange(ROWS) < ROWS - 2, np.arange(ROWS), -1)
     batch = jax.jit(collator.assemble)(arrays, BatchIndices(example, np.zeros(ROWS, np.uint32)))
-    buffers = MODEL.fit(DEFAULT, spec, {"title": dataset.label_counts["title"][:10]}, ())
+    buffers = FilmTagger.fit(DEFAULT, spec, {"title": dataset.label_counts["title"][:10]}, ())
     random = np.random.default_rng(0)
     return SimpleNamespace(
         spec=spec,
         records=records[:-2],
         batch=jax.device_get(batch),
         buffers=buffers,
-        casts=[own.tolist() for own in np.split(tables["cast"], tables["cast_starts"][1:-1])],
+        casts=[cast.tolist() for cast in np.split(tables["cast"], tables["cast_starts"][1:-1])],
         stats={
             k: FeatureStats(*random.uniform(0.5, 1.5, (2, v.width)))
             for k, v in spec.schema.views.items()
@@ -57,10 +57,10 @@ def films(tmp_path_factory):
 
 
 def weights(config, films):
-    model = MODEL.network(config, films.spec, PORTABLE, {})
+    model = FilmTagger.create(config, films.spec, PORTABLE, {})
 
     def init(buffers):
-        return model.init(jax.random.key(0), films.batch, films.stats, Context(buffers))["params"]
+        return model.init(jax.random.key(0), films.batch, Context(films.stats, buffers))["params"]
 
     params = jax.tree.map(np.array, random_like(jax.eval_shape(init, films.buffers)))
     params["tagger"]["calibration"] = np.array([-0.03, 0.2], np.float32)
@@ -69,7 +69,7 @@ def weights(config, films):
 
 def infer(model, params, films, batch):
     def run(params, batch, buffers):
-        return model.apply({"params": params}, batch, films.stats, Context(buffers))
+        return model.apply({"params": params}, batch, Context(films.stats, buffers))
 
     return jax.device_get(jax.jit(run)(params, batch, films.buffers))
 
@@ -89,20 +89,24 @@ def test_scores_follow_the_formulas_whatever_lies_in_the_padding(config, films):
         before = reference.prior(
             config, params["tagger"], logits[2], counts, tiny.TITLES, bool(record.vectors)
         )
-        seen = record.ids.get("actors", np.array([])).tolist()
-        after = reference.corrected(config, params["corrector"], films.casts, before, seen)
+        names = record.ids.get("actors", np.array([])).tolist()
+        after = reference.corrected(config, params["corrector"], films.casts, before, names)
         np.testing.assert_allclose(scores["title"][row], after, atol=1e-4)
 
-        own = jax.tree.map(lambda x, row=row: x[row], outputs)
-        np.testing.assert_allclose(own["after"], np.sort(after)[:-11:-1], atol=1e-4)
-        np.testing.assert_allclose(own["before"], before[own["candidates"]], atol=1e-4)
-        holds = [[actor in films.casts[t] for actor in own["actors"]] for t in own["candidates"]]
-        np.testing.assert_array_equal(own["support"], holds)
+        output = jax.tree.map(lambda x, row=row: x[row], outputs)
+        np.testing.assert_allclose(output["after"], np.sort(after)[:-11:-1], atol=1e-4)
+        np.testing.assert_allclose(output["before"], before[output["candidates"]], atol=1e-4)
+        holds = [
+            [actor in films.casts[t] for actor in output["actors"]] for t in output["candidates"]
+        ]
+        np.testing.assert_array_equal(output["support"], holds)
         for title in record.labels.get("title", ()):
             np.testing.assert_allclose(
-                own["losses"]["title"].values, -np.log(after[title]), atol=1e-3
+                output["losses"]["title"].values, -np.log(after[title]), atol=1e-3
             )
-        for graph in MODEL.explain(config, films.spec, Example(own, record, films.buffers))[1:]:
+        for graph in FilmTagger.explain(config, films.spec, Example(output, record, films.buffers))[
+            1:
+        ]:
             assert len(graph.edges) == np.sum(holds[:5])
 
 
@@ -111,8 +115,8 @@ def test_the_loss_of_stage_1_mines_triplets_over_all_devices(films):
     model, params = weights(config, films)
 
     def terms(batch):
-        context = Context(jax.tree.map(jnp.asarray, films.buffers), 0, axis="devices")
-        return model.apply({"params": params}, batch, films.stats, context)["losses"]
+        context = Context(films.stats, jax.tree.map(jnp.asarray, films.buffers), 0, axis="devices")
+        return model.apply({"params": params}, batch, context)["losses"]
 
     halves = jax.tree.map(lambda x: x.reshape(2, -1, *x.shape[1:]), films.batch)
     terms = jax.device_get(jax.jit(jax.vmap(terms, axis_name="devices"))(halves))
@@ -125,24 +129,18 @@ def test_the_loss_of_stage_1_mines_triplets_over_all_devices(films):
         [films.records[r].labels["title"][0] for r in held_out],
     )
     assert counts[titles].min() >= 3 > counts.min()
-    chances = [
+    probs = [
         reference.calibrated(params["tagger"], tagged[r][0][2], counts)[t]
         for r, t in zip(held_out, titles, strict=True)
     ]
-    assert means["calibration"] == pytest.approx(-np.log(chances).mean(), abs=1e-4)
+    assert means["calibration"] == pytest.approx(-np.log(probs).mean(), abs=1e-4)
     for level, name in enumerate(("type", "genre", "title")):
         errors, features, labels = [], [], []
         for row, (record, (logits, similar)) in enumerate(zip(films.records, tagged, strict=True)):
             if name in record.labels and row not in held_out:
-                hot, own = (
-                    np.isin(np.arange(len(logits[level])), record.labels[name]),
-                    logits[level],
-                )
-                logs = (
-                    log_expit(np.where(hot, own, -own))
-                    if name == "genre"
-                    else log_softmax(own)[hot]
-                )
+                z = logits[level]
+                hot = np.isin(np.arange(len(z)), record.labels[name])
+                logs = log_expit(np.where(hot, z, -z)) if name == "genre" else log_softmax(z)[hot]
                 errors.append(-logs.sum())
                 if record.vectors:
                     features.append(similar[level])
@@ -158,11 +156,11 @@ def test_angular_losses_follow_their_papers(name, settings):
     x, centres, labels = random.normal(size=(40, 2)), random.normal(size=(5, 2)), np.arange(40) % 5
     x[0] = centres[0]  # where the angle's slope is infinite
 
-    def losses(x):
-        own = getattr(similarity, name)(x, centres, np.eye(5, dtype=bool)[labels], *settings)
-        return own.sum(), own
+    def total(x):
+        values = getattr(losses, name)(x, centres, np.eye(5, dtype=bool)[labels], *settings)
+        return values.sum(), values
 
-    gradient, ours = jax.jit(jax.grad(losses, has_aux=True))(x)
+    gradient, ours = jax.jit(jax.grad(total, has_aux=True))(x)
     expected = [getattr(reference, name)(x[i], centres, labels[i], *settings) for i in range(1, 40)]
     np.testing.assert_allclose(ours[1:], expected, atol=2e-3)
     assert np.isfinite(gradient).all()
@@ -170,12 +168,12 @@ def test_angular_losses_follow_their_papers(name, settings):
 
 def test_a_masked_node_does_not_show_its_neighbours(films):
     catalogue = Catalogue.of(films.spec.schema.tables, films.buffers)
-    corrector = Corrector(PAPER, catalogue, jnp.float32)
+    corrector = Corrector(PAPER, catalogue, PORTABLE)
     # Two graphs that differ only in who title 0 and actor 0 are, and so in their edges.
     billing = np.array([[[0, 1], [-1, 0]], [[-1, -1], [2, 0]]])
     graph = Subgraph(np.array([[3, 5], [9, 5]]), np.array([[1, 2], [7, 2]]), billing)
     params = {"params": weights(PAPER, films)[1]["corrector"]}
-    states = jax.jit(partial(corrector.apply, params, method="with_hidden"))
+    states = jax.jit(partial(corrector.apply, params, method="encode_masked"))
     first, second = states(graph, np.array([[True, False, True, False]] * 2))
     np.testing.assert_allclose(first, second, atol=1e-6)
 
@@ -196,9 +194,11 @@ def test_no_weights_rank_a_title_above_one_with_more_of_the_actors(films):
 
     def ask(seed):
         catalogue = Catalogue.of(tables, jax.tree.map(jnp.asarray, catalogue_arrays(tables)))
-        corrector = Corrector(DEFAULT, catalogue, jnp.float32).bind({"params": params})
+        corrector = Corrector(DEFAULT, catalogue, PORTABLE).bind({"params": params})
         none = jnp.full((len(seed), 6), -1)
-        title, actors = question(replace(DEFAULT, wrong=0.0), catalogue, none[:, 0], none, seed)
+        title, actors = draw_question(
+            replace(DEFAULT, wrong=0.0), catalogue, none[:, 0], none, seed
+        )
         prior = Prior(jnp.full((len(seed), 1), 1 / 60))
         return (
             title,
@@ -208,10 +208,10 @@ def test_no_weights_rank_a_title_above_one_with_more_of_the_actors(films):
 
     titles, actors, scores = jax.device_get(jax.jit(ask)(np.arange(1, 301, dtype=np.uint32)))
     assert len(set(titles)) > 50
-    for title, seen, own in zip(titles, actors, scores, strict=True):
-        hits = np.array([np.isin(cast, seen).sum() for cast in casts])
-        assert hits[title] == (seen >= 0).sum() > 0
-        assert (np.diff(hits[np.argsort(own)]) >= 0).all()
+    for title, names, logits in zip(titles, actors, scores, strict=True):
+        hits = np.array([np.isin(cast, names).sum() for cast in casts])
+        assert hits[title] == (names >= 0).sum() > 0
+        assert (np.diff(hits[np.argsort(logits)]) >= 0).all()
 
 
 def test_no_array_grows_with_both_the_titles_and_the_actors(films):
@@ -221,11 +221,11 @@ def test_no_array_grows_with_both_the_titles_and_the_actors(films):
     groups = {"title": replace(schema.labels["title"], names=tuple(map(str, range(titles))))}
     spec = replace(films.spec, schema=replace(schema, labels=groups, tables=tables))
     batch = films.batch._replace(labels={"title": np.zeros((ROWS, titles), bool)})
-    buffers = MODEL.fit(DEFAULT, spec, {"title": np.ones((2, titles))}, ())
-    model = MODEL.network(DEFAULT, spec, PORTABLE, {})
+    buffers = FilmTagger.fit(DEFAULT, spec, {"title": np.ones((2, titles))}, ())
+    model = FilmTagger.create(DEFAULT, spec, PORTABLE, {})
 
     def run(buffers):
-        return model.init_with_output(jax.random.key(0), batch, films.stats, Context(buffers))[0]
+        return model.init_with_output(jax.random.key(0), batch, Context(films.stats, buffers))[0]
 
     traced, outputs = jax.make_jaxpr(run, return_shape=True)(buffers)
     assert largest_array(traced.jaxpr) <= ROWS * titles  # the labels
@@ -245,4 +245,4 @@ def test_no_array_grows_with_both_the_titles_and_the_actors(films):
 def test_a_stage_without_its_data_is_refused(films, settings, without, mend):
     spec = replace(films.spec, schema=replace(films.spec.schema, **without))
     with pytest.raises(UserError, match=mend):
-        MODEL.network(replace(DEFAULT, **settings), spec, PORTABLE, {})
+        FilmTagger.create(replace(DEFAULT, **settings), spec, PORTABLE, {})

@@ -28,8 +28,8 @@ def test_the_corrector_learns_what_the_rule_cannot_know(tmp_path, monkeypatch):
         {"title": f"T{n}", "actors": [f"A{n}"], "split": "train" if n % 2 else "test"}
         for n in np.random.default_rng(0).permutation(titles).tolist()
     ]
-    for name, own in (("catalogue", rows), ("samples", seen)):
-        (tmp_path / f"{name}.json").write_text(json.dumps(own))
+    for name, table in (("catalogue", rows), ("samples", seen)):
+        (tmp_path / f"{name}.json").write_text(json.dumps(table))
     data, run = tmp_path / "data", tmp_path / "run"
     jaxsocial.prepare(
         "films", tmp_path / "samples.json", catalogue=tmp_path / "catalogue.json", out=data

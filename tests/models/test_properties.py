@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
-from jaxsocial.data.loading.collate_scenes import SceneCollator
 from scipy.special import expit, softmax
 
 from jaxsocial.config.files import load_config
 from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.core.rows import Rows
-from jaxsocial.data.loading.collate import ViewsCollator
+from jaxsocial.data.loading.collate import SceneCollator, ViewsCollator
 from jaxsocial.data.loading.sampler import BatchIndices
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.models import find_model

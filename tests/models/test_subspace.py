@@ -17,25 +17,25 @@ from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.models.base import Context
 from jaxsocial.models.figures import Example
-from jaxsocial.models.subspace import MODEL
+from jaxsocial.models.subspace import Subspace
 from jaxsocial.models.subspace.config import SubspaceConfig
-from jaxsocial.models.subspace.decoders import fit_vectors
 from jaxsocial.models.subspace.label_graph import fit_labels
+from jaxsocial.models.subspace.network import fit_vectors
 from jaxsocial.models.subspace.targets import fit_scales, targets
 from jaxsocial.runtime.devices import DATA
-from jaxsocial.training.constants import constants_of
-from jaxsocial.training.step import Task
+from jaxsocial.training.constants import make_run_params
+from jaxsocial.training.step import StepFns
 from tests.models.tiny_subspace import CONFIG, SCHEMA, record
 
-LAYOUT, RECORDS = BatchSpec(0, 0, 0, SCHEMA), [record(n) for n in range(12)]
+SPEC, RECORDS = BatchSpec(0, 0, 0, SCHEMA), [record(n) for n in range(12)]
 RUN = load_config(CONFIG[0], CONFIG[1] | {"model.noise": 0, "model.label_weight": 0.3})
 
 
 def batch_of(records):
     def padded(name, record):
-        own = record.vectors.get(name, np.zeros((0, SCHEMA.views[name].width), "f4"))
+        vectors = record.vectors.get(name, np.zeros((0, SCHEMA.views[name].width), "f4"))
         return np.pad(
-            own, [(0, SCHEMA.views[name].most - len(own)), (0, 0)], constant_values=np.nan
+            vectors, [(0, SCHEMA.views[name].most - len(vectors)), (0, 0)], constant_values=np.nan
         )
 
     vectors = {name: np.stack([padded(name, r) for r in records]) for name in SCHEMA.views}
@@ -53,23 +53,25 @@ def batch_of(records):
 
 BATCH = batch_of(RECORDS)
 TRUTH = np.hstack(list(BATCH.labels.values()))
-FITTED = MODEL.fit(
-    RUN.model, LAYOUT, {k: csr_array(y * 1) for k, y in BATCH.labels.items()}, RECORDS
+BUFFERS = Subspace.fit(
+    RUN.model, SPEC, {k: csr_array(y * 1) for k, y in BATCH.labels.items()}, RECORDS
 )
-FITTED["sparsity"] = np.float32(0.5)
-NETWORK = MODEL.network(RUN.model, LAYOUT, PORTABLE, {})
+BUFFERS["sparsity"] = np.float32(0.5)
+NETWORK = Subspace.create(RUN.model, SPEC, PORTABLE, {})
 
 
 @pytest.fixture(scope="module")
 def params():
-    shapes = jax.eval_shape(lambda: NETWORK.init(jax.random.key(0), BATCH, {}, Context(FITTED)))
+    shapes = jax.eval_shape(
+        lambda: NETWORK.init(jax.random.key(0), BATCH, Context(buffers=BUFFERS))
+    )
     rng = np.random.default_rng(0)
     return jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype("f4"), shapes["params"])
 
 
 @jax.jit
 def infer(params, batch):
-    return NETWORK.apply({"params": params}, batch, {}, Context(FITTED))
+    return NETWORK.forward(params, batch, Context(buffers=BUFFERS))
 
 
 def plain_graph(truth, threshold=0.4, share=0.2):
@@ -92,10 +94,12 @@ def plain_residual(params, record, h):
     weights, parts = params["decoders"], []
     for view, name in enumerate(SCHEMA.views):
         if name in record.vectors:
-            seen = np.array([r.vectors[name].mean(0) for r in RECORDS if name in r.vectors], float)
-            backend = (record.vectors[name].mean(0) - seen.mean(0)) / seen.std(0) / np.sqrt(8)
+            values = np.array(
+                [r.vectors[name].mean(0) for r in RECORDS if name in r.vectors], float
+            )
+            target = (record.vectors[name].mean(0) - values.mean(0)) / values.std(0) / np.sqrt(8)
             x = weights["first"][6 * view : 6 * view + 6] @ h + weights[f"bias{view}_0"]
-            parts.append(weights[f"kernel{view}_0"] @ (x * expit(x * np.sqrt(12))) - backend)
+            parts.append(weights[f"kernel{view}_0"] @ (x * expit(x * np.sqrt(12))) - target)
     return np.concatenate(parts)
 
 
@@ -105,8 +109,8 @@ def plain_scores(params, h):
     x = graph @ weights["vectors"] @ weights["layer0"]["kernel"]
     classifiers = graph @ np.maximum(x, 0.2 * x) @ weights["layer1"]["kernel"] / np.sqrt(5)
     near = softmax(2 * h @ params["prototypes"]["kernel"] + params["prototypes"]["bias"])
-    share = (TRUTH.sum(0) + 0.5) / 13
-    prior = np.log(share / np.r_[1 - share[:4], 1, 1])
+    frequency = (TRUTH.sum(0) + 0.5) / 13
+    prior = np.log(frequency / np.r_[1 - frequency[:4], 1, 1])
     logits = classifiers @ np.r_[4 * 0.5**2 * 2 * h, np.sqrt(7) * near] + prior + params["bias"]
     return expit(logits[:4]), softmax(logits[4:])
 
@@ -117,13 +121,13 @@ def jacobian(function, x):
 
 def test_inference_follows_the_formulas(params):
     outputs = infer(params, BATCH)
-    for row, own in enumerate(RECORDS):
-        h, residual = np.zeros(4), partial(plain_residual, params, own)
+    for row, sample in enumerate(RECORDS):
+        h, residual = np.zeros(4), partial(plain_residual, params, sample)
         for _ in range(3):
             linear = jacobian(residual, h)
             gradient = linear.T @ residual(h)
             h -= gradient * (gradient @ gradient) / np.square(linear @ gradient).sum()
-        np.testing.assert_allclose(outputs["vector"][row], h, atol=1e-4)
+        np.testing.assert_allclose(outputs["embedding"][row], h, atol=1e-4)
         for key, scores in zip(SCHEMA.labels, plain_scores(params, h), strict=True):
             np.testing.assert_allclose(outputs["scores"][key][row], scores, atol=1e-4)
 
@@ -132,24 +136,24 @@ def test_an_answer_depends_on_neither_the_batch_nor_labels(params):
     others = [Views(), *(record(n) for n in range(50, 60)), replace(RECORDS[4], labels={})]
     mixed, usual = infer(params, batch_of(others)), infer(params, BATCH)
     np.testing.assert_allclose(mixed["logits"]["tags"][11], usual["logits"]["tags"][4], atol=1e-5)
-    assert not mixed["vector"][0].any()
+    assert not mixed["embedding"][0].any()
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(mixed))
 
 
 def test_a_step_moves_the_batch_s_vectors_down_their_own_losses(params):
-    task, constants = Task(RUN, LAYOUT, PORTABLE), constants_of(RUN, 12, {}, FITTED)
+    fns, run = StepFns(RUN, SPEC, PORTABLE, {}), make_run_params(RUN, 12, {}, BUFFERS)
     batch = batch_of(RECORDS[:8])._replace(example=np.arange(8) + 2)
     batch.labelled["kind"][:] = False
     table = np.random.default_rng(1).normal(0, 0.5, (12, 4)).astype("f4")
-    shapes = jax.eval_shape(lambda: task.start(constants, batch, 12))
+    shapes = jax.eval_shape(lambda: fns.init(run, batch, 12))
     state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     state = state._replace(params=params, examples=table)
-    step = jax.vmap(lambda own: task.step(own, constants, batch)[0], axis_name=DATA)
+    step = jax.vmap(lambda state: fns.step(state, run, batch)[0], axis_name=DATA)
     moved = jax.jit(step)(jax.tree.map(lambda x: x[None], state)).examples[0]
 
     def loss(row, h):
-        chances = plain_scores(params, h)[0]
-        entropy = -np.log(np.where(TRUTH[row, :4], chances, 1 - chances)).sum()
+        scores = plain_scores(params, h)[0]
+        entropy = -np.log(np.where(TRUTH[row, :4], scores, 1 - scores)).sum()
         return np.square(plain_residual(params, RECORDS[row], h)).sum() / 2 + 0.3 * entropy
 
     expected = table.astype(float)
@@ -178,8 +182,8 @@ def graph_of(truth, tables=None, **settings):
 def test_label_graph(seed):
     rng = np.random.default_rng(seed)
     truth = rng.random((10, 7)) < [0, 1, *rng.random(5)]
-    found = graph_of(truth, threshold=0.1 * (seed + 2), neighbour_share=0.3)
-    np.testing.assert_allclose(dense(found), plain_graph(truth, 0.1 * (seed + 2), 0.3), atol=1e-6)
+    buffers = graph_of(truth, threshold=0.1 * (seed + 2), neighbour_share=0.3)
+    np.testing.assert_allclose(dense(buffers), plain_graph(truth, 0.1 * (seed + 2), 0.3), atol=1e-6)
     np.testing.assert_allclose(dense(graph_of(truth, graph=False)), np.eye(7), atol=1e-6)
 
 
@@ -200,7 +204,7 @@ def test_targets_ignore_units_and_have_length_one(bins):
     def coded(records):
         config = SubspaceConfig(bins=bins, views=("sound",))
         (view,), (present,) = targets(
-            config, LAYOUT, batch_of(records), fit_scales(config, LAYOUT, records)
+            config, SPEC, batch_of(records), fit_scales(config, SPEC, records)
         )
         return np.asarray(view)[np.asarray(present)]
 
@@ -211,20 +215,20 @@ def test_targets_ignore_units_and_have_length_one(bins):
     assert np.square(coded(RECORDS)).sum(1).mean() == pytest.approx(1, abs=1e-4)
 
 
-def test_sparsity_is_the_share_of_zeros():
+def test_sparsity_is_the_fraction_of_zeros():
     records = [Views({"sound": np.eye(3, dtype="f4")[:1]})] * 2
-    found = fit_scales(SubspaceConfig(views=("sound",)), LAYOUT, records)
-    assert found["sparsity"] == pytest.approx(2 / 3)
+    buffers = fit_scales(SubspaceConfig(views=("sound",)), SPEC, records)
+    assert buffers["sparsity"] == pytest.approx(2 / 3)
 
 
 def test_an_unknown_view_is_refused():
     with pytest.raises(UserError, match="Did you mean 'sound'"):
-        fit_scales(SubspaceConfig(views=("sond",)), LAYOUT, [])
+        fit_scales(SubspaceConfig(views=("sond",)), SPEC, [])
 
 
 def test_explanation(params):
     outputs = jax.tree.map(lambda x: np.asarray(x[3]), infer(params, BATCH))
-    bars, graph = MODEL.explain(RUN.model, LAYOUT, Example(outputs, RECORDS[3], FITTED))
+    bars, graph = Subspace.explain(RUN.model, SPEC, Example(outputs, RECORDS[3], BUFFERS))
     assert bars.values["sound"] is None and bars.values["画面"] > 0
     names = ["a", "b", "c", "never", "x", "y"]
     drawn = {tuple(names.index(graph.nodes[end].name) for end in e[:2]) for e in graph.edges}

@@ -18,9 +18,9 @@ def metrics(
     group: LabelGroup,
 ) -> Metrics:
     """Returns the usual metrics, `recall_CLASS` for each class that occurs, and their mean."""
-    usual = classification_metrics(scores, truth, multi=False)
+    common = classification_metrics(scores, truth, multi=False)
     # Reports lead with the first.
-    metrics = {"map": usual["map"], "mean_recall": usual["balanced_accuracy"]} | usual
+    metrics = {"map": common["map"], "mean_recall": common["balanced_accuracy"]} | common
     if len(group.names) <= MAX_LISTED_CLASSES:
         true = truth.argmax(1)
         hits = scores.argmax(1) == true
@@ -30,8 +30,9 @@ def metrics(
 
 
 def explain(config: DualGlanceConfig, spec: BatchSpec, example: Example) -> list[Figure]:
+    """Returns a figure of each pair's attention over the regions."""
     if "attention" not in example.outputs or example.pairs is None:
         return []
     attention = example.outputs["attention"]
-    places = np.flatnonzero((example.pairs[..., 0] >= 0).any(0)).tolist()
-    return [Weights("Context regions", attention[:, p], _NOTE, pair=p) for p in places]
+    indices = np.flatnonzero((example.pairs[..., 0] >= 0).any(0)).tolist()
+    return [Weights("Context regions", attention[:, p], _NOTE, pair=p) for p in indices]

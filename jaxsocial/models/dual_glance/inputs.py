@@ -1,63 +1,64 @@
-"""Where each part's appearance comes from: stored features, or backbones on the pixels."""
+"""What the glances read: the geometry of boxes, and appearance from stored features or pixels."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float32, Int32
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float32
 
-from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.layers.dense import FeatureStats
-from jaxsocial.models.dual_glance import geometry
 from jaxsocial.models.dual_glance.config import BACKBONES, PAPER_PARTS, DualGlanceConfig, backbones
+from jaxsocial.models.dual_glance.relative import box_sides, log_shape
 from jaxsocial.models.fine_tuning import Backbone, union_boxes
 
-_STORED = {"people": "box", "regions": "box", "union": "pair", "image": "frame"}
+# The kind of stored feature that describes each part.
+_FEATURE_KINDS = {"people": "box", "regions": "box", "union": "pair", "image": "frame"}
 
 
 def first_parts(config: DualGlanceConfig, spec: BatchSpec) -> tuple[str, ...]:
-    """What the first glance sees. A part that was asked for by name must be there."""
+    """Returns the parts that the first glance sees. A part that the config names must exist."""
     if not config.first_glance:
         return ()
-    there = {part for part, group in BACKBONES.items() if group in backbones(config)} | {"boxes"}
-    there |= {part for part, kind in _STORED.items() if getattr(spec.schema, f"{kind}_width")}
+    available = {"boxes"}
+    available |= {part for part, group in BACKBONES.items() if group in backbones(config)}
+    available |= {p for p, kind in _FEATURE_KINDS.items() if getattr(spec.schema, f"{kind}_width")}
     for part in config.parts or ():
-        if part not in there:
+        if part not in available:
             raise UserError(
                 f"model.parts: Nothing describes '{part}'. Prepare the dataset with pixels, or "
                 f"with keep_frames=true and set model.{BACKBONES[part]}.name."
             )
-    return tuple(part for part in config.parts or PAPER_PARTS if part in there)
+    return tuple(part for part in config.parts or PAPER_PARTS if part in available)
 
 
-def with_pairs(
-    batch: SceneBatch, pairs: Int32[Array, "batch frames drawn 2"], places: Array
-) -> SceneBatch:
-    """With only these pairs, which lay at `places`."""
-    if (stored := batch.pair_features) is not None:
-        stored = Rows(stored.table, jnp.take_along_axis(stored.at, places, axis=2))
-    return batch._replace(pairs=pairs, pair_features=stored)
-
-
-def clean_boxes(batch: SceneBatch) -> Float32[Array, "batch frames slots 4"]:
+def masked_boxes(batch: SceneBatch) -> Float32[Array, "batch frames slots 4"]:
+    """Returns the boxes, with zeros in the empty slots."""
     return jnp.where(batch.mask[..., None], batch.boxes, 0)
 
 
-def box_numbers(
+def box_geometry(
     batch: SceneBatch, config: DualGlanceConfig, spec: BatchSpec
-) -> Float32[Array, "batch frames slots numbers"]:
-    boxes = clean_boxes(batch)
-    is_person = batch.mask & (np.arange(spec.slots) < spec.people)
-    frame = _image_box(batch) if spec.schema.sized else geometry.people_frame(boxes, is_person)
-    return geometry.placement(boxes, frame, shapes=config.relative)
+) -> Float32[Array, "batch frames slots features"]:
+    """Returns the paper's five numbers of a box: corners and area, as fractions of the image."""
+    boxes = masked_boxes(batch)
+    if spec.schema.sized:
+        image = _image_box(batch)
+    else:  # the box around all people stands in for an image of unknown size
+        image = _bounding_box(boxes, batch.mask & (np.arange(spec.slots) < spec.people))
+    origin, size = image[..., :2], box_sides(image)
+    low, high = (boxes[..., :2] - origin) / size, (boxes[..., 2:] - origin) / size
+    features = [low, high, (high - low).prod(-1, keepdims=True)]
+    if config.relative:
+        features.append(log_shape(boxes, image))
+    return jnp.concatenate(features, axis=-1)
 
 
 def stored_features(batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
-    """Each kind that the batch has, with its mask."""
+    """Returns the features of boxes, pairs and frames that the batch has, each with its mask."""
     stored = {}
     if batch.box_features is not None:
         stored["box"] = batch.box_features.take(), batch.mask
@@ -69,38 +70,51 @@ def stored_features(batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
 
 
 def from_features(
-    batch: SceneBatch, parts: Sequence[str], stats: dict[str, FeatureStats], dtype: Any
-) -> dict[str, Any]:
-    standard = {}
-    for kind, (x, mask) in stored_features(batch).items():
-        mean, std = stats[kind]
-        standard[kind] = jnp.where(mask[..., None], (x - mean) / std, 0).astype(dtype)
-    return {part: standard[_STORED[part]] for part in parts if _STORED.get(part) in standard}
+    batch: SceneBatch, parts: Sequence[str], stats: Mapping[str, FeatureStats], dtype: DTypeLike
+) -> dict[str, Array]:
+    """Returns the standardised stored features of those `parts` that have any."""
+    by_kind = {
+        kind: jnp.where(mask[..., None], stats[kind].standardize(x), 0).astype(dtype)
+        for kind, (x, mask) in stored_features(batch).items()
+    }
+    return {p: by_kind[_FEATURE_KINDS[p]] for p in parts if _FEATURE_KINDS.get(p) in by_kind}
 
 
 def from_pixels(
     batch: SceneBatch, parts: Sequence[str], networks: Mapping[str, Backbone], people: int
-) -> dict[str, Any]:
-    """People, unions and the image are cropped. All regions are pooled from one pass."""
+) -> dict[str, Array]:
+    """Returns the features of those `parts` that have a backbone among `networks`.
+
+    People, unions and the image are cropped. All regions are pooled from one pass over the image.
+    """
     assert batch.pairs is not None
-    boxes, seen = clean_boxes(batch), {}
+    boxes, features = masked_boxes(batch), {}
     for part in parts:
-        if (network := networks.get(BACKBONES.get(part, ""))) is None:
+        if BACKBONES.get(part) not in networks:
             continue
+        network = networks[BACKBONES[part]]
         if part == "people":
-            paired = (batch.pairs[..., None] == np.arange(people)).any((2, 3))
-            seen[part] = network.crops(batch, boxes[:, :, :people], paired)
+            is_paired = (batch.pairs[..., None] == np.arange(people)).any((2, 3))
+            features[part] = network.crops(batch, boxes[:, :, :people], is_paired)
         elif part == "union":
-            seen[part] = network.crops(batch, union_boxes(batch), batch.pairs[..., 0] >= 0)
+            features[part] = network.crops(batch, union_boxes(batch), batch.pairs[..., 0] >= 0)
         elif part == "regions":
-            seen[part] = network.regions(batch, boxes)
+            features[part] = network.regions(batch, boxes)
         else:
-            seen[part] = network.crops(batch, _image_box(batch), batch.frame_mask[..., None])[
-                :, :, 0
-            ]
-    return seen
+            whole = network.crops(batch, _image_box(batch), batch.frame_mask[..., None])
+            features[part] = whole[:, :, 0]
+    return features
 
 
 def _image_box(batch: SceneBatch) -> Float32[Array, "batch frames 1 4"]:
     box = jnp.concatenate([jnp.zeros_like(batch.size), batch.size], axis=-1)
     return jnp.broadcast_to(box[:, None, None], (*batch.frame_mask.shape, 1, 4))
+
+
+def _bounding_box(
+    boxes: Float32[Array, "... slots 4"], mask: Bool[Array, "... slots"]
+) -> Float32[Array, "... 1 4"]:
+    mask, largest = mask[..., None], jnp.finfo(jnp.float32).max
+    low = boxes[..., :2].min(-2, where=mask, initial=largest, keepdims=True)
+    high = boxes[..., 2:].max(-2, where=mask, initial=-largest, keepdims=True)
+    return jnp.where(mask.any(-2, keepdims=True), jnp.concatenate([low, high], axis=-1), 0)

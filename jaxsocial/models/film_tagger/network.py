@@ -1,4 +1,4 @@
-"""The two stages as one network."""
+"""The film tagger's two stages as one model."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -7,47 +7,46 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from jaxsocial.core.backend import Backend
+from jaxsocial.core.rng import randint
 from jaxsocial.data.batch import ViewsBatch
 from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
-from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.layers.losses import probabilities
 from jaxsocial.metrics import Metrics
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.metrics.tagging import TOP, tagging_metrics
-from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Stage
+from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Outputs, Stage
 from jaxsocial.models.figures import Example, Figure
-from jaxsocial.models.film_tagger.catalogue import Catalogue, catalogue_arrays, distinct, take
-from jaxsocial.models.film_tagger.chance import Stream, integers
-from jaxsocial.models.film_tagger.config import TITLE, FilmTaggerConfig
-from jaxsocial.models.film_tagger.corrector import Corrector
+from jaxsocial.models.film_tagger import additions
+from jaxsocial.models.film_tagger.catalogue import (
+    Catalogue,
+    Titles,
+    catalogue_arrays,
+    distinct,
+    take,
+)
+from jaxsocial.models.film_tagger.config import TITLE, FilmTaggerConfig, Stream
+from jaxsocial.models.film_tagger.corrector import Correction, Corrector, correct, draw_question
 from jaxsocial.models.film_tagger.explain import explain, extra_metrics
-from jaxsocial.models.film_tagger.objective import class_of, tagging_terms
-from jaxsocial.models.film_tagger.ranking import Prior, Ranking, correct, question, uncorrected
-from jaxsocial.models.film_tagger.tagger import Tagged, Tagger, title_probabilities, tokens_of
+from jaxsocial.models.film_tagger.losses import class_of, tagger_loss
+from jaxsocial.models.film_tagger.ranking import Prior, Ranking
+from jaxsocial.models.film_tagger.tagger import Tagger, TaggerOutputs, view_tokens
 from jaxsocial.plugins.source import Sources
 
-MAX_DENSE = 1000  # titles; of more, only the best are kept
-
-
-def sampled_titles(schema: Schema) -> np.ndarray:
-    """Those that stage 1 has a class for. Its cost follows them, and not the catalogue."""
-    return schema.tables.get("sampled", np.arange(len(schema.labels[TITLE].names)))
-
-
-def _only(terms: dict[str, LossTerm], examples: Array) -> dict[str, LossTerm]:
-    """Returns the terms with no weight for all but the masked `examples`."""
-    return {
-        name: LossTerm(values, (weights.T * examples).T)
-        for name, (values, weights) in terms.items()
-    }
+MAX_DENSE = 1000  # titles; in a larger catalogue only the best get a score
 
 
 class FilmTagger(Model):
+    """Tags a sample's type, genre and title, and corrects the title by the sample's actors.
+
+    Besides the usual outputs, it gives the best titles as `candidates`, their probabilities
+    `before` and `after` stage 2, and in `support` which of the `actors` each title's cast has.
+    """
+
     config: FilmTaggerConfig
 
     Config = FilmTaggerConfig
@@ -55,20 +54,52 @@ class FilmTagger(Model):
     param_groups = ("tagger", "corrector")
 
     @nn.compact
-    def __call__(self, batch: ViewsBatch, context: Context) -> dict[str, Any]:
-        stats = dict(context.stats)
-        config, groups = self.config, self.spec.schema.labels
-        corrector = self.corrector(context) if config.corrector else None
+    def __call__(self, batch: ViewsBatch, context: Context) -> Outputs:
+        config = self.config
+        corrector = self.make_corrector(context) if config.corrector else None
         if context.training and corrector and (context.stage or not config.tagger):
-            return {"losses": self.correction_terms(corrector, batch)}
-        tagged = self.tag(batch, stats) if config.tagger else None
+            return {"losses": self.corrector_loss(corrector, batch)}
+        tagged = self.tag(batch, context) if config.tagger else None
         if context.training and tagged:
-            return {"losses": tagging_terms(self, tagged, batch, context)}
+            return {"losses": tagger_loss(self, tagged, batch, context)}
 
-        outputs: dict[str, Any] = {"logits": {}, "scores": {}, "losses": {}}
-        outputs["measured"] = {"features": {}}
-        for name, level in tagged.levels.items() if tagged else ():
-            multi = groups[name].multi
+        outputs: Outputs = {"logits": {}, "scores": {}, "losses": {}, "measured": {"features": {}}}
+        if tagged:
+            self.add_tags(outputs, tagged, batch, context)
+        if TITLE in self.spec.schema.labels:
+            self.add_titles(outputs, tagged, corrector, batch, context)
+        if not context.deterministic:
+            # A user's own loop trains both stages at once, on the examples that have a seed.
+            terms = tagger_loss(self, tagged, batch, context) if tagged else {}
+            if corrector:
+                corrector_terms = self.corrector_loss(corrector, batch)
+                terms |= {f"corrector/{name}": term for name, term in corrector_terms.items()}
+            trains = batch.seed != 0
+            outputs["losses"] = _masked(outputs["losses"], ~trains) | _masked(terms, trains)
+        return outputs
+
+    def tag(self, batch: ViewsBatch, context: Context) -> TaggerOutputs:
+        """Runs stage 1."""
+        schema = self.spec.schema
+        sizes = {
+            name: len(_sampled_titles(schema) if name == TITLE else group.names)
+            for name, group in schema.labels.items()
+        }
+        classes = tuple((name, size) for name, size in sizes.items() if size)
+        return Tagger(self.config, classes, self.backend, name="tagger")(batch, context.stats)
+
+    def make_corrector(self, context: Context) -> Corrector:
+        """Returns the module of stage 2."""
+        catalogue = Catalogue.of(self.spec.schema.tables, context.buffers)
+        return Corrector(self.config, catalogue, self.backend, name="corrector")
+
+    def add_tags(
+        self, outputs: Outputs, tagged: TaggerOutputs, batch: ViewsBatch, context: Context
+    ) -> None:
+        """Adds to `outputs` what stage 1 decides alone: the embedding, and all but the titles."""
+        outputs["embedding"] = tagged.embedding
+        for name, level in tagged.levels.items():
+            multi = self.spec.schema.labels[name].multi
             if name != TITLE:
                 outputs["scores"][name] = probabilities(level.logits, multi=multi)
                 outputs["logits"][name] = level.logits
@@ -76,119 +107,87 @@ class FilmTagger(Model):
                     name, level.logits, batch.labels[name], batch.labelled[name], context
                 )
             if not multi:
-                features = jnp.concatenate([level.features, level.similar], axis=1)
+                features = jnp.concatenate([level.features, level.similarity_features], axis=1)
                 outputs["measured"]["features"][name] = features
-        if TITLE in groups:
-            self.name_titles(outputs, *self.prior(tagged, batch, context), batch, corrector)
-        if tagged:
-            outputs["embedding"] = tagged.embedding
-        if not context.deterministic:
-            # A user's own loop trains both stages at once, on the examples that have a seed.
-            terms = tagging_terms(self, tagged, batch, context) if tagged else {}
-            if corrector:
-                corrections = self.correction_terms(corrector, batch)
-                terms |= {f"corrector/{name}": term for name, term in corrections.items()}
-            trains = batch.seed != 0
-            outputs["losses"] = _only(outputs["losses"], ~trains) | _only(terms, trains)
-        return outputs
 
-    def tag(self, batch: ViewsBatch, stats: dict[str, FeatureStats]) -> Tagged:
-        schema = self.spec.schema
-        sizes = {
-            name: len(sampled_titles(schema) if name == TITLE else group.names)
-            for name, group in schema.labels.items()
-        }
-        classes = tuple((name, size) for name, size in sizes.items() if size)
-        return Tagger(self.config, classes, self.backend.dtype, name="tagger")(batch, stats)
+    def add_titles(
+        self,
+        outputs: Outputs,
+        tagged: TaggerOutputs | None,
+        corrector: Corrector | None,
+        batch: ViewsBatch,
+        context: Context,
+    ) -> None:
+        """Adds to `outputs` the titles' scores, after stage 2 if the model has one."""
+        config, titles = self.config, len(self.spec.schema.labels[TITLE].names)
+        prior, candidates = self.prior(tagged, batch, context)
+        ranking = Ranking.from_prior(prior, candidates)
+        if corrector:
+            correction = correct(corrector, prior, candidates, batch.ids["actors"], config.reach)
+            ranking = correction.ranking
+            outputs.setdefault("embedding", correction.embedding)  # if there is no tagger
+            outputs["measured"]["answers"] = _baseline_answers(correction, config.tagger)
 
-    def corrector(self, context: Context) -> Corrector:
-        catalogue = Catalogue.of(self.spec.schema.tables, context.buffers)
-        return Corrector(self.config, catalogue, self.backend.dtype, name="corrector")
+        best, logits = ranking.top_k(min(max(TOP), titles))
+        outputs |= {"candidates": best, "before": prior.of(best), "after": jnp.exp(logits)}
+        if corrector:
+            outputs["actors"] = batch.ids["actors"]
+            outputs["support"] = corrector.catalogue.billing(best, batch.ids["actors"]) >= 0
+        if titles <= MAX_DENSE:
+            logits = ranking.dense(titles)
+            outputs["scores"][TITLE] = nn.softmax(logits)
+        else:
+            outputs["scores"][TITLE] = Ranked(best, outputs["after"])
+        outputs["logits"][TITLE] = logits
+        losses = ranking.cross_entropy(class_of(batch.labels[TITLE]))
+        outputs["losses"][TITLE] = LossTerm(losses, batch.labelled[TITLE] * 1.0)
 
     def prior(
-        self, tagged: Tagged | None, batch: ViewsBatch, context: Context
-    ) -> tuple[Prior, Array]:
-        """Stage 1's view of the titles, and its candidates."""
+        self, tagged: TaggerOutputs | None, batch: ViewsBatch, context: Context
+    ) -> tuple[Prior, Titles]:
+        """Returns stage 1's probabilities of the titles, and its candidates."""
         config, buffers, rows = self.config, context.buffers, len(batch.example)
         titles, count = len(self.spec.schema.labels[TITLE].names), max(config.candidates, *TOP)
-        first = jnp.tile(jnp.arange(min(count, titles)), (rows, 1))  # so that enough are ranked
+        fillers = jnp.tile(jnp.arange(min(count, titles)), (rows, 1))  # so that enough are ranked
         if tagged is None or TITLE not in tagged.levels:
-            return Prior(jnp.full((rows, 1), 1 / titles)), first
-        # Good and Turing: a new title is about as likely as one that training shows just once.
-        counts = buffers["title_counts"]
-        once = jnp.minimum((counts == 1).sum() / jnp.maximum(counts.sum(), 1), 0.9)
-        unshown = jnp.maximum(config.unshown, once) * (config.corrector and config.evidence)
-        shown = (1 - unshown) * (tagged.has_view & counts.any())[:, None]
-        more = shown * title_probabilities(
-            tagged.levels[TITLE].logits, tagged.calibration, counts > 0
-        )
-        chance, slots = jax.lax.top_k(more, min(count, len(counts)))
-        best = jnp.where(chance > 0, take(buffers["sampled"], slots), -1)
-        offered = distinct(jnp.concatenate([best, first], axis=1))
-        return Prior((1 - shown) / titles, more, buffers["slots"]), offered
+            return Prior(jnp.full((rows, 1), 1 / titles)), fillers
 
-    def name_titles(
-        self,
-        outputs: Any,
-        prior: Prior,
-        offered: Array,
-        batch: ViewsBatch,
-        corrector: Corrector | None,
-    ) -> None:
-        config, titles = self.config, len(self.spec.schema.labels[TITLE].names)
-        ranking = uncorrected(prior, offered)
-        if corrector:
-            actors = batch.ids["actors"]
-            correction = correct(corrector, prior, offered, actors, config.reach)
-            ranking, by_evidence, hits, _, outputs["embedding"] = correction
-            plain = uncorrected(prior, ranking.titles)
-            most = jnp.where(hits == hits.max(-1, keepdims=True), plain.logits, -jnp.inf)
-            simpler: dict[str, Ranking] = {"tagger": plain} if config.tagger else {}
-            simpler |= {"rule": plain._replace(logits=most), "evidence": by_evidence}
-            outputs["measured"]["answers"] = {k: r.best(1)[0][:, 0] for k, r in simpler.items()}
+        counts, logits = buffers["title_counts"], tagged.levels[TITLE].logits
+        can_answer = (tagged.has_view & counts.any())[:, None]
+        mass = (1 - additions.new_title_probability(config, counts)) * can_answer
+        probs = mass * additions.calibrated_probabilities(logits, tagged.calibration, counts > 0)
+        best_probs, columns = jax.lax.top_k(probs, min(count, len(counts)))
+        best = jnp.where(best_probs > 0, take(buffers["sampled"], columns), -1)
+        candidates = distinct(jnp.concatenate([best, fillers], axis=1))
+        return Prior((1 - mass) / titles, probs, buffers["slots"]), candidates
 
-        candidates, logits = ranking.best(min(max(TOP), titles))
-        after = jnp.exp(logits)
-        outputs |= {"candidates": candidates, "before": prior.of(candidates), "after": after}
-        if corrector:
-            support = corrector.catalogue.billing(candidates, actors) >= 0
-            outputs |= {"actors": actors, "support": support}
-        dense = titles <= MAX_DENSE
-        outputs["logits"][TITLE] = logits = ranking.dense(titles) if dense else logits
-        outputs["scores"][TITLE] = nn.softmax(logits) if dense else Ranked(candidates, after)
-        errors = ranking.loss(class_of(batch.labels[TITLE]))
-        outputs["losses"][TITLE] = LossTerm(errors, batch.labelled[TITLE] * 1.0)
+    def corrector_loss(self, corrector: Corrector, batch: ViewsBatch) -> dict[str, LossTerm]:
+        """Returns the loss of stage 2, which trains with all titles equally likely.
 
-    def correction_terms(self, corrector: Corrector, batch: ViewsBatch) -> dict[str, LossTerm]:
-        """The corrector trains with all titles equally likely, and never sees stage 1's scores.
-
-        On training samples those are always right, and would teach it to ignore the actors.
+        Stage 1 is always right on its training samples, so its scores would teach the corrector to
+        ignore the actors.
         """
-        config, seed = self.config, batch.seed
-        catalogue, real = corrector.catalogue, batch.example >= 0
-        own = jnp.where(batch.labelled[TITLE], class_of(batch.labels[TITLE]), -1)
-        own = jnp.where(catalogue.cast_of(own)[1] > 0, own, -1)
-        seen = catalogue.rarest_first(batch.ids["actors"])[:, : config.actors]
-        title, actors = question(config, catalogue, own, seen, seed)
-        offered = distinct(integers(seed, Stream.OFFERED, config.candidates, catalogue.titles))
+        config, catalogue, seed = self.config, corrector.catalogue, batch.seed
+        title = jnp.where(batch.labelled[TITLE], class_of(batch.labels[TITLE]), -1)
+        title = jnp.where(catalogue.cast_of(title)[1] > 0, title, -1)
+        actors = catalogue.rarest_first(batch.ids["actors"])[:, : config.actors]
+        title, actors = draw_question(config, catalogue, title, actors, seed)
+        candidates = distinct(randint(seed, Stream.CANDIDATES, config.candidates, catalogue.titles))
         flat = Prior(jnp.full((len(seed), 1), 1 / catalogue.titles))
-        corrected = correct(corrector, flat, offered, actors, config.training_reach)
-        terms = {TITLE: LossTerm(corrected.ranking.loss(title), real * 1.0)}
+        correction = correct(corrector, flat, candidates, actors, config.training_reach)
+        terms = {TITLE: LossTerm(correction.ranking.cross_entropy(title), jnp.ones(len(seed)))}
         if config.tokens == "learned":
-            errors, hidden = corrector.masked_nodes(corrected.graph, seed)
-            terms["masked"] = LossTerm(errors, hidden * real[:, None])
-        return terms
+            terms["masked"] = corrector.masked_node_loss(correction.graph, seed)
+        return _masked(terms, batch.example >= 0)
 
     @nn.nowrap
-    def loss(
-        self, outputs: dict[str, Any], batch: ViewsBatch, context: Context
-    ) -> dict[str, LossTerm]:
-        """The network makes them, since they need its weights and the global batch."""
+    def loss(self, outputs: Outputs, batch: ViewsBatch, context: Context) -> dict[str, LossTerm]:
+        """Returns the terms that `__call__` made, since they need the weights."""
         return outputs["losses"]
 
     @nn.nowrap
     def inputs_to_normalize(self, batch: ViewsBatch) -> dict[str, tuple[Array, Array]]:
-        return tokens_of(batch) if self.config.tagger and self.config.standardize else {}
+        return view_tokens(batch) if self.config.tagger and self.config.standardize else {}
 
     @classmethod
     def create(
@@ -223,26 +222,25 @@ class FilmTagger(Model):
 
     @classmethod
     def stages(cls, config: FilmTaggerConfig) -> tuple[Stage, ...]:
-        first = Stage(1 - config.corrector_share, frozen=("corrector",))
-        second = Stage(config.corrector_share, frozen=("tagger",))
-        return (first,) * config.tagger + (second,) * config.corrector
+        stages = []
+        if config.tagger:
+            stages.append(Stage(1 - config.corrector_share, frozen=("corrector",)))
+        if config.corrector:
+            stages.append(Stage(config.corrector_share, frozen=("tagger",)))
+        return tuple(stages)
 
     @classmethod
     def fit(
         cls, config: FilmTaggerConfig, spec: BatchSpec, labels: LabelCounts, records: object
     ) -> dict[str, np.ndarray]:
+        """Returns the catalogue's arrays, and the titles that stage 1 has classes for."""
         schema = spec.schema
         buffers = catalogue_arrays(schema.tables) if config.corrector else {}
-        if config.tagger and TITLE in schema.labels:
-            sampled = sampled_titles(schema)
-            slots = np.full(len(schema.labels[TITLE].names), -1)
-            slots[sampled] = np.arange(len(sampled))
-            own = {
-                "sampled": sampled,
-                "slots": slots,
-                "title_counts": labels[TITLE].sum(0)[sampled],
-            }
-            buffers |= {name: array.astype(np.int32) for name, array in own.items() if len(sampled)}
+        if config.tagger and TITLE in schema.labels and len(sampled := _sampled_titles(schema)):
+            columns = np.full(len(schema.labels[TITLE].names), -1, np.int32)
+            columns[sampled] = np.arange(len(sampled))
+            buffers["sampled"], buffers["slots"] = sampled.astype(np.int32), columns
+            buffers["title_counts"] = labels[TITLE].sum(0)[sampled].astype(np.int32)
         return buffers
 
     @classmethod
@@ -255,10 +253,36 @@ class FilmTagger(Model):
 
     @classmethod
     def extra_metrics(cls, inferred: dict[str, Any]) -> Metrics:
-        return {**extra_metrics(inferred)}
+        return extra_metrics(inferred)
 
     @classmethod
     def explain(
         cls, config: FilmTaggerConfig, spec: BatchSpec, example: Example
     ) -> Sequence[Figure]:
         return explain(config, spec, example)
+
+
+def _sampled_titles(schema: Schema) -> np.ndarray:
+    """Returns the titles that have samples. Stage 1's cost follows them, not the catalogue."""
+    return schema.tables.get("sampled", np.arange(len(schema.labels[TITLE].names)))
+
+
+def _baseline_answers(correction: Correction, has_tagger: bool) -> dict[str, Array]:
+    """Returns the title that each simpler method names, for `extra_metrics`."""
+    prior, titles, _ = correction.ranking
+    uncorrected = Ranking.from_prior(prior, titles)
+    has_most_hits = correction.hits == correction.hits.max(-1, keepdims=True)
+    rankings = {"tagger": uncorrected} if has_tagger else {}
+    rankings["rule"] = Ranking(
+        prior, titles, jnp.where(has_most_hits, uncorrected.logits, -jnp.inf)
+    )
+    rankings["evidence"] = correction.by_evidence
+    return {method: ranking.top_k(1)[0][:, 0] for method, ranking in rankings.items()}
+
+
+def _masked(terms: dict[str, LossTerm], mask: Bool[Array, " batch"]) -> dict[str, LossTerm]:
+    """Returns the terms with no weight for the examples outside `mask`."""
+    return {
+        name: LossTerm(values, weights * mask.reshape(-1, *[1] * (weights.ndim - 1)))
+        for name, (values, weights) in terms.items()
+    }

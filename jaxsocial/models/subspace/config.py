@@ -1,4 +1,4 @@
-"""The settings of subspace encoding. The defaults are the paper's way."""
+"""The `model` section of a subspace config."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,9 +8,11 @@ from jaxsocial.config.fields import naming, setting
 
 @dataclass(frozen=True)
 class SubspaceConfig:
+    """The settings of subspace encoding. The defaults follow the paper."""
+
     name: str = "subspace"
     views: tuple[str, ...] | None = naming()  # None: all
-    bins: int = setting(0, low=0, high=64)  # steps that code a feature's rank; 0: standardise it
+    bins: int = setting(0, low=0, high=64)  # quantile bins of a feature; 0: standardise it
     most_codes: int = setting(2048, low=1)  # many features get fewer bins, to stay within this
 
     width: int = setting(512, low=1, high=16_384)  # of h
@@ -33,8 +35,9 @@ class SubspaceConfig:
     refit_share: float = setting(0.5, low=0.01, high=0.99)  # of all steps
     label_weight: float = setting(0.01, low=0, traced=True)  # of the labels' pull on h
 
+    # Beyond the paper, as are `bins`, `keep_lengths` and the stage that refits.
     prototypes: int = setting(0, low=0, high=65_536)  # classifiers read h's nearness to each
-    sparse_gain: float = setting(4.0, low=0, traced=True)  # of h itself beside them, if all is 0
+    sparse_gain: float = setting(4.0, low=0, traced=True)  # of h beside them, times sparsity^2
     unit: bool = False  # classify h's direction: a new or partial example's h is shorter
     bias: bool = False
     noise: float = setting(0.0, low=0, traced=True)  # on each entry of h, whose length is about 1

@@ -10,6 +10,7 @@ MAX_LABELS = 16
 
 
 def explain(config: SubspaceConfig, spec: BatchSpec, example: Example) -> list[Figure]:
+    """Returns each view's reconstruction error, and the label graph around the best labels."""
     outputs, groups = example.outputs, spec.schema.labels
     errors = {
         name: float(outputs["view_errors"][name]) if outputs["view_present"][name] else None

@@ -23,16 +23,16 @@ from jaxsocial.runtime.progress import log
 def fit_labels(
     config: SubspaceConfig, spec: BatchSpec, labels: LabelCounts
 ) -> dict[str, np.ndarray]:
-    """The graph's edges, each label's `prior` logit, and the dataset's `label_vectors`."""
+    """Returns the graph's edges, each label's `prior` logit, and the dataset's `label_vectors`."""
     from scipy import sparse
 
     schema = spec.schema
-    has = sparse.hstack([labels[name] > 0 for name in schema.labels], "csr", np.float64)
-    count = has.sum(0)
-    share = (count + 0.5) / (has.shape[0] + 1)
+    truth = sparse.hstack([labels[name] > 0 for name in schema.labels], "csr", np.float64)
+    count = truth.sum(0)
+    frequency = (count + 0.5) / (truth.shape[0] + 1)
     multi = np.concatenate([[group.multi] * len(group.names) for group in schema.labels.values()])
-    buffers = _edges(config, (has.T @ has).tocoo(), count)
-    buffers["prior"] = np.log(share / np.where(multi, 1 - share, 1)).astype(np.float32)
+    buffers = _edges(config, (truth.T @ truth).tocoo(), count)
+    buffers["prior"] = np.log(frequency / np.where(multi, 1 - frequency, 1)).astype(np.float32)
     tables = [LABEL_VECTORS.format(name) for name in schema.labels]
     if config.label_vectors == "auto" and all(name in schema.tables for name in tables):
         vectors = np.concatenate([schema.tables[name] for name in tables]).astype(np.float32)
@@ -40,25 +40,25 @@ def fit_labels(
     return buffers
 
 
-def _edges(config: SubspaceConfig, together: Any, count: np.ndarray) -> dict[str, np.ndarray]:
-    """D^-1/2 A^T D^-1/2 as a list of fixed length, which ends in loops of weight 0."""
-    labels, share = len(count), config.neighbour_share
+def _edges(config: SubspaceConfig, cooccurrence: Any, count: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns D^-1/2 A^T D^-1/2 as an edge list, padded with loops of weight 0."""
+    labels = len(count)
     slots = labels * min(labels, config.edges_per_label)
-    given, implied, both = together.row, together.col, together.data
-    chance = both / count[given]  # P_ij: of label j, given label i
-    links = np.flatnonzero((chance >= config.threshold) & (given != implied) & config.graph)
+    rows, columns = cooccurrence.row, cooccurrence.col
+    conditional = cooccurrence.data / count[rows]  # P_ij = P(label j | label i)
+    links = np.flatnonzero((conditional >= config.threshold) & (rows != columns) & config.graph)
     if len(links) > slots - labels:
         log.warning(
             f"The label graph keeps the strongest {slots - labels} of its {len(links)} links. Set "
             f"model.edges_per_label={len(links) // labels + 2} to keep all."
         )
-        links = links[np.argsort(-chance[links], kind="stable")[: slots - labels]]
-    neighbours = np.bincount(given[links], minlength=labels)
+        links = links[np.argsort(-conditional[links], kind="stable")[: slots - labels]]
+    neighbours = np.bincount(rows[links], minlength=labels)
     loops = np.arange(slots - len(links)) % labels
-    senders, receivers = (np.concatenate([end[links], loops]) for end in (given, implied))
+    senders, receivers = (np.concatenate([end[links], loops]) for end in (rows, columns))
     weights = np.zeros(slots)
-    weights[: len(links)] = share / neighbours[given[links]]
-    weights[len(links) : len(links) + labels] = 1 - share
+    weights[: len(links)] = config.neighbour_share / neighbours[rows[links]]
+    weights[len(links) : len(links) + labels] = 1 - config.neighbour_share
     degree = np.bincount(senders, weights)
     weights /= np.sqrt(degree[senders] * degree[receivers])
     ends = {"senders": senders.astype(np.int32), "receivers": receivers.astype(np.int32)}
@@ -72,7 +72,7 @@ _propagate = jraph.GraphNetwork(
 
 
 class LabelGCN(nn.Module):
-    """Equation 5: H' = LeakyReLU(A H W), from the labels' vectors to a classifier for each."""
+    """Turns each label's vector into its classifier, by H' = LeakyReLU(A H W) (equation 5)."""
 
     config: SubspaceConfig
     backend: Backend
@@ -93,10 +93,14 @@ class LabelGCN(nn.Module):
             x = self.param("vectors", nn.initializers.normal(1), (labels, self.config.label_width))
         for layer, size in enumerate((*self.config.gcn, width)):
             is_last = layer == len(self.config.gcn)
-            # The classifiers begin at 0. From inputs of length about 1, any width learns alike.
-            begin = nn.initializers.zeros if is_last else nn.initializers.he_normal()
+            # The classifiers start at 0. From inputs of length about 1, any width learns alike.
+            init = nn.initializers.zeros if is_last else nn.initializers.he_normal()
             dense = nn.Dense(
-                size, False, self.backend.dtype, kernel_init=begin, name=f"layer{layer}"
+                size,
+                use_bias=False,
+                dtype=self.backend.dtype,
+                kernel_init=init,
+                name=f"layer{layer}",
             )
             x = x / x.shape[1] ** 0.5 if is_last else x
             # Edges cost less on the narrower side of W.

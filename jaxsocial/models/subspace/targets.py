@@ -1,4 +1,8 @@
-"""What the decoders rebuild: the views, coded and centred, together of length about 1."""
+"""The views as the decoders rebuild them: coded, centred, and together of length about 1.
+
+A feature is standardised or, with `bins`, coded by its quantiles. Both are a clipped
+(x - start) * slope, with one such ramp for each bin.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,15 +18,16 @@ from jaxsocial.layers.pooling import masked_pool
 from jaxsocial.models.subspace.config import SubspaceConfig
 
 _SCALES = ("start", "slope", "mean", "gain")
-_LIMIT = 10.0  # standard deviations; one wild value must not decide h
+_MAX_DEVIATIONS = 10.0  # one wild value must not decide h
 _TAIL = 0.01  # of a feature's values, below the first bin and above the last
 
 
 def view_widths(config: SubspaceConfig, spec: BatchSpec) -> dict[str, int]:
-    """The views that the run reads, in the dataset's order."""
+    """Returns the widths of the views that the run reads, in the dataset's order."""
     views = spec.schema.views
-    for name in set(config.views or ()) - views.keys():
-        raise unknown("view", name, views, "model.views")
+    for name in config.views or ():
+        if name not in views:
+            raise unknown("view", name, views, "model.views")
     if not views:
         raise UserError("The subspace model needs views, and this dataset has only lists of ids.")
     return {name: view.width for name, view in views.items() if name in (config.views or views)}
@@ -31,7 +36,7 @@ def view_widths(config: SubspaceConfig, spec: BatchSpec) -> dict[str, int]:
 def fit_scales(
     config: SubspaceConfig, spec: BatchSpec, records: Sequence[Any]
 ) -> dict[str, np.ndarray]:
-    """For each view, the arrays that `targets` reads."""
+    """Fits the buffers that `targets` reads, and the views' `sparsity`, on training records."""
     widths = view_widths(config, spec)
     bins = min(config.bins, max(config.most_codes // sum(widths.values()), 1))
     buffers: dict[str, np.ndarray] = {}
@@ -39,8 +44,8 @@ def fit_scales(
     for number, (name, width) in enumerate(widths.items()):
         rows = [r.vectors[name].astype(np.float32).mean(0) for r in records if name in r.vectors]
         x = np.array(rows or np.zeros((1, width)), np.float32)
-        start, slope = _ramps(x, bins) if bins else _standardising(x)
-        codes = _coded(x, start, slope, bins)
+        start, slope = _quantile_ramps(x, bins) if bins else _standardizing_ramp(x)
+        codes = _encode(x, start, slope, bins)
         spread = codes.var(0).reshape(start.shape)
         variance, zeros = variance + spread.sum(), zeros + (x == 0).mean(0).sum()
         # A feature's outer bins vary less than its middle ones, and are to count as much.
@@ -54,32 +59,35 @@ def fit_scales(
 def targets(
     config: SubspaceConfig, spec: BatchSpec, batch: ViewsBatch, buffers: Mapping[str, Array]
 ) -> tuple[list[Float[Array, "batch codes"]], list[Bool[Array, " batch"]]]:
-    """Each view, and where it is present. A view of several vectors is their mean."""
+    """Returns each view, and where it is present. A view of several vectors is their mean."""
     views, present = [], []
     for number, name in enumerate(view_widths(config, spec)):
         start, slope, mean, gain = (buffers[f"{key}{number}"] for key in _SCALES)
         x = masked_pool(batch.vectors[name], batch.present[name], (1,))
-        views.append((_coded(x, start, slope, config.bins) - mean) * (gain / buffers["length"]))
+        views.append((_encode(x, start, slope, config.bins) - mean) * (gain / buffers["length"]))
         # A view that never varied in training, or never came, says nothing.
         present.append(batch.present[name].any(1) & jnp.any(slope > 0))
     return views, present
 
 
-def _coded(x: Any, start: Any, slope: Any, bins: int) -> Any:
-    """`[examples, features]` as `[examples, bins * features]`, in NumPy or JAX."""
-    low, high = (0, 1) if bins else (-_LIMIT, _LIMIT)
+def _encode(x: Any, start: Any, slope: Any, bins: int) -> Any:
+    """Returns `[examples, features]` as `[examples, bins * features]`, in NumPy or JAX."""
+    low, high = (0, 1) if bins else (-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
     return ((x[:, None] - start) * slope).clip(low, high).reshape(len(x), -1)
 
 
-def _standardising(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A feature's deviation counts only its share of non-zeros: a rare word stays a small one."""
+def _standardizing_ramp(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the mean and the inverse deviation.
+
+    The variance is divided by the fraction of non-zero values, so that a rare word stays small.
+    """
     exact = x.astype(np.float64)
     spread = exact.std(0) / np.sqrt(np.maximum((x != 0).mean(0), 1e-9))
     return exact.mean(0)[None].astype(np.float32), _inverse(spread)[None]
 
 
-def _ramps(x: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
-    """Ramps from 0 to 1 between quantiles (Gorishniy et al., 2022), whatever a feature's unit.
+def _quantile_ramps(x: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns ramps from 0 to 1 between a feature's quantiles (Gorishniy et al., 2022).
 
     The quantiles are of distinct values, so that a sparse or binary feature fills all its bins.
     """
@@ -89,5 +97,5 @@ def _ramps(x: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _inverse(spread: np.ndarray) -> np.ndarray:
-    """0 for a feature that is constant in training."""
+    """Returns 1 / spread, or 0 for a feature that is constant in training."""
     return np.divide(1, spread, np.zeros_like(spread), where=spread > 1e-30).astype(np.float32)
