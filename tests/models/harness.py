@@ -6,12 +6,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsocial.data.loading.collate import SceneCollator, ViewsCollator
+from jaxsocial.data.loading.sampler import BatchIndices
 from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models.base import Context
 from tests.graph.reference import assert_gradients, largest_array, random_like
 from tests.models import reference
 
 SMALL = {"width": 4, "layers": 1, "scales": (2,), "tau": 0.9}
+
+
+def collate(dataset, spec, config, rows):
+    """A batch of these rows with seed 0. A row of -1 is padding, which holds the last record."""
+    kind = ViewsCollator if spec.schema.is_views else SceneCollator
+    collator = kind(dataset.schema, spec, config, np.float32)
+    arrays = {k: np.zeros((len(rows), *c.shape), c.dtype) for k, c in collator.streamed().items()}
+    for index, row in enumerate(rows.tolist()):
+        buffers = {key: x[index, ...] for key, x in arrays.items()}
+        collator.fill(buffers, dataset[row % len(dataset)], np.zeros((), "u4"))
+    indices = BatchIndices(rows, np.zeros(len(rows), "u4"))
+    return jax.device_get(jax.jit(collator.assemble)(arrays, indices))
 
 
 def random_stats(model, batch):

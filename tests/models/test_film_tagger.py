@@ -12,8 +12,6 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 
 from jaxsocial.config.files import load_config
 from jaxsocial.core.backend import PORTABLE
-from jaxsocial.data.loading.collate import ViewsCollator
-from jaxsocial.data.loading.sampler import BatchIndices
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.layers.dense import FeatureStats
@@ -26,6 +24,7 @@ from jaxsocial.models.film_tagger.ranking import Prior
 from tests.graph.reference import largest_array, random_like
 from tests.models import film_tagger_reference as reference
 from tests.models import tiny_film_tagger as tiny
+from tests.models.harness import collate
 
 ROWS = 22  # the last two are padding
 DEFAULT = replace(load_config(*tiny.CONFIG).model, actors=2, candidates=3)
@@ -37,16 +36,13 @@ def films(tmp_path_factory):
     dataset = tiny.dataset(tmp_path_factory.mktemp("films") / "data")
     spec, tables = BatchSpec(0, 0, 0, dataset.schema), dataset.schema.tables
     records = [dataset[row] for row in range(ROWS)]
-    collator = ViewsCollator(dataset.schema, spec, None, np.float32)
-    arrays = {key: array for key, [array] in collator.pack(records, {}).items()}
     example = np.where(np.arange(ROWS) < ROWS - 2, np.arange(ROWS), -1)
-    batch = jax.jit(collator.assemble)(arrays, BatchIndices(example, np.zeros(ROWS, np.uint32)))
     buffers = FilmTagger.fit(DEFAULT, spec, {"title": dataset.label_counts["title"][:10]}, ())
     random = np.random.default_rng(0)
     return SimpleNamespace(
         spec=spec,
         records=records[:-2],
-        batch=jax.device_get(batch),
+        batch=collate(dataset, spec, None, example),
         buffers=buffers,
         casts=[cast.tolist() for cast in np.split(tables["cast"], tables["cast_starts"][1:-1])],
         stats={

@@ -15,12 +15,10 @@ from scipy.special import expit, softmax
 from jaxsocial.config.files import load_config
 from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.core.rows import Rows
-from jaxsocial.data.loading.collate import SceneCollator, ViewsCollator
-from jaxsocial.data.loading.sampler import BatchIndices
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.models import find_model
 from jaxsocial.models.base import Context
-from tests.models.harness import assert_close, random_stats, random_weights, total_loss
+from tests.models.harness import assert_close, collate, random_stats, random_weights, total_loss
 
 PLAIN = Backend(custom_gradients=False)
 SETTINGS = {
@@ -35,15 +33,6 @@ SEEDS = 2 * ROWS.astype(np.uint32) + 1
 every_model = pytest.mark.parametrize("name", SETTINGS)
 
 
-def collate(dataset, spec, config):
-    kind = ViewsCollator if spec.schema.is_views else SceneCollator
-    collator = kind(dataset.schema, spec, config.data, np.float32)
-    arrays = {k: np.zeros((len(ROWS), *c.shape), c.dtype) for k, c in collator.streamed().items()}
-    for row in ROWS.tolist():
-        collator.fill({k: x[row, ...] for k, x in arrays.items()}, dataset[row], np.zeros((), "u4"))
-    return jax.device_get(jax.jit(collator.assemble)(arrays, BatchIndices(ROWS, 0 * SEEDS)))
-
-
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     @cache
@@ -54,7 +43,8 @@ def cases(tmp_path_factory):
         spec = BatchSpec.of(config.data, dataset.schema, dataset.index, kind.levels, False, True)
         labels = {group: dataset.label_counts[group][ROWS] for group in spec.schema.labels}
         buffers = kind.fit(config.model, spec, labels, [dataset[row] for row in ROWS.tolist()])
-        model, batch = kind.create(config.model, spec, PLAIN, {}), collate(dataset, spec, config)
+        model = kind.create(config.model, spec, PLAIN, {})
+        batch = collate(dataset, spec, config.data, ROWS)
         context = Context(random_stats(model, batch), jax.tree.map(jnp.asarray, buffers))
         params = jax.tree.map(lambda x: x / 2, random_weights(model, batch, context))
         if name == "film_tagger":  # a random calibration would make the scores all but uniform
