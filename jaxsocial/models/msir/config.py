@@ -1,7 +1,7 @@
 """The `model` section of an MSIR config, and the numbers of its random streams."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum, auto
+from enum import IntEnum
 from typing import Literal
 
 from jaxsocial.config.fields import setting
@@ -14,13 +14,13 @@ class Stream(IntEnum):
     """The random streams of a training step. Stored runs resume on these numbers."""
 
     NODE_DROPOUT = 0xA510_0000
-    JITTER = auto()
-    SWAY = auto()
-    WARP = auto()
-    FRAMES = auto()
-    CUE_DROPOUT = auto()
-    GROUP_DROPOUT = auto()
-    PERSON_DROPOUT = auto()
+    JITTER = 0xA510_0001
+    SWAY = 0xA510_0002
+    WARP = 0xA510_0003
+    FRAMES = 0xA510_0004
+    CUE_DROPOUT = 0xA510_0005
+    GROUP_DROPOUT = 0xA510_0006
+    PERSON_DROPOUT = 0xA510_0007
 
 
 @dataclass(frozen=True)

@@ -130,18 +130,24 @@ class MSIR(Model):
     @nn.compact
     def __call__(self, batch: SceneBatch, context: Context) -> Outputs:
         config, batch = self.config, _without_objects(batch, self.spec.people)
-        if config.mirror_average and not context.training:
-            outputs = self.recognize(boxes_only.append_mirror_images(batch), None, context)
-            return boxes_only.average_mirror_images(outputs, self.spec.schema.labels)
         frames = None
         if context.training and config.train_frames and config.train_frames < self.spec.frames:
             frames = boxes_only.sample_frames(batch.mask, config.train_frames, batch.seed)
-        return self.recognize(batch, frames, context)
+        appearance = self.embed_appearance(batch, frames, context) if self.reads_appearance else 0
+        if not context.deterministic:
+            batch = batch._replace(boxes=boxes_only.augment_boxes(batch, config))
+        if config.mirror_average and not context.training:  # then there is no appearance
+            outputs = self.recognize(0, boxes_only.append_mirror_images(batch), None, context)
+            return boxes_only.average_mirror_images(outputs, self.spec.schema.labels)
+        return self.recognize(appearance, batch, frames, context)
 
-    def recognize(self, batch: SceneBatch, frames: Frames, context: Context) -> Outputs:
-        """Runs the paper's network on these frames of each clip."""
+    def recognize(
+        self, appearance: Nodes | int, batch: SceneBatch, frames: Frames, context: Context
+    ) -> Outputs:
+        """Runs the paper's network on these frames of each clip. `appearance` may be 0."""
         config, mask = self.config, _take_frames(batch.mask, frames)
-        x, centres = self.embed(batch, frames, context)
+        x = self.embed(appearance, batch, frames, context)
+        centres = _take_frames(_centres(batch), frames)
 
         states, adjacency = Individuals(config, self.backend, name="individuals")(x, centres, mask)
         outputs: Outputs = {"individual": adjacency, "tracks": batch.precomputed}
@@ -165,19 +171,16 @@ class MSIR(Model):
         outputs["logits"], outputs["has_logits"] = self.classify(states, pooled, batch, frames)
         return outputs
 
-    def embed(self, batch: SceneBatch, frames: Frames, context: Context) -> tuple[Nodes, Centres]:
-        """Returns each person's feature x, and the centre of their box."""
-        config, mask = self.config, _take_frames(batch.mask, frames)
-        x = self.embed_appearance(batch, frames, context) if self.reads_appearance else 0
-        if not context.deterministic:
-            batch = batch._replace(boxes=boxes_only.augment_boxes(batch, config))
+    def embed(self, x: Nodes | int, batch: SceneBatch, frames: Frames, context: Context) -> Nodes:
+        """Returns each person's feature, from their appearance `x` and their cues."""
+        mask = _take_frames(batch.mask, frames)
         if self.reads_geometry:
             x += self.embed_cues(batch, frames, context)
         nodes = jnp.where(mask[..., None], nn.relu(x), 0)
-        for layer in range(config.team_layers):
+        for layer in range(self.config.team_layers):
             sides = People.from_batch(batch).in_frames(frames).on_the_right
             nodes = boxes_only.TeamLayer(self.backend, name=f"teams_{layer}")(nodes, sides, mask)
-        return nodes, _take_frames(_centres(batch), frames)
+        return nodes
 
     def embed_appearance(self, batch: SceneBatch, frames: Frames, context: Context) -> Nodes:
         """Projects the boxes' features, which come from the backbone or from the dataset."""
