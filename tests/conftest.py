@@ -22,7 +22,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 if not os.environ.get("JAXSOCIAL_DATA"):
     os.environ["HF_HUB_OFFLINE"] = "1"
 
-shapes.check_in(os.environ.get("CHECK_SHAPES", "").split())
+shapes.install()
 pytest_plugins = ["tests.buckets"]
 
 QUICKLY_COMPILED = ("models", "operators", "plugins")  # folders of tests

@@ -3,10 +3,14 @@
 import jaxtyping
 from beartype import beartype
 
+PACKAGES = ["core", "metrics", "graph", "operators", "layers"]
+# Not data.records: a `Scene` may hold a user's bad arrays, which writing must refuse by name.
+PACKAGES += [f"data.{name}" for name in ("augment", "copies", "folds", "loading", "spec", "store")]
 
-def check_in(packages):
-    """Checks these packages of jaxsocial. None of them may have been imported yet."""
-    jaxtyping.install_import_hook([f"jaxsocial.{name}" for name in packages], f"{__name__}.checked")
+
+def install():
+    """Turns the checks on, for those of `PACKAGES` that are imported afterwards."""
+    jaxtyping.install_import_hook([f"jaxsocial.{name}" for name in PACKAGES], f"{__name__}.checked")
 
 
 def checked(function):

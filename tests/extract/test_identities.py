@@ -61,8 +61,8 @@ def test_segments_of_a_video_share_their_ids(tmp_path, stride, tracks):
             top = 4 + 30 * person
             picture[top : top + 26, left : left + 12, 2 * person] = 255
             rows.append((frame, [left, top, left + 12, top + 26], tracks[person]))
-    frames, boxes, tracks = zip(*rows, strict=True)
-    scene = given_scene((64, 64), range(FRAMES), frames, boxes, track=tracks)
+    frames, boxes, of_boxes = zip(*rows, strict=True)
+    scene = given_scene((64, 64), range(FRAMES), frames, boxes, track=of_boxes)
     extractor = Extractor(extraction_config({"pixels": False, "detector_size": 64, "frames": 4}))
     source = Boxed(Clip(write_video(tmp_path / "v.mp4", pixels)), scene)
     seen = {

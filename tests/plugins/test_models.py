@@ -18,7 +18,7 @@ from jaxsocial.models import model_class
 from jaxsocial.prediction.model import BoundModel
 from jaxsocial.runs.code import current_sources
 from jaxsocial.runs.run import Run
-from tests.data.ragged import save_clips
+from jaxsocial.sources.features.scene_file import write_scene
 
 SOURCE = """\
 import pathlib
@@ -112,7 +112,8 @@ def test_it_evaluates_and_predicts_from_its_own_copy(metrics, write):
     assert evaluated["metrics"] == pytest.approx(metrics, abs=1e-5)
     dataset, expected = Dataset("data"), evaluated["predictions"][0]
     record = dataset[dataset.index.name.tolist().index(expected["input"])]
-    [predicted] = jaxsocial.load("run").predict(save_clips(Path("clip.npz"), [record]))
+    write_scene(Path("clip.npz"), record)
+    [predicted] = jaxsocial.load("run").predict("clip.npz")
     assert predicted["scores"] == pytest.approx(expected["scores"], abs=1e-5)
 
 

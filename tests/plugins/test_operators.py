@@ -6,11 +6,12 @@ import pytest
 from jaxsocial.config.files import load_config, to_yaml
 from jaxsocial.core.backend import PORTABLE
 from jaxsocial.errors import UserError
-from jaxsocial.models.msgrm import network
+from jaxsocial.models.msgrm import MSGRM
 from jaxsocial.plugins.source import read_source
+from jaxsocial.runs.code import current_sources
 from tests.models.scenes import random_batch
 
-LAYOUT = random_batch()[1]
+SPEC = random_batch()[1]
 
 
 def module(body="return x", arguments="x, adjacency, mask", top="", fields=""):
@@ -26,7 +27,8 @@ class Mine(nn.Module):
 
 def build(name="my_ops:Mine", key="operator", **arguments):
     settings = {"model": {key: name, f"{key}_args": arguments, "width": 4}}
-    return getattr(network(load_config("msgrm/demo", settings).model, LAYOUT, PORTABLE), key)
+    config = load_config("msgrm/demo", settings)
+    return getattr(MSGRM.create(config.model, SPEC, PORTABLE, current_sources(config)), key)
 
 
 def gain_of(operator):
