@@ -1,6 +1,12 @@
 """Checks annotated arrays, with their shapes, at every call. mypy checks all other types."""
 
+from functools import reduce
+from operator import or_
+from types import UnionType
+from typing import Union, get_args, get_origin
+
 import jaxtyping
+import numpy as np
 from beartype import beartype
 
 PACKAGES = ["core", "metrics", "graph", "operators", "layers"]
@@ -18,6 +24,15 @@ def checked(function):
 
     The others go, since beartype refuses `Self` and protocols in functions that it gets one by one.
     """
-    annotations = function.__annotations__
-    function.__annotations__ = {k: v for k, v in annotations.items() if "jaxtyping." in repr(v)}
+    hints = {name: h for name, h in function.__annotations__.items() if "jaxtyping." in repr(h)}
+    function.__annotations__ = {name: _or_numpy(hint) for name, hint in hints.items()}
     return beartype(function)
+
+
+def _or_numpy(hint):
+    """Lets a NumPy array of the same type and shape stand for a JAX array, as JAX itself does."""
+    if get_origin(hint) in (Union, UnionType):
+        return reduce(or_, map(_or_numpy, get_args(hint)))
+    if getattr(hint, "array_type", None) is jaxtyping.Array:
+        return hint | hint.dtype[np.ndarray, hint.dim_str]
+    return hint

@@ -2,7 +2,6 @@ import dataclasses
 import itertools
 
 import jax
-import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
@@ -124,7 +123,7 @@ def test_box_features_are_those_of_torchvision_regions(options, tmp_path, crops)
         maps = torch.tensor(np.asarray(maps)).float().permute(0, 3, 1, 2)
         return ops.roi_align(maps, rois, size, scale, 2, aligned=True).permute(0, 2, 3, 1).numpy()
 
-    maps, frame_features = load_backbone(config.backbone)(jnp.asarray(pixels))
+    maps, frame_features = load_backbone(config.backbone)(pixels)
     if crops:
         assert extractor.box_width == VGG_WIDTH
         expected = load_backbone(config.box_backbone)(regions(pixels, 32, 1))[1]
@@ -152,9 +151,7 @@ def test_the_pose_recipe_pools_the_third_stage_in_an_upper_and_a_lower_band(opti
     scene = next(extractor.scenes([Clip(tmp_path)]))
     whole = load_backbone(config.backbone)
     normalized = (pixels[None] / np.float32(255) - np.float32(whole.mean)) / np.float32(whole.std)
-    _, seen = whole.module.apply(
-        {"params": whole.params}, jnp.asarray(normalized), capture_intermediates=True
-    )
+    _, seen = whole.module.apply({"params": whole.params}, normalized, capture_intermediates=True)
     third = seen["intermediates"]["layer3_0"]["__call__"][0][0]
     upper, lower = scene.boxes / 16, scene.boxes / 16
     upper[:, 3] = lower[:, 1] = (upper[:, 1] + upper[:, 3]) / 2

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -136,7 +135,7 @@ def test_proposals_follow_the_given_boxes_whose_labels_and_pairs_stay(dataset, c
 
 def test_features_are_those_of_the_boxes_and_of_the_pairs_unions(dataset, options):
     scene = dataset[0]
-    maps, frames = load_backbone(options["backbone"])(jnp.stack([PIXELS[2], PIXELS[7]]))
+    maps, frames = load_backbone(options["backbone"])(np.stack([PIXELS[2], PIXELS[7]]))
     for got, frame, boxes in (
         (scene.box_features, scene.frame, scene.boxes),
         (scene.pair_features, [0, 1], np.float32([[2, 0, 60, 60], [0, 0, 64, 64]])),
