@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict
 from benchmarks.product import ENDLESS, Stepper
 from jaxsocial.config.files import load_config
 from jaxsocial.data.store import Dataset, is_dataset
+from jaxsocial.layers.losses import probabilities
 from jaxsocial.models.base import EXAMPLES, Context
 from jaxsocial.prediction.batching import with_dense_features
 
@@ -60,8 +61,11 @@ class Product(Stepper):
             means = (
                 (v * w).sum(where=w > 0) / jnp.maximum(w.sum(), 1e-30) for v, w in terms.values()
             )
-            scores = outputs.get("scores", {})
-            return sum(means), {k: x for k, x in scores.items() if isinstance(x, jax.Array)}
+            scores = {  # which a model leaves out in training
+                name: probabilities(logits, multi=fns.spec.schema.labels[name].multi)
+                for name, logits in outputs.get("logits", {}).items()
+            }
+            return sum(means), scores
 
         without_dropout = batches[0]._replace(seed=0 * batches[0].seed)
         differentiated = jax.jit(jax.value_and_grad(loss, (0, 1), has_aux=True))

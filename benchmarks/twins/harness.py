@@ -200,9 +200,9 @@ class Twin:
                 own = [0 * x if ours[k] is None else ours[k] for k, x in theirs.items()]
                 errors[f"gradients/{group}"] = relative_error(own, list(theirs.values()))
         errors["loss"] = relative_error([loss], [expected["loss"]])
-        for name, theirs in expected["scores"].items():
-            known = batch["labelled"][name]
-            errors[f"scores/{name}"] = relative_error([scores[name][known]], [theirs[known]])
+        for name, ours in scores.items():  # none, if training scores only a sample
+            known, theirs = batch["labelled"][name], expected["scores"][name]
+            errors[f"scores/{name}"] = relative_error([ours[known]], [theirs[known]])
         return errors
 
     def _forget(self) -> None:

@@ -12,4 +12,5 @@ MODULE = "benchmarks.twins.subspace"
 def test_the_twin_has_the_same_loss_and_gradients(tmp_path):
     product = Product(MODULE, "paper", tmp_path / "data", tiny=True)
     errors = Twin(MODULE, product.export(), "eager").errors
-    assert "gradients/examples" in errors and agrees(errors, "float32"), errors
+    assert {"gradients/examples", "scores/label"} <= errors.keys()
+    assert agrees(errors, "float32"), errors
