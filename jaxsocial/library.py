@@ -12,11 +12,9 @@ from jaxtyping import Int
 
 from jaxsocial.config.schema import Config
 from jaxsocial.data.batch import Batch
-from jaxsocial.data.copies import are_among
-from jaxsocial.data.folds import Splits, groups_of, split_rows, stored_splits
-from jaxsocial.data.loading import Records
+from jaxsocial.data.folds import Splits, are_among, groups_of, split_rows, stored_splits
 from jaxsocial.data.loading.sampler import BatchIndices, training_plans
-from jaxsocial.data.records import SPLITS
+from jaxsocial.data.records import SPLITS, Records
 from jaxsocial.data.store import Dataset
 from jaxsocial.data.store.reader import clip_frames, clip_seconds
 from jaxsocial.errors import UserError, unknown

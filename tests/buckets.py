@@ -6,7 +6,7 @@ import pytest
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
-from jaxsocial.runtime import lock
+from jaxsocial.runtime import paths
 from jaxsocial.runtime.paths import to_path
 
 
@@ -55,6 +55,6 @@ def bucket(monkeypatch, tmp_path):
     monkeypatch.setattr(
         backend.fsspec_backend, "_get_filesystem", lambda n: real(n) if n == "file" else objects
     )
-    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(paths, "RENEW_SECONDS", 0.05)
     yield to_path("gs://mock")
     assert not list(working.iterdir())

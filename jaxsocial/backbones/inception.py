@@ -144,16 +144,26 @@ def _inception_e(layer: LayerFn, x: Array) -> Array:
     return jnp.concatenate(branches, axis=-1)
 
 
-def _mixed(stage: int, first: str, *blocks: LayerFn) -> dict[str, LayerFn]:
-    return {f"Mixed_{stage}{chr(ord(first) + i)}-branch": block for i, block in enumerate(blocks)}
-
-
 # By the start of their layers' names in PyTorch, with a hyphen for the dot.
 _STAGES: tuple[dict[str, LayerFn], ...] = (
     {"Conv2d_": _stem},
-    _mixed(5, "b", *(partial(_inception_a, pooled) for pooled in (32, 64, 64))),
-    _mixed(6, "a", _inception_b, *(partial(_inception_c, n) for n in (128, 160, 160, 192))),
-    _mixed(7, "a", _inception_d, _inception_e, _inception_e),
+    {
+        "Mixed_5b-branch": partial(_inception_a, 32),
+        "Mixed_5c-branch": partial(_inception_a, 64),
+        "Mixed_5d-branch": partial(_inception_a, 64),
+    },
+    {
+        "Mixed_6a-branch": _inception_b,
+        "Mixed_6b-branch": partial(_inception_c, 128),
+        "Mixed_6c-branch": partial(_inception_c, 160),
+        "Mixed_6d-branch": partial(_inception_c, 160),
+        "Mixed_6e-branch": partial(_inception_c, 192),
+    },
+    {
+        "Mixed_7a-branch": _inception_d,
+        "Mixed_7b-branch": _inception_e,
+        "Mixed_7c-branch": _inception_e,
+    },
 )
 
 

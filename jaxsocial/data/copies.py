@@ -1,10 +1,10 @@
-"""Recognises copies of a record, whatever their names and labels."""
+"""Computes the digests that are equal for copies of a record, whatever their names and labels."""
 
 import hashlib
 from collections.abc import Iterable
 
 import numpy as np
-from jaxtyping import Bool, Shaped, UInt64
+from jaxtyping import UInt64
 
 from jaxsocial.data.records import FEATURE_DTYPES, Record, Scene, Views, as_bytes
 
@@ -30,35 +30,6 @@ def content_digest(name: str, record: Record) -> int:
     """
     parts = _scene_parts(record) if isinstance(record, Scene) else _views_parts(record)
     return digest(parts or [name.encode(errors="backslashreplace")])
-
-
-def are_among(
-    digests: Digests, others: UInt64[np.ndarray, "others 2"]
-) -> Bool[np.ndarray, " records"]:
-    """Returns which records are copies of one of the `others`."""
-    return np.logical_or(*np.isin(digests, others).T)
-
-
-def merge_copies(
-    units: Shaped[np.ndarray, " records"], digests: Digests
-) -> Shaped[np.ndarray, " records"]:
-    """Joins the units that hold copies of one record, and returns each record's new unit.
-
-    A unit is a name for records that must stay together. Joined units take the first of their
-    names in sorted order.
-    """
-    if all(len(np.unique(column)) == len(column) for column in digests.T):
-        return units
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    names, unit_nodes = np.unique(units, return_inverse=True)
-    distinct, digest_nodes = np.unique(digests.ravel(), return_inverse=True)
-    edges = np.repeat(unit_nodes, digests.shape[1]), len(names) + digest_nodes
-    graph = coo_array((np.ones(digests.size, bool), edges), (len(names) + len(distinct),) * 2)
-    component = connected_components(graph, directed=False)[1][: len(names)]
-    _, first, joined = np.unique(component, return_index=True, return_inverse=True)
-    return names[first[joined]][unit_nodes]
 
 
 def _scene_parts(scene: Scene) -> list[bytes | memoryview]:

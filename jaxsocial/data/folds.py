@@ -16,10 +16,10 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Bool, Int, Shaped, UInt64
 
 from jaxsocial.config.schema import DataConfig
-from jaxsocial.data.copies import are_among, merge_copies
+from jaxsocial.data.copies import Digests
 from jaxsocial.data.records import SPLITS, Index
 from jaxsocial.data.store.reader import Dataset
 from jaxsocial.errors import UserError, unknown
@@ -86,6 +86,35 @@ def without_copies(dataset: Dataset, splits: Splits) -> Splits:
         kept[name] = splits[name][~are_among(digests, earlier)]
         earlier = np.concatenate([earlier, digests])
     return kept
+
+
+def are_among(
+    digests: Digests, others: UInt64[np.ndarray, "others 2"]
+) -> Bool[np.ndarray, " records"]:
+    """Returns which records are copies of one of the `others`."""
+    return np.logical_or(*np.isin(digests, others).T)
+
+
+def merge_copies(
+    units: Shaped[np.ndarray, " records"], digests: Digests
+) -> Shaped[np.ndarray, " records"]:
+    """Joins the units that hold copies of one record, and returns each record's new unit.
+
+    A unit is a name for records that must stay together. Joined units take the first of their
+    names in sorted order.
+    """
+    if all(len(np.unique(column)) == len(column) for column in digests.T):
+        return units
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    names, unit_nodes = np.unique(units, return_inverse=True)
+    distinct, digest_nodes = np.unique(digests.ravel(), return_inverse=True)
+    edges = np.repeat(unit_nodes, digests.shape[1]), len(names) + digest_nodes
+    graph = coo_array((np.ones(digests.size, bool), edges), (len(names) + len(distinct),) * 2)
+    component = connected_components(graph, directed=False)[1][: len(names)]
+    _, first, joined = np.unique(component, return_index=True, return_inverse=True)
+    return names[first[joined]][unit_nodes]
 
 
 def units_of(index: Index) -> Shaped[np.ndarray, " records"]:

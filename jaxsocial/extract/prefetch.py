@@ -13,8 +13,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.clips import ClipSource, DecodedClip, decode_clip
 from jaxsocial.extract.config import ExtractionConfig
 from jaxsocial.runtime.caches import cache_compilations
-from jaxsocial.runtime.prefetch import prefetch_map
-from jaxsocial.runtime.resources import available_cores
+from jaxsocial.runtime.resources import available_cores, prefetch_map
 
 _BATCHES_IN_FLIGHT = 6
 _DECODED_BYTES = 2**30  # decoded frames that may wait for the device

@@ -1,4 +1,6 @@
-"""Metrics of one label group, for one label a clip or several."""
+"""Computes the metrics of a label group, and compares results by a named metric."""
+
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -6,6 +8,8 @@ from numpy.typing import ArrayLike
 
 THRESHOLD = 0.5
 Metrics = dict[str, float | None]  # None: undefined on these clips
+MAX_LISTED_CLASSES = 100  # a label group with more has no metric for each class
+_ERRORS = ("loss", "coverage", "hamming_loss", "ranking_loss", "one_error")
 
 
 def classification_metrics(
@@ -73,3 +77,20 @@ def mean(values: ArrayLike) -> float | None:
     """Returns the mean, or None of no values."""
     values = np.asarray(values, np.float64)
     return float(values.mean()) if values.size else None
+
+
+def lower_is_better(metric: str) -> bool:
+    """Returns whether a metric, named with or without its label group, measures an error."""
+    return metric.rpartition("/")[2] in _ERRORS
+
+
+def find_metric(name: str, names: Iterable[str]) -> str | None:
+    """Returns the one of `names` that is `name`, whatever its letter case."""
+    alike = [other for other in names if other.lower() == name.lower()]
+    return name if name in alike else next(iter(alike), None)
+
+
+def merit_of(metrics: Metrics, best_by: str) -> float | None:
+    """Returns the metric `best_by` with a sign that makes higher better, or None if undefined."""
+    value = metrics.get(find_metric(best_by, metrics) or best_by)
+    return -value if value is not None and lower_is_better(best_by) else value

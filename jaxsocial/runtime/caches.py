@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from jaxsocial.runtime import cluster
+from jaxsocial.runtime import COORDINATOR
 
 MAX_COMPILED_BYTES = 2048 * 2**20
 
@@ -47,7 +47,7 @@ def cache_compilations() -> Iterator[None]:
 
 def cache_all_compilations() -> None:
     """Turns the cache on for the rest of a command's process, without importing JAX."""
-    if "jax" not in sys.modules and not os.environ.get(cluster.COORDINATOR):
+    if "jax" not in sys.modules and not os.environ.get(COORDINATOR):
         os.environ.setdefault(_FOLDER.upper(), str(_compiled_folder()))
         os.environ.setdefault(_MIN_SECONDS.upper(), "0")
 
@@ -62,7 +62,7 @@ def _change_settings() -> None:
     wanted: dict[str, object] = {_MIN_SECONDS: 0.0}
     # Only the first host writes the cache, and the hosts may not share a home folder. If it alone
     # finds a program there, the others wait for ever for its part of XLA's autotuning.
-    if not cluster.is_joined() or jax.process_count() == 1:
+    if not jax.distributed.is_initialized() or jax.process_count() == 1:
         wanted[_FOLDER] = str(_compiled_folder())
     for name, value in wanted.items():
         if getattr(jax.config, name) == _JAX_DEFAULTS[name] and name.upper() not in os.environ:

@@ -1,7 +1,8 @@
 """Several processes as one job, on JAX's distributed runtime. With one, all of this is idle.
 
-Inside `scope`, all hosts must call `gather`, `run_on_host0` and `assert_equal` in the same order,
-from one thread. Values travel as JSON.
+`scope` joins the hosts that the environment names, which the scripts in launch/ set. Inside it, all
+hosts must call `gather`, `run_on_host0` and `assert_equal` in the same order, from one thread.
+Values travel as JSON.
 """
 
 import hashlib
@@ -20,13 +21,94 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from jaxsocial.errors import EXIT_CRASHED, EXIT_LOST, EXIT_USAGE, UserError, hard_exit
-from jaxsocial.runtime import cluster, signals
+from jaxsocial.runtime import COORDINATOR, LOCAL_DEVICES, PROCESS, PROCESSES, TIMEOUT, signals
 from jaxsocial.runtime.caches import cache_compilations
 from jaxsocial.runtime.progress import log
+
+DEFAULT_TIMEOUT_SECONDS = 60
+JOIN_TIMEOUT_FACTOR = 5  # joining may take longer, as hosts start at different times
+_PREEMPTION_SERVICE = "jax_enable_preemption_service"
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", re.IGNORECASE)
 
 HEARTBEATS = "jaxsocial/beats"
 GRACE_SECONDS = 10  # for all hosts to learn of a failure by themselves, and raise it
 CONTINUES = "The same command continues from the last checkpoint."
+
+
+def is_joined() -> bool:
+    """Returns whether JAX's distributed runtime is up, without importing JAX."""
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+
+
+def timeout_seconds() -> int:
+    """Returns the seconds of silence after which a host is lost."""
+    return _number(TIMEOUT, 3, 86_400) if os.environ.get(TIMEOUT) else DEFAULT_TIMEOUT_SECONDS
+
+
+def _connection() -> tuple[Any, bool]:
+    """Returns the coordinator's client, and whether the coordinator runs in this process."""
+    from jax._src.distributed import global_state  # as Orbax does: JAX has no public name for it
+
+    return global_state.client, global_state.service is not None
+
+
+def join() -> None:
+    """Joins the hosts, unless there is no coordinator or the user has joined them already."""
+    address = os.environ.get(COORDINATOR, "").strip()
+    if not address or is_joined():
+        return
+    options, seconds = _options(address), JOIN_TIMEOUT_FACTOR * timeout_seconds()
+    import jax
+
+    preemption_service = getattr(jax.config, _PREEMPTION_SERVICE)
+    jax.config.update(_PREEMPTION_SERVICE, False)  # it would swallow SIGTERM
+    late = f"Error: Not all hosts joined {address} in {seconds} s. Check {COORDINATOR} on each."
+    timer = threading.Timer(seconds, hard_exit, (late, EXIT_LOST))
+    timer.start()
+    try:
+        # JAX's own limits abort the process with a stack dump, so they come after ours.
+        jax.distributed.initialize(
+            **options, initialization_timeout=2 * seconds, heartbeat_timeout_seconds=seconds
+        )
+        jax.devices()  # hosts tell each other of theirs
+    except (RuntimeError, ValueError) as error:
+        message = f"Cannot join the hosts at {COORDINATOR}={address}: {error}"
+        if is_joined():  # by half: an ordinary exit would wait for the others
+            hard_exit(f"Error: {message}", EXIT_USAGE)
+        raise UserError(message) from error
+    finally:
+        timer.cancel()
+        jax.config.update(_PREEMPTION_SERVICE, preemption_service)
+
+
+def _options(address: str) -> dict[str, Any]:
+    """Returns the arguments of `jax.distributed.initialize`, from the environment."""
+    options: dict[str, Any] = {}
+    if devices := os.environ.get(LOCAL_DEVICES, "").strip():
+        if not re.fullmatch(r"\d+(\s*,\s*\d+)*", devices):
+            raise UserError(f"{LOCAL_DEVICES} must list GPUs, such as 0,1; got '{devices}'.")
+        options["local_device_ids"] = [int(device) for device in devices.split(",")]
+    if address.lower() == "auto":
+        return options
+    port = re.fullmatch(r"[^/\s]+:(\d+)", address)
+    if not port or not 0 < int(port[1]) < 1 << 16:
+        raise UserError(f"{COORDINATOR} must be HOST:PORT, or auto on a TPU pod; got '{address}'.")
+    processes = _number(PROCESSES, 1, 999_999)
+    return options | {
+        "coordinator_address": address,
+        # JAX listens on all interfaces otherwise.
+        "coordinator_bind_address": address if _LOOPBACK.fullmatch(address) else None,
+        "num_processes": processes,
+        "process_id": _number(PROCESS, 0, processes - 1),
+        "cluster_detection_method": "deactivate",
+    }
+
+
+def _number(name: str, low: int, high: int) -> int:
+    text = os.environ.get(name, "").strip()
+    if not text.isdecimal() or not low <= int(text) <= high:
+        raise UserError(f"{name} must be a whole number from {low} to {high}; got '{text}'.")
+    return int(text)
 
 
 class HostFailure(NamedTuple):
@@ -114,12 +196,12 @@ _rounds = 0
 
 def count() -> int:
     """Returns the number of hosts that have joined."""
-    return sys.modules["jax"].process_count() if cluster.is_joined() else 1
+    return sys.modules["jax"].process_count() if is_joined() else 1
 
 
 def index() -> int:
     """Returns this host's number, from 0."""
-    return sys.modules["jax"].process_index() if cluster.is_joined() else 0
+    return sys.modules["jax"].process_index() if is_joined() else 0
 
 
 def is_first() -> bool:
@@ -130,7 +212,7 @@ def is_first() -> bool:
 @contextmanager
 def scope() -> Iterator[None]:
     """Runs a job on the hosts that the environment names, and ends on all as it ends on any."""
-    cluster.join()
+    join()
     with cache_compilations(), _as_group():  # which cache is safe depends on who has joined
         yield
 
@@ -182,12 +264,10 @@ class _HostGroup:
     """The hosts of one `scope`, which exchange values through the coordinator's store."""
 
     def __init__(self) -> None:
-        self._client, is_coordinator = cluster.connection()
+        self._client, is_coordinator = _connection()
         self._failure_is_known = False
         self._exchange(None, None)  # a host that is still busy elsewhere is not lost
-        self.watchdog = Watchdog(
-            self._client, index(), count(), cluster.timeout_seconds(), is_coordinator
-        )
+        self.watchdog = Watchdog(self._client, index(), count(), timeout_seconds(), is_coordinator)
 
     def gather(self, value: Any) -> list[Any]:
         values, failures = zip(*self._exchange(value, self.watchdog.failure), strict=True)

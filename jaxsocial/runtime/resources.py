@@ -1,12 +1,21 @@
-"""The cores and memory that this job may use, which on a cluster are less than the machine's."""
+"""The cores and memory that this job may use, and threads that keep those cores busy.
+
+On a cluster, a job has less than the whole machine.
+"""
 
 import math
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 _PROC = Path("/proc/self")
 _MIB = 2**20
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def available_cores() -> int:
@@ -77,3 +86,24 @@ def _read(file: Path) -> str:
         return os.fsdecode(file.read_bytes())
     except OSError:
         return ""
+
+
+def prefetch_map(
+    function: Callable[[Item], Result], items: Iterable[Item], *, threads: int, buffer_size: int
+) -> Iterator[Result]:
+    """Yields `function(item)` for each item, in order.
+
+    Up to `buffer_size` later items are in flight while the consumer holds a result. In contrast,
+    `Executor.map` submits all items at once, and grain needs their number in advance.
+    """
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > buffer_size:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -13,7 +13,7 @@ from jaxsocial.data.store.parts import Place
 from jaxsocial.data.store.reader import MANIFEST
 from jaxsocial.data.store.writer import DatasetWriter, Entry, check_destination
 from jaxsocial.errors import UserError
-from jaxsocial.runtime.cluster import LOCAL_DEVICES, PROCESS, PROCESSES
+from jaxsocial.runtime import LOCAL_DEVICES, PROCESS, PROCESSES
 from jaxsocial.runtime.progress import log
 from jaxsocial.sources.cache_keys import CacheKeys, footage_digests
 from jaxsocial.sources.common.assign_splits import with_copies_together

@@ -28,8 +28,7 @@ from jaxsocial.runs.run import (
     is_run,
 )
 from jaxsocial.runtime import devices, distributed
-from jaxsocial.runtime.lock import locked
-from jaxsocial.runtime.paths import resolved, to_path
+from jaxsocial.runtime.paths import locked, resolved, to_path
 from jaxsocial.runtime.progress import log
 from jaxsocial.training.compile import compile_training, memory_hint, placements
 from jaxsocial.training.constants import batch_spec, fit_class_weights

@@ -14,9 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxsocial.config.schema import Config
 from jaxsocial.data.batch import Batch
-from jaxsocial.data.loading import Loader
-from jaxsocial.data.loading.resident import ResidentLoader, ShardedLoader
-from jaxsocial.data.loading.streamed import StreamedLoader
+from jaxsocial.data.loading.loaders import Loader, ResidentLoader, ShardedLoader, StreamedLoader
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
 from jaxsocial.layers.dense import FeatureStats

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from jaxsocial.data.copies import are_among
-from jaxsocial.data.folds import Splits, fold_rows, groups_of, stored_splits
-from jaxsocial.data.loading import Records
-from jaxsocial.data.loading.streamed import StreamedLoader
+from jaxsocial.data.folds import Splits, are_among, fold_rows, groups_of, stored_splits
+from jaxsocial.data.loading.loaders import StreamedLoader
+from jaxsocial.data.records import Records
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset, is_dataset
 from jaxsocial.errors import UserError, unknown

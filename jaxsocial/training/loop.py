@@ -203,11 +203,11 @@ class RunGroup:
         return make_run_params(config, len(rows), stats, buffers, planned, class_weights)
 
     def _initial_state(self, warm_starts: dict[int, WarmStart]) -> TrainState:
-        mesh_fns, sharding = self.compiled.mesh_fns, self.compiled.sharding
+        fns, mesh_fns, sharding = self.compiled.fns, self.compiled.mesh_fns, self.compiled.sharding
         state = mesh_fns.init(self._stacked_run_params)
-        pretrained = load_pretrained(self.compiled.fns)
-        if not (pretrained or warm_starts):
+        if not (warm_starts or fns.model.pretrained(fns.config.model)):
             return state
+        pretrained = load_pretrained(fns)
         state = state._replace(params=state.params | sharding.stack([pretrained]), optimizer=[])
         if warm_starts:
             params = sharding.unstack(state.params)

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsocial.data.loading import Inputs, Loader, Records
+from jaxsocial.data.loading.loaders import Inputs, Loader
 from jaxsocial.data.loading.sampler import BatchIndices, evaluation_plan, training_plans
+from jaxsocial.data.records import Records
 from jaxsocial.runtime.devices import DATA, RUNS
 from jaxsocial.training.constants import cumulative_weights
 from jaxsocial.training.step import StepFns

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxsocial.data.copies import Digests, are_among
-from jaxsocial.data.folds import Splits
+from jaxsocial.data.copies import Digests
+from jaxsocial.data.folds import Splits, are_among
 from jaxsocial.data.records import Schema
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError

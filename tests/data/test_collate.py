@@ -9,9 +9,8 @@ import pytest
 from PIL import Image
 
 from jaxsocial.config.schema import DataConfig
-from jaxsocial.data.loading.resident import ResidentLoader
+from jaxsocial.data.loading.loaders import ResidentLoader, StreamedLoader
 from jaxsocial.data.loading.sampler import BatchIndices
-from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.data.records import LabelGroup, Schema
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Entry

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from jaxsocial.config.schema import DataConfig
-from jaxsocial.data.loading import resident
-from jaxsocial.data.loading.resident import ResidentLoader
+from jaxsocial.data.loading import loaders
+from jaxsocial.data.loading.loaders import ResidentLoader, StreamedLoader
 from jaxsocial.data.loading.sampler import BatchIndices, choose_frames
-from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
@@ -101,8 +100,8 @@ def check_example(got, scene, loader, dtype):
 def test_both_loaders_give_the_batches_of_a_plain_loop(
     stores, monkeypatch, stored, compute, options
 ):
-    monkeypatch.setattr(resident, "PIECE_BYTES", 1200)
-    monkeypatch.setattr(resident, "CHUNK_CLIPS", 8)
+    monkeypatch.setattr(loaders, "PIECE_BYTES", 1200)
+    monkeypatch.setattr(loaders, "CHUNK_CLIPS", 8)
     dataset = stores[stored]
     plans = [
         BatchIndices(*row) for row in zip(*training_plan(ROWS, 1, np.arange(4), 8), strict=True)

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import jaxsocial
-from jaxsocial.data.copies import are_among
+from jaxsocial.data.folds import are_among
 from jaxsocial.data.records import LabelGroup
 from jaxsocial.data.store import Dataset
 from jaxsocial.data.store.reader import clip_frames, clip_seconds

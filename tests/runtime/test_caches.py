@@ -8,7 +8,7 @@ import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import jaxsocial
-from jaxsocial.runtime import caches, cluster
+from jaxsocial.runtime import COORDINATOR, caches
 from jaxsocial.runtime.caches import cache_compilations
 from tests.data.ragged import save_clips
 from tests.training.tiny import TINY
@@ -66,7 +66,7 @@ def test_the_users_own_settings_hold(compiled, tmp_path):
 
 
 def test_several_hosts_use_no_cache_that_they_may_not_share(compiled, monkeypatch):
-    monkeypatch.setattr(cluster, "is_joined", lambda: True)
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
     monkeypatch.setattr(jax, "process_count", lambda: 2)
     with cache_compilations():
         compile_something()
@@ -75,10 +75,10 @@ def test_several_hosts_use_no_cache_that_they_may_not_share(compiled, monkeypatc
 
 def test_a_command_of_one_host_caches_from_its_start(compiled, monkeypatch):
     monkeypatch.delitem(sys.modules, "jax")
-    os.environ[cluster.COORDINATOR] = "auto"
+    os.environ[COORDINATOR] = "auto"
     caches.cache_all_compilations()
     assert FOLDER.upper() not in os.environ
-    del os.environ[cluster.COORDINATOR]
+    del os.environ[COORDINATOR]
     os.environ[MIN_SECONDS.upper()] = "5"
     caches.cache_all_compilations()
     assert (os.environ[FOLDER.upper()], os.environ[MIN_SECONDS.upper()]) == (str(compiled), "5")

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.hosts import start
 from jaxsocial import UserError
-from jaxsocial.runtime import cluster
+from jaxsocial.runtime import distributed
 
 # Host 1 meets its fate, while host 0 waits for it inside a compiled program.
 SCRIPT = """
@@ -62,7 +62,7 @@ def join(monkeypatch):
     def join(**environment):
         for name, value in ({"PROCESSES": "2", "PROCESS": "1"} | environment).items():
             monkeypatch.setenv(f"JAXSOCIAL_{name}", value)
-        cluster.join()
+        distributed.join()
         return calls.pop() if calls else None
 
     return join

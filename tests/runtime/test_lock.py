@@ -6,13 +6,12 @@ import threading
 
 import pytest
 
-from jaxsocial.runtime import lock
-from jaxsocial.runtime.lock import InUse, locked
-from jaxsocial.runtime.paths import LOCK, children
+from jaxsocial.runtime import paths
+from jaxsocial.runtime.paths import LOCK, InUse, children, locked
 
 HOLDER = """
 import pathlib, sys
-from jaxsocial.runtime.lock import locked
+from jaxsocial.runtime.paths import locked
 with locked(pathlib.Path(sys.argv[1])):
     print(flush=True)
     input()
@@ -46,7 +45,7 @@ def leased(request, bucket, monkeypatch, tmp_path):
 
 def test_a_lease_holds_while_it_is_renewed_and_no_longer(leased, monkeypatch):
     with locked(leased), monkeypatch.context() as patch, pytest.raises(InUse):
-        patch.setattr(lock, "RENEWALS_MISSED", 1000)  # however busy this machine is
+        patch.setattr(paths, "RENEWALS_MISSED", 1000)  # however busy this machine is
         take(leased)
     (leased / LOCK).write_text("of a killed process")
     take(leased)
@@ -60,7 +59,7 @@ def test_a_holder_that_was_taken_over_ends_and_spares_the_new_lease(leased, monk
         ended.set()
         raise RuntimeError(message)
 
-    monkeypatch.setattr(lock, "hard_exit", hard_exit)
+    monkeypatch.setattr(paths, "hard_exit", hard_exit)
     with locked(leased):
         while not ended.wait(0.01):
             (leased / LOCK).write_text("another")

@@ -18,7 +18,7 @@ import pytest
 
 from jaxsocial.data.store import Dataset, codec, finalize, is_dataset, parts, reader, writer
 from jaxsocial.errors import UserError
-from jaxsocial.runtime import lock
+from jaxsocial.runtime import paths
 from jaxsocial.runtime.paths import copy_files, remove, to_path
 from jaxsocial.sources import features
 from jaxsocial.sources.prepare import prepare
@@ -204,7 +204,7 @@ def test_a_join_may_stop_at_any_point(tmp_path, made, monkeypatch, request, wher
     start, work = root / "start", root / "work"
     small = functools.partial(make, overwrite=overwrite, clips=4, groups=2)
     monkeypatch.setattr(finalize, "write_tfds_metadata", lambda *_: None)  # these only take time
-    monkeypatch.setattr(lock, "_lock", lambda _: contextlib.nullcontext())
+    monkeypatch.setattr(paths, "_lock", lambda _: contextlib.nullcontext())
     old = [content(small(start / "d", seed=1)["path"])] if overwrite else []
     new = content(small(root / "unbroken")["path"])
     with monkeypatch.context() as patch:

@@ -8,8 +8,7 @@ import pytest
 
 import jaxsocial
 from jaxsocial import UserError
-from jaxsocial.runtime.lock import locked
-from jaxsocial.runtime.paths import copy_files
+from jaxsocial.runtime.paths import copy_files, locked
 from tests.training.tiny import kept, lines
 
 SEEDS = {"seed": [0, 1]}

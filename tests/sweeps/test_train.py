@@ -12,8 +12,7 @@ from orbax.checkpoint import v1 as orbax
 import jaxsocial
 from jaxsocial.config.fields import parse_pairs
 from jaxsocial.config.files import load_config
-from jaxsocial.data.loading.resident import ResidentLoader
-from jaxsocial.data.loading.streamed import StreamedLoader
+from jaxsocial.data.loading.loaders import ResidentLoader, StreamedLoader
 from jaxsocial.data.store import Dataset
 from jaxsocial.runs.run import Run
 from jaxsocial.runtime import devices

@@ -23,8 +23,7 @@ from jaxsocial.runs import checkpoints
 from jaxsocial.runs import run as run_module
 from jaxsocial.runs.checkpoints import Checkpoints
 from jaxsocial.runs.run import Run
-from jaxsocial.runtime.lock import locked
-from jaxsocial.runtime.paths import fetched
+from jaxsocial.runtime.paths import fetched, locked
 from jaxsocial.training import commands
 from jaxsocial.training.compile import make_mesh_fns
 from jaxsocial.training.constants import make_run_params

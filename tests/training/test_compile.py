@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 
 from jaxsocial.data.folds import stored_splits
-from jaxsocial.data.loading.resident import ResidentLoader, ShardedLoader
+from jaxsocial.data.loading.loaders import ResidentLoader, ShardedLoader, StreamedLoader
 from jaxsocial.data.loading.sampler import BatchIndices
-from jaxsocial.data.loading.streamed import StreamedLoader
 from jaxsocial.errors import UserError
 from jaxsocial.runtime import devices
 from jaxsocial.training import compile as compile_module

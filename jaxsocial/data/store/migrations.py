@@ -5,7 +5,7 @@ also has no pairs, only one shard in each split, and no list of labels apart fro
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,6 @@ from jaxsocial.data.copies import Digests, content_digest
 from jaxsocial.data.records import Records
 from jaxsocial.data.store import codec
 from jaxsocial.runtime.progress import progress
-
-
-def lacks_checksums(manifest: Mapping[str, Any]) -> bool:
-    """Returns whether a dataset is too old to be verified.
-
-    The version alone does not decide, since damage may have changed it.
-    """
-    return manifest["format_version"] < 3 and "checksum" not in manifest
-
-
-def lacks_labels_file(manifest: Mapping[str, Any]) -> bool:
-    """Returns whether the labels must come from `compute_classes`."""
-    return manifest["format_version"] == 1
 
 
 def upgrade(manifest: dict[str, Any], index: dict[str, np.ndarray]) -> None:

@@ -99,7 +99,8 @@ class Dataset:
     def _open(self) -> None:
         self._manifest = manifest = json.loads((self.path / MANIFEST).read_text(encoding="utf-8"))
         refuse_newer_format(self.path, manifest["format_version"], FORMAT_VERSION)
-        if not migrations.lacks_checksums(manifest):
+        # Checksums came with version 3. The version alone does not decide, as it may be damaged.
+        if manifest["format_version"] >= 3 or "checksum" in manifest:
             self._verify(manifest)
         self.schema = Schema.from_json(manifest["schema"], read_tables(self.path))
         if self.schema.ids.keys() - self.schema.tables.keys():
@@ -174,7 +175,7 @@ class Dataset:
         """A sparse `[records, classes]` count of labels, with all label groups end to end."""
         from scipy.sparse import csr_array
 
-        if migrations.lacks_labels_file(self._manifest):
+        if self._manifest["format_version"] == 1:
             labels = pack_classes(migrations.compute_classes(self))
         else:
             try:

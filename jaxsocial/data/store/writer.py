@@ -22,8 +22,7 @@ from jaxsocial.data.store import codec, finalize, reader
 from jaxsocial.data.store.parts import PartFolder, PartWriter, Place, Row
 from jaxsocial.data.store.reader import MANIFEST, is_dataset
 from jaxsocial.errors import UserError, unknown
-from jaxsocial.runtime.lock import InUse, locked
-from jaxsocial.runtime.paths import children, is_bucket, remove, write_whole
+from jaxsocial.runtime.paths import InUse, children, is_bucket, locked, remove, write_whole
 from jaxsocial.runtime.progress import progress
 
 SUFFIX = ".partial-jaxsocial"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxsocial.data.copies import Digests, merge_copies
-from jaxsocial.data.folds import Holdout, choose_splits
+from jaxsocial.data.copies import Digests
+from jaxsocial.data.folds import Holdout, choose_splits, merge_copies
 from jaxsocial.data.records import SPLITS
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.runtime.progress import log

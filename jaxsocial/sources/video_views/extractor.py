@@ -14,8 +14,7 @@ from jaxsocial.errors import UserError
 from jaxsocial.extract.decode import Clip, each_frame, frame_times
 from jaxsocial.extract.device import jit_network, network_dtype, on_cpu
 from jaxsocial.extract.sampling import end_of, frames_within, nearest, spread
-from jaxsocial.runtime.prefetch import prefetch_map
-from jaxsocial.runtime.resources import available_cores
+from jaxsocial.runtime.resources import available_cores, prefetch_map
 from jaxsocial.sources.video_views import audio, motion
 from jaxsocial.sources.video_views.options import ViewConfig
 

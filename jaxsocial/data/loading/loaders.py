@@ -1,11 +1,15 @@
-"""The loaders that keep a whole dataset on the devices, where each step gathers its own batch.
+"""Brings the rows of each batch to the devices: from their own memory, or from the disk.
 
-On several hosts, or with `ShardedLoader`, there is a *shard* of the records for each device: row
-`r` belongs to shard `r % devices`. Each host reads only the shards of its own devices, and a table
-is all shards end to end. Otherwise there is just one shard.
+Resident data lies in *shards*. On several hosts, or with `ShardedLoader`, there is one for each
+device: row `r` belongs to shard `r % devices`. Each host reads only the shards of its own devices,
+and a table is all shards end to end. Otherwise there is just one shard.
 """
 
-from collections.abc import Iterator, Sequence
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,26 +17,86 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
+from jaxsocial.config.schema import DataConfig
 from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import Batch
-from jaxsocial.data.loading import Inputs, Loader
-from jaxsocial.data.loading.collate import RECORDS, Tables
+from jaxsocial.data.loading.collate import RECORDS, Collator, SceneCollator, Tables, ViewsCollator
 from jaxsocial.data.loading.sampler import BatchIndices
-from jaxsocial.data.records import Record
+from jaxsocial.data.records import Record, Records
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
-from jaxsocial.runtime.prefetch import prefetch_map
 from jaxsocial.runtime.progress import Advance, progress
+from jaxsocial.runtime.resources import available_cores, prefetch_map
 
+Inputs = Generator[Any, None, None]  # each step's inputs; closing it stops the reading
+
+# Of resident data.
 PIECE_BYTES = 128 << 20  # features that wait on the host for one upload
 CHUNK_BYTES, CHUNK_CLIPS = 16 << 20, 512  # records that are read and packed together
 READER_THREADS = 4
 STEPS_PER_TRANSFER = 16  # steps whose indices go to the devices together
 PRECOMPUTE_BATCH_SIZE = 16
 PRECOMPUTED = "precomputed"  # the table of each record's result of `precompute`
+
+# Of streamed data.
+PREFETCH_BYTES = 3 << 30  # bounds the batches in flight, on the host and on the device
+MAX_THREADS = 8
+
+
+@dataclass
+class Loader(ABC):
+    """A way to feed a compiled step. The caller uses it like this:
+
+        resident = loader.load_resident()  # once
+        for inputs in loader.inputs(batch_indices, sharding):  # on the host
+            batch = loader.batch(resident, inputs)  # inside the step
+
+    `resident` and `inputs` are trees of arrays, whose form is up to each kind of loader.
+    """
+
+    records: Records
+    spec: BatchSpec
+    config: DataConfig
+    compute_dtype: DTypeLike
+    precompute: Callable[[Any], Any]  # the model's work on a batch that needs no parameters
+    mesh: Mesh
+
+    @cached_property
+    def collator(self) -> Collator[Any, Any]:
+        """The collator for this kind of record."""
+        kind = ViewsCollator if self.spec.schema.is_views else SceneCollator
+        return kind(self.records.schema, self.spec, self.config, self.compute_dtype)
+
+    def resident_shapes(self) -> Any:
+        """Returns the shapes, types and shardings of what `load_resident` would return."""
+        return None
+
+    def load_resident(self) -> Any:
+        """Returns the arrays that stay on the devices for all steps, if this loader has any."""
+        return None
+
+    @abstractmethod
+    def input_shapes(self, indices: BatchIndices) -> Any:
+        """Returns the shapes and types of the inputs of a step with these `indices`."""
+
+    @abstractmethod
+    def inputs(self, batch_indices: Sequence[BatchIndices], sharding: NamedSharding) -> Inputs:
+        """Yields the inputs of one step for each of `batch_indices`, placed on the devices."""
+
+    def batch(self, resident: Any, inputs: Any) -> Batch:
+        """Returns the augmented batch of one run's inputs. It is pure, and runs inside the step."""
+        batch = self._collate(resident, inputs)
+        if batch.precomputed is None:
+            batch = batch._replace(precomputed=self.precompute(batch))
+        return self.collator.augmented(batch)
+
+    @abstractmethod
+    def _collate(self, resident: Any, inputs: Any) -> Batch:
+        """Returns the batch before augmentation."""
 
 
 class _SmallUpload:
@@ -295,3 +359,84 @@ def _unstack(batch_indices: BatchIndices, sharding: Sharding) -> list[BatchIndic
     return lax.with_sharding_constraint(
         [BatchIndices(*indices) for indices in zip(*batch_indices, strict=True)], sharding
     )
+
+
+class StreamedLoader(Loader):
+    """A loader whose inputs are a batch's indices together with the arrays of its examples.
+
+    Nothing is resident. Each host reads only the examples of its own devices.
+    """
+
+    def input_shapes(self, indices: BatchIndices) -> tuple[BatchIndices, Tables]:
+        return indices, {
+            key: jax.ShapeDtypeStruct((*indices.example.shape, *column.shape), column.dtype)
+            for key, column in self.collator.streamed().items()
+        }
+
+    def fetch(
+        self, indices: BatchIndices, recycled: Tables | None = None
+    ) -> tuple[BatchIndices, Tables]:
+        """Reads the records of `indices`, and returns one step's inputs as NumPy arrays.
+
+        The features overwrite those of `recycled`, an earlier result, since fresh memory costs more
+        in page faults than filling it does. Old features may then remain outside the masks.
+        """
+        arrays = {
+            key: recycled[key]
+            if recycled and column.features
+            else np.zeros((*indices.example.shape, *column.shape), column.dtype)
+            for key, column in self.collator.streamed().items()
+        }
+        for position in zip(*np.nonzero(indices.example >= 0), strict=True):
+            example = {key: array[*position, ...] for key, array in arrays.items()}
+            self.collator.fill(
+                example,
+                self.records[int(indices.example[position])],
+                np.array(indices.seed[position]),
+            )
+        return indices, arrays
+
+    def inputs(self, batch_indices: Sequence[BatchIndices], sharding: NamedSharding) -> Inputs:
+        # A CPU device may share the host's array instead of copying it.
+        device_copies = jax.default_backend() != "cpu"
+        thread_state = threading.local()
+
+        def deliver(indices: BatchIndices) -> Any:
+            recycled, shards = vars(thread_state), []
+            for device, window in sharding.addressable_devices_indices_map(
+                indices.example.shape
+            ).items():
+                fetched = self.fetch(
+                    BatchIndices(indices.example[window], indices.seed[window]),
+                    recycled.get(str(device)),
+                )
+                recycled[str(device)] = fetched[1] if device_copies else None
+                shards.append(jax.device_put(fetched, device))
+
+            def joined(*arrays: jax.Array) -> jax.Array:
+                shape = (*indices.example.shape, *arrays[0].shape[indices.example.ndim :])
+                return jax.make_array_from_single_device_arrays(shape, sharding, arrays)
+
+            return jax.block_until_ready(jax.tree.map(joined, *shards))
+
+        if len(batch_indices) <= 1:
+            return (deliver(indices) for indices in batch_indices)
+        import grain
+
+        shapes = jax.tree.leaves(self.input_shapes(batch_indices[0]))
+        size = sum(shape.size * shape.dtype.itemsize for shape in shapes) // jax.process_count()
+        buffer_size = int(np.clip(PREFETCH_BYTES // size, 1, MAX_THREADS))
+        threads = min(buffer_size, available_cores())
+        options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=buffer_size)
+        return _iterate(
+            grain.MapDataset.source(batch_indices).map(deliver).to_iter_dataset(options)
+        )
+
+    def _collate(self, resident: None, inputs: tuple[BatchIndices, Tables]) -> Batch:
+        indices, arrays = inputs
+        return self.collator.assemble(arrays, indices)
+
+
+def _iterate(batches: Any) -> Inputs:
+    with closing(iter(batches)) as iterator:
+        yield from iterator
