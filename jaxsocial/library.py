@@ -32,6 +32,7 @@ from jaxsocial.training.constants import (
     fit_buffers,
     sample_of,
 )
+from jaxsocial.training.warm_start import SourceRun
 
 BATCHES_AHEAD = 2
 Rows = Int[np.ndarray, " examples"]
@@ -41,6 +42,8 @@ Rows = Int[np.ndarray, " examples"]
 def build_model(config: Config, dataset: Dataset) -> BoundModel:
     """Returns the model that `train` would begin with, fitted on the dataset's training split."""
     spec, rows = batch_spec(config, dataset), split_rows(dataset, config.data)["train"]
+    path = config.train.init_from
+    warm_start = SourceRun(path, config, spec, dataset).load() if path else None
     model = BoundModel(
         config,
         spec,
@@ -50,9 +53,15 @@ def build_model(config: Config, dataset: Dataset) -> BoundModel:
     )
     model.stats = _measure_stats(model, dataset, sample_of(rows))
     model.buffers = fit_buffers(config, spec, dataset, rows)
+    if warm_start:
+        from_labels = fit_buffers(config, spec, dataset, rows, max_records=0)
+        model.stats = warm_start.stats(model.stats)
+        model.buffers = warm_start.buffers(model.buffers, from_labels)
     model.params = model.init(jax.random.key(np.uint32(config.seed)))
     for group, load in model.module.pretrained(config.model).items():
         model.params[group] = jax.device_put(load())
+    if warm_start:
+        model.params = jax.device_put(warm_start.params(model.params))
     return model
 
 
@@ -123,7 +132,8 @@ def _rows_of(split: str, dataset: Dataset, model: BoundModel) -> Rows:
 def _splits(dataset: Dataset, model: BoundModel) -> Splits:
     """Returns a run's splits of its own dataset, and otherwise those that `train` would make.
 
-    Clips that a run has seen never count as held out, in any dataset.
+    Clips that a run, or the `train.init_from` of a built model, has seen never count as held out,
+    in any dataset.
     """
     run, config = model.run, model.config.data
     if run and run.fingerprint == dataset.fingerprint:
@@ -137,6 +147,8 @@ def _splits(dataset: Dataset, model: BoundModel) -> Splits:
     splits = stored_splits(dataset.index)
     if config.fold is not None or len(splits["train"]):
         splits = split_rows(dataset, config)
+    if not run and (path := model.config.train.init_from):  # a run records what its source saw
+        return SourceRun(path, model.config, model.spec, dataset).without_seen(splits)
     validation, test = splits["validation"], splits["test"]
     return splits | {
         "validation": validation[~trained[validation]],

@@ -221,3 +221,13 @@ def test_no_call_changes_a_process_wide_setting(tiny_run, clips, tmp_path):
     jaxsocial.report(tmp_path / "run")
     jaxsocial.predict(tiny_run, clips[5], render=tmp_path / "page")
     assert settings() == before
+
+
+def test_build_takes_the_statistics_that_the_weights_of_its_source_expect(model, tiny_run, clips):
+    settings = TINY | {"data.fold": "g1"}  # other training clips than the source's
+    new = jaxsocial.build("msgrm/demo", settings, data=clips)
+    built = jaxsocial.build("msgrm/demo", settings, {"train.init_from": tiny_run}, data=clips)
+    assert not jax.tree.all(jax.tree.map(np.allclose, new.stats, model.stats))
+    jax.tree.map(
+        np.testing.assert_array_equal, (built.params, built.stats), (model.params, model.stats)
+    )

@@ -140,7 +140,7 @@ class RunPlanner:
 
     def _source(self, path: str, fns: StepFns) -> SourceRun:
         if (key := (path, id(fns))) not in self._sources:
-            self._sources[key] = SourceRun(path, fns, self._dataset)
+            self._sources[key] = SourceRun(path, fns.config, fns.spec, self._dataset)
         return self._sources[key]
 
     def _check_patience(self, config: Config, fns: StepFns, splits: Splits) -> None:

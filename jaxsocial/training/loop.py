@@ -168,7 +168,8 @@ class RunGroup:
 
     def _warm_starts(self, restored: dict[int, Snapshot]) -> dict[int, WarmStart]:
         """Loads `train.init_from` for the new runs that have it, each source only once."""
-        open_source = cache(lambda path: SourceRun(path, self.compiled.fns, self.dataset))
+        fns = self.compiled.fns
+        open_source = cache(lambda path: SourceRun(path, fns.config, fns.spec, self.dataset))
         load, warm_starts = cache(SourceRun.load), {}
         for index, spec in enumerate(self.specs):
             if index in restored or not (path := spec.run.config.train.init_from):

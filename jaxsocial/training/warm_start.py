@@ -8,12 +8,15 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxsocial.config.schema import Config
 from jaxsocial.data.copies import Digests
 from jaxsocial.data.folds import Splits, are_among
 from jaxsocial.data.records import Schema
+from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
 from jaxsocial.layers.dense import FeatureStats
+from jaxsocial.models import model_class
 from jaxsocial.models.base import Params
 from jaxsocial.runs.checkpoints import Checkpoints
 from jaxsocial.runs.run import Run
@@ -42,8 +45,8 @@ class SourceRun:
         step: the step of its best checkpoint.
     """
 
-    def __init__(self, path: str, fns: StepFns, dataset: Dataset) -> None:
-        self._fns, self._dataset = fns, dataset
+    def __init__(self, path: str, config: Config, spec: BatchSpec, dataset: Dataset) -> None:
+        self._config, self._spec, self._dataset = config, spec, dataset
         try:
             self.run = Run(path)
             self.step = Checkpoints(self.run).best
@@ -75,17 +78,17 @@ class SourceRun:
     def load(self) -> "WarmStart":
         """Reads the best checkpoint."""
         distributed.assert_equal([self.step, self.run.fingerprint], "the run of train.init_from")
-        return WarmStart(self.run, self.step, self._fns)
+        return WarmStart(self.run, self.step, self._config, self._spec)
 
     def _check_inputs(self) -> None:
         """Refuses another model, and features of the same width but another meaning."""
-        names = self.run.config.model.name, self._fns.config.model.name
+        names = self.run.config.model.name, self._config.model.name
         # A model from outside may be a subclass of the other.
         if names[0] != names[1] and not any(":" in name for name in names):
             raise UserError(
                 f"{self.run.path} is a run of {names[0]}, and this is one of {names[1]}."
             )
-        old, new = self.run.spec.schema, self._fns.spec.schema
+        old, new = self.run.spec.schema, self._spec.schema
         # At other widths, the layers that read the features are initialised anew anyway.
         if _feature_widths(old) == _feature_widths(new):
             features = replace(old, labels={}, image_size=None, sized=False)
@@ -95,8 +98,9 @@ class SourceRun:
 class WarmStart:
     """A source run's best checkpoint, and the rules for what a new run takes from it."""
 
-    def __init__(self, run: Run, step: int, fns: StepFns) -> None:
-        self._run, self._step, self._fns = run, step, fns
+    def __init__(self, run: Run, step: int, config: Config, spec: BatchSpec) -> None:
+        self._run, self._step = run, step
+        self._model, self._spec = model_class(config.model), spec
         self._params, self._stats, self._buffers = Checkpoints(run).load_weights(step)
         self._has_logged = False
 
@@ -127,7 +131,7 @@ class WarmStart:
         Heads stay as they are unless both runs have the same classes in the same order.
         """
         new, old = flatten_dict(initial), flatten_dict(self._params)
-        same_labels = _labels(self._run.spec.schema) == _labels(self._fns.spec.schema)
+        same_labels = _labels(self._run.spec.schema) == _labels(self._spec.schema)
         heads = set() if same_labels else self._heads(new)
         shared = (new.keys() & old.keys()) - heads
         loaded = {path for path in shared if new[path].shape == old[path].shape}
@@ -155,9 +159,9 @@ class WarmStart:
 
         For a model that names none, they are all that have an axis as long as a list of classes.
         """
-        if heads := set(filter(self._fns.model.is_head, params)):
+        if heads := set(filter(self._model.is_head, params)):
             return heads
-        sizes = [len(group.names) for group in self._fns.spec.schema.labels.values()]
+        sizes = [len(group.names) for group in self._spec.schema.labels.values()]
         return {path for path, x in params.items() if {*sizes, sum(sizes)} & set(x.shape)}
 
 

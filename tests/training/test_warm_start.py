@@ -134,3 +134,17 @@ def test_the_weights_keep_the_statistics_that_they_expect(tiny_run, clips, tmp_p
     jaxsocial.train("msgrm/demo", settings, *STILL, data=clips, out=tmp_path)
     for part in ("params", "moments"):  # though the fold trains on other clips
         np.testing.assert_equal(checkpoint(tmp_path)[part], checkpoint(tiny_run, "best")[part])
+
+
+def test_build_begins_as_train_does_and_holds_out_no_clip_that_the_source_saw(
+    plain, source, views, tmp_path
+):
+    validated = set(Run(source).splits(views)["validation"].tolist())
+    splits = {"train": range(40, 65), "validation": range(12), "test": range(12, 30)}
+    data = write(tmp_path / "data", splits)
+    built = plain.build(f"train.init_from={source}", data=data)
+    assert_close(built.params, checkpoint(source, "best")["params"], 0)
+    for split, unseen in ("validation", validated & set(range(12))), ("test", range(25, 30)):
+        [batch] = jaxsocial.batches(data, built, split)
+        names = data.index.name[batch.example[batch.example >= 0]]
+        assert set(names) == {f"copy{n}" for n in unseen}
