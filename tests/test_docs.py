@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import jaxsocial
 from jaxsocial import api
 from jaxsocial.cli import app
 from jaxsocial.config import Config, fields, load_config, presets
@@ -141,6 +142,10 @@ def test_the_commands_run(page, folder, request):
 def test_released_import_paths_still_work(module):
     for name in RELEASED_NAMES[module].split():
         assert callable(pkgutil.resolve_name(f"{module}:{name}")), name
+
+
+def test_a_loaded_run_still_has_its_released_layout(tiny_run, clips):
+    assert jaxsocial.load(tiny_run).run.layout.schema == clips.schema
 
 
 def test_links_lead_to_a_page_and_a_heading():

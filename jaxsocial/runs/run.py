@@ -197,6 +197,11 @@ class Run:
         unread = self._model_settings() if self._has_outside_model else {}
         self._refuse_edits(self.plain_config, unread)
 
+    @property
+    def layout(self) -> BatchSpec:
+        """Another name for `spec`, which the docs of earlier releases show."""
+        return self.spec
+
     @cached_property
     def config(self) -> Config:
         """The whole config. For a user's model this runs the run's code, if that is trusted."""
