@@ -125,9 +125,11 @@ def apply(settings: Settings, values: Mapping[str, Any], where: str = "") -> Set
     for key, value in flatten(values).items():
         table = next((name for name in fields if key.startswith(f"{name}.")), "")
         try:
-            if isinstance(current.get(table), dict):
+            if table and _takes_entries(fields[table].type):
                 entry = _convert(value, get_args(fields[table].type)[1])
-                current[table] = {**current[table], key.removeprefix(f"{table}."): entry}
+                # An entry replaces a word that stood for the whole table.
+                entries = current[table] if isinstance(current[table], dict) else {}
+                current[table] = {**entries, key.removeprefix(f"{table}."): entry}
             elif key in fields:
                 current[key] = _field_value(key, value, fields[key])
             elif not any(name.startswith(f"{key}.") for name in fields):
@@ -151,6 +153,10 @@ def is_convertible(kind: Any) -> bool:
     if origin in (Union, UnionType, tuple):
         return {*options[1:]} <= {options[0], NoneType, ...} and is_convertible(options[0])
     return kind in (int, float, bool, str)
+
+
+def _takes_entries(kind: Any) -> bool:
+    return any(get_origin(option) is dict for option in (kind, *get_args(kind)))
 
 
 def _is_null(value: Any, spellings: tuple[str, ...] | None = None) -> bool:

@@ -70,3 +70,14 @@ def test_only_settings_that_change_the_program_are_static():
 
     traced = {"train.learning_rate": 1, "model.tau": 1, "model.dropout": 0.5, "data.fold": "3"}
     assert static() == static(seed=3, **traced) != static(**{"model.width": 9})
+
+
+def test_the_later_of_balanced_and_named_class_weights_wins(tmp_path):
+    def weights(source, overrides):
+        return load_config(source, overrides).train.class_weights
+
+    named, balanced = {"train.class_weights.a": "2"}, {"train.class_weights": "balanced"}
+    assert weights(write(tmp_path, "a.yaml", "train.class_weights: balanced"), named) == {"a": 2}
+    assert weights("msgrm/demo", balanced | named) == {"a": 2}
+    assert weights("msgrm/demo", {"train.class_weights": "null"} | named) == {"a": 2}
+    assert weights("msgrm/demo", named | balanced) == "balanced"
