@@ -24,6 +24,7 @@ from jaxsocial.errors import InputsFailed, UserError
 _LAZY = {
     "BoundModel": "jaxsocial.prediction.model:BoundModel",
     "Dataset": "jaxsocial.data.store:Dataset",
+    "Event": "jaxsocial.training.writer:Event",
     "Model": "jaxsocial.models.base:Model",
     "ModelConfig": "jaxsocial.models.base:ModelConfig",
     "batches": "jaxsocial.library:batches",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from jaxsocial.library import batches
     from jaxsocial.models.base import Model, ModelConfig
     from jaxsocial.prediction.model import BoundModel
+    from jaxsocial.training.writer import Event
 
     __version__: str
 else:  # a type checker that saw `__getattr__` would accept any name
@@ -58,6 +60,7 @@ else:  # a type checker that saw `__getattr__` would accept any name
 __all__ = [
     "BoundModel",
     "Dataset",
+    "Event",
     "InputsFailed",
     "Model",
     "ModelConfig",
