@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import import_module
 
 import jax
@@ -11,8 +12,11 @@ import numpy as np
 import pytest
 
 import jaxsocial
+from jaxsocial.core.backend import Backend
 from jaxsocial.metrics.ranked import Ranked
 from jaxsocial.models import MODELS
+from jaxsocial.training.commands import make_step_fns
+from jaxsocial.training.compile import make_mesh_fns
 
 WITHOUT_JAXSOCIAL = """
 import json, sys
@@ -45,6 +49,19 @@ def runs(tmp_path_factory):
 
 def assert_close(got, want, tolerance=1e-5):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, tolerance, tolerance), got, want)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_stage_of_the_step_lowers_for_a_tpu(runs, name):
+    dataset, model, _, _ = runs[name]
+    tpu = Backend("tpu", jnp.dtype("bfloat16"))
+    fns = replace(make_step_fns(model.config, dataset), backend=tpu)
+    mesh_fns = make_mesh_fns(fns, "sharded", dataset)
+    for stage in range(len(fns.stages)):
+        step = jax.export.export(mesh_fns.jit_step(stage), platforms=["tpu"])
+        exported = step(*mesh_fns.step_shapes())
+        assert (exported.platforms, exported.nr_devices) == (("tpu",), 4)
+        assert "all_reduce" in exported.mlir_module() and "bf16" in exported.mlir_module()
 
 
 @pytest.mark.parametrize("name", MODELS)
