@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from jaxsocial.errors import EXIT_LOST, UserError, hard_exit
-from jaxsocial.runtime.progress import log
 
 if TYPE_CHECKING:
     from jaxsocial.runtime.buckets import BucketPath
@@ -193,6 +192,8 @@ def _lock(file: Path) -> AbstractContextManager[object]:
 @contextmanager
 def _lease(file: Path) -> Iterator[None]:
     """Holds a file by rewriting it. Others watch it change, so no clocks are compared."""
+    from jaxsocial.runtime.progress import log  # with rich, which would slow down --help
+
     if previous := _read(file):
         seconds = RENEWALS_MISSED * RENEW_SECONDS
         log.info(f"Waiting up to {seconds:.0f} s to see whether {file.parent} is still in use.")
