@@ -43,13 +43,15 @@ def build_model(config: Config, dataset: Dataset) -> BoundModel:
     """Returns the model that `train` would begin with, fitted on the dataset's training split."""
     spec, rows = batch_spec(config, dataset), split_rows(dataset, config.data)["train"]
     path = config.train.init_from
-    warm_start = SourceRun(path, config, spec, dataset).load() if path else None
+    source = SourceRun(path, config, spec, dataset) if path else None
+    warm_start = source.load() if source else None
     model = BoundModel(
         config,
         spec,
         current_sources(config),
         clip_seconds=clip_seconds(dataset),
         clip_frames=clip_frames(dataset),
+        inherited=source.run.seen_digests() if source else None,
     )
     model.stats = _measure_stats(model, dataset, sample_of(rows))
     model.buffers = fit_buffers(config, spec, dataset, rows)
@@ -139,7 +141,7 @@ def _splits(dataset: Dataset, model: BoundModel) -> Splits:
     if run and run.fingerprint == dataset.fingerprint:
         return run.splits(dataset)
     trained = validated = np.zeros(len(dataset), bool)
-    if run and (digests := run.seen_digests()):
+    if digests := run.seen_digests() if run else model.inherited:
         trained, validated = (are_among(dataset.digests, part) for part in digests)
     # Another dataset may lack the fold, or use its name for other clips.
     if config.fold not in groups_of(dataset.index) or (run and not trained.any()):
@@ -147,8 +149,6 @@ def _splits(dataset: Dataset, model: BoundModel) -> Splits:
     splits = stored_splits(dataset.index)
     if config.fold is not None or len(splits["train"]):
         splits = split_rows(dataset, config)
-    if not run and (path := model.config.train.init_from):  # a run records what its source saw
-        return SourceRun(path, model.config, model.spec, dataset).without_seen(splits)
     validation, test = splits["validation"], splits["test"]
     return splits | {
         "validation": validation[~trained[validation]],

@@ -23,7 +23,7 @@ def digest(parts: Iterable[bytes | memoryview]) -> int:
 
 
 def content_digest(name: str, record: Record) -> int:
-    """Returns a digest of all that a model sees of a record.
+    """Returns a digest of the content by which two records count as copies.
 
     An empty record, such as a clip with nobody in view, is no copy of other empty ones. It is
     known by its `name`.

@@ -74,10 +74,11 @@ class BatchSpec:
             schema = replace(schema, image_size=None)
         if not schema.groups("pair"):
             schema = replace(schema, pair_width=0)
-        if config.mirror and schema.box_width and any(g.mirrored for g in schema.labels.values()):
+        has_features = schema.box_width or schema.frame_width or schema.pair_width
+        if config.mirror and has_features and any(g.mirrored for g in schema.labels.values()):
             raise UserError(
                 "data.mirror swaps left and right labels, but cannot mirror stored features. Set "
-                "data.mirror=false, or prepare the dataset with pixels=false."
+                "data.mirror=false, or prepare the dataset from boxes alone (pixels=false)."
             )
         spec = cls(
             frames=config.frames or min(_max_without_outliers(index.frames), MAX_FRAMES),
@@ -90,7 +91,7 @@ class BatchSpec:
         if spec.labels_people and (config.people or np.inf) < index.people.max():
             raise UserError(
                 f"data.people={config.people} would drop labelled people: a frame has up to "
-                f"{index.people.max()}. Leave it unset."
+                f"{index.people.max()}. Leave it unset, or leave their labels out of data.labels."
             )
         if spec.labels_people or config.people:
             return spec.widened(index.people.max(), index.frame_pairs.max())

@@ -3,7 +3,7 @@
 Runs that can share a compiled step train together as a *group*, under `vmap`. `jaxsocial train`
 is a group of one, and a sweep trains larger ones. One `train` goes like this:
 
-1. **Check** (`commands.train_run`). `make_step_fns` and `plan_run` refuse whatever does not fit
+1. **Check** (`commands.train_run`). `make_step_fns` and `RunPlanner` refuse whatever does not fit
    the dataset, before anything is written. Then the run's directory is locked, and `Run.begin`
    creates it or recognises the run to resume.
 2. **Define the step** (`step.py`). `StepFns` holds the pure `init`, `infer` and `step` of one run.

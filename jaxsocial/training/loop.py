@@ -209,6 +209,7 @@ class RunGroup:
         if not (warm_starts or fns.model.pretrained(fns.config.model)):
             return state
         pretrained = load_pretrained(fns)
+        # The optimiser's state is made again below, and dropping it here frees its memory.
         state = state._replace(params=state.params | sharding.stack([pretrained]), optimizer=[])
         if warm_starts:
             params = sharding.unstack(state.params)
@@ -271,7 +272,8 @@ class _Loop:
         return (self.steps % every == 0) | (self.steps == self.stage_ends[-1])
 
     def _train_stage(self, advance: Advance) -> None:
-        group, every, ends = self.group, self.checkpoint_every, self.stage_ends[self.stage]
+        group, every = self.group, self.checkpoint_every
+        ends = self.stage_ends[self.stage]  # a view, which early stopping shortens
         seeds = [spec.run.config.seed for spec in group.specs]
         total = int((ends - self.steps).max(initial=0))
         inputs = group.compiled.feed.training_inputs(

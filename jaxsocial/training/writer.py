@@ -1,6 +1,6 @@
 """Records what a group of runs does: in logs, in checkpoints and through the user's callbacks.
 
-A thread does the writing, so that the devices never wait for it. Callbacks get each line once it is
+A thread does the writing, while the devices train on. Callbacks get each line once it is
 written, in the thread that trains.
 """
 

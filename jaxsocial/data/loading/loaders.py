@@ -90,7 +90,7 @@ class Loader(ABC):
     def batch(self, resident: Any, inputs: Any) -> Batch:
         """Returns the augmented batch of one run's inputs. It is pure, and runs inside the step."""
         batch = self._collate(resident, inputs)
-        if batch.precomputed is None:
+        if batch.precomputed is None:  # `Model.precompute` gives nothing that augmentation changes
             batch = batch._replace(precomputed=self.precompute(batch))
         return self.collator.augmented(batch)
 
@@ -195,7 +195,7 @@ class ResidentLoader(Loader):
                 self._load_shard(shard, sharding, advance) for shard, sharding in shardings.items()
             ]
         if self._num_shards == 1:
-            return self.with_invariants(shards[0])
+            return self.with_precomputed(shards[0])
         tables, shapes = {}, self.resident_shapes()
         for key in self.collator.tables():
             parts = [shard.pop(key) for shard in shards]
@@ -203,9 +203,9 @@ class ResidentLoader(Loader):
                 shapes[key].shape, self._sharded, parts
             )
             tables[key] = jax.device_put(table, shapes[key].sharding)
-        return self.with_invariants(tables)
+        return self.with_precomputed(tables)
 
-    def with_invariants(self, tables: Tables) -> Tables:
+    def with_precomputed(self, tables: Tables) -> Tables:
         """Returns `tables` with this model's precomputed values, in place of any other's.
 
         Models with the same spec and mesh can share all other tables.
