@@ -118,7 +118,7 @@ def sweep(
     from jaxsocial.sweeps.train import train_sweep
 
     with distributed.scope():
-        spec = read_grid(config, _merged(*settings, keywords), grid, baseline)
+        spec = read_grid(config, _merged(*settings, keywords), _named(grid), baseline)
         plan = make_plan(spec, _opened(data), to_path(out), overwrite)
         train_sweep(plan, callbacks)
         return distributed.run_on_host0(lambda: summarize(read_sweep(plan.sweep.path)))
@@ -233,4 +233,17 @@ def _merged(*settings: Settings) -> dict[str, Any]:
     from jaxsocial.config.fields import flatten, parse_pairs
 
     parts = [parse_pairs([s]) if isinstance(s, str) else flatten(s) for s in settings]
-    return {key: value for part in parts for key, value in part.items()}
+    return _named({key: value for part in parts for key, value in part.items()})
+
+
+def _named(value: Any) -> Any:
+    """Returns settings or a grid with names in place of classes, such as a user's operators."""
+    if isinstance(value, Mapping):
+        return {key: _named(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_named, value))
+    if isinstance(value, type):
+        from jaxsocial.plugins.classes import name_of
+
+        return name_of(value)
+    return value

@@ -56,3 +56,17 @@ def band_to_dense(band: Band) -> Float[Array, "*batch nodes nodes"]:
         for o in range(offsets)
     )
     return jnp.reshape(dense, (*batch, frames * slots, frames * slots))
+
+
+def band_product(
+    band: Band, x: Float[Array, "*batch frames slots width"]
+) -> Float[Array, "*batch frames slots width"]:
+    """Returns A X. `x` must be finite, even in empty slots."""
+    reach = reach_of(band)
+    nearby = jnp.concatenate([shift(x, o, axis=-3) for o in range(-reach, reach + 1)], axis=-2)
+    return band.reshape(*band.shape[:-2], nearby.shape[-2]).astype(x.dtype) @ nearby
+
+
+def inverse_sqrt(degree: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Returns degree^-1/2, and 0 with a finite gradient for a node without edges."""
+    return jnp.where(degree > 0, lax.rsqrt(jnp.where(degree > 0, degree, 1)), 0)

@@ -5,7 +5,7 @@ propagation, ReLU and the means cost one pass over Y. The backward pass needs on
 each variant: whether its ReLU was active.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -195,7 +195,7 @@ def _launch(
     backend: Backend,
     kernel: Callable[..., None],
     arrays: list[Array],
-    outputs: list[tuple[int, DTypeLike]],
+    outputs: Sequence[tuple[int, DTypeLike]],
 ) -> list[Array]:
     batch, _, frames, slots = variants.shape[:4]
     results = backend.launch(

@@ -17,8 +17,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsocial.core.backend import PORTABLE, Backend
-from jaxsocial.graph.band import Band, mask_band, reach_of, shift
-from jaxsocial.graph.propagation import band_product, inverse_sqrt
+from jaxsocial.graph.band import Band, band_product, inverse_sqrt, mask_band, reach_of, shift
 from jaxsocial.graph.windows import Scale
 
 Variants = Float[Array, "batch variants frames slots offsets slots"]

@@ -1,15 +1,17 @@
 """Propagation, D^-1/2 A D^-1/2 X, on a dense adjacency and on the band. Degrees are row sums."""
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxsocial.graph.band import Band, SlotMask, mask_band, reach_of, senders, shift
-
-
-def inverse_sqrt(degree: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """Returns degree^-1/2, and 0 with a finite gradient for a node without edges."""
-    return jnp.where(degree > 0, lax.rsqrt(jnp.where(degree > 0, degree, 1)), 0)
+from jaxsocial.graph.band import (
+    Band,
+    SlotMask,
+    band_product,
+    inverse_sqrt,
+    mask_band,
+    reach_of,
+    senders,
+)
 
 
 def normalize(
@@ -37,15 +39,6 @@ def propagate_dense(
     [[2.0], [2.0]]
     """
     return normalize(adjacency, mask).astype(x.dtype) @ jnp.where(mask[..., None], x, 0)
-
-
-def band_product(
-    band: Band, x: Float[Array, "*batch frames slots width"]
-) -> Float[Array, "*batch frames slots width"]:
-    """Returns A X. `x` must be finite, even in empty slots."""
-    reach = reach_of(band)
-    nearby = jnp.concatenate([shift(x, o, axis=-3) for o in range(-reach, reach + 1)], axis=-2)
-    return band.reshape(*band.shape[:-2], nearby.shape[-2]).astype(x.dtype) @ nearby
 
 
 def propagate_band(

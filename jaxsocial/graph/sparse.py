@@ -5,7 +5,7 @@ import jraph
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsocial.graph.propagation import inverse_sqrt
+from jaxsocial.graph.band import inverse_sqrt
 
 
 def to_graphs_tuple(

@@ -1,21 +1,22 @@
 """Runs any operator in windows that slide along a clip, at several scales."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, PyTree, Shaped
 
-from jaxsocial.graph.band import band_to_dense, reach_of
+from jaxsocial.graph.band import band_to_dense, mask_band, reach_of
+from jaxsocial.graph.pieces import Pieces, shared_pieces, whole_windows
 
 # (x [nodes, width], adjacency [nodes, nodes], mask [nodes], *extras) -> [nodes, width]
 OperatorFn = Callable[..., Array]
 Adjacency = Float[Array, "frames slots offsets slots"] | Float[Array, "nodes nodes"]
 
-# Longer windows are cut into pieces of about this many nodes, where the operator's hops allow.
+# The most nodes in a piece, for an operator on a dense adjacency whose hops allow pieces.
 PIECE_NODES = 256
 
 
@@ -40,16 +41,84 @@ class Scale:
         return [range(start, min(start + self.window, frames)) for start in starts]
 
 
-def _pieces(spans: list[range], slots: int, halo: int) -> list[tuple[range, range]]:
-    """Cuts spans into (frames read, frames kept). Frames beyond `halo` affect no kept one."""
-    pieces, max_length = [], max(PIECE_NODES // slots, 4 * halo, 1)
-    for span in spans:
-        length = math.ceil(len(span) / math.ceil(len(span) / max_length))
-        for start in range(span.start, span.stop, length):
-            kept = range(start, min(start + length, span.stop))
-            read = range(max(kept.start - halo, span.start), min(kept.stop + halo, span.stop))
-            pieces.append((read, kept))
-    return pieces
+def dense_pieces(scale: Scale, frames: int, slots: int, halo: int | None) -> Pieces:
+    """Returns the pieces for an operator that looks `halo` frames away, or None for any distance.
+
+    Its cost is quadratic in a piece's length, so no piece is longer than a window.
+    """
+    if halo is None:
+        return whole_windows(scale.spans(frames))
+    return shared_pieces(scale.spans(frames), halo, min(scale.window, PIECE_NODES // slots))
+
+
+def cut_frames(
+    pieces: Pieces, values: Shaped[Array, " frames *rest"]
+) -> Shaped[Array, "pieces length *rest"]:
+    """Returns the values of each piece's frames. Those of its padding are arbitrary."""
+    values = jnp.asarray(values)
+    if not _is_in_order(pieces):
+        return values.at[np.maximum(pieces.frame, 0)].get(mode="promise_in_bounds")
+    padding = [(0, pieces.frame.size - len(values)), *[(0, 0)] * (values.ndim - 1)]
+    return jnp.pad(values, padding).reshape(*pieces.frame.shape, *values.shape[1:])
+
+
+def cut_mask(
+    pieces: Pieces, mask: Bool[Array, "frames slots"]
+) -> Bool[Array, "pieces length slots"]:
+    """Returns the mask of each piece."""
+    return cut_frames(pieces, mask) & (pieces.frame >= 0)[..., None]
+
+
+def cut_nodes(
+    pieces: Pieces, values: Shaped[Array, "frames slots *rest"], mask: Bool[Array, "frames slots"]
+) -> Shaped[Array, "pieces length slots *rest"]:
+    """Returns the values of each piece's nodes, with zeros in empty slots."""
+    return zero_outside(cut_mask(pieces, mask), cut_frames(pieces, values))
+
+
+def cut_graph(
+    pieces: Pieces, adjacency: Adjacency, mask: Bool[Array, "frames slots"]
+) -> Float[Array, "pieces _ _ _ _"]:
+    """Returns each piece's subgraph, without the edges of empty slots.
+
+    A dense adjacency gives bands of a single frame, whose slots are all the nodes of a piece.
+    """
+    present, slots = cut_mask(pieces, mask), mask.shape[-1]
+    if adjacency.ndim == 2:
+        node = np.maximum(pieces.frame, 0)[..., None] * slots + np.arange(slots)
+        node = node.reshape(len(node), -1)
+        blocks = jnp.asarray(adjacency)[node[:, :, None], node[:, None, :]]
+        return mask_band(blocks[:, None, :, None], present.reshape(len(node), 1, -1))
+    reach = reach_of(adjacency)
+    segment = np.pad(pieces.segment, ((0, 0), (reach, reach)), constant_values=-2)
+    nearby = np.lib.stride_tricks.sliding_window_view(segment, 2 * reach + 1, axis=1)
+    is_linked = (nearby == pieces.segment[..., None])[:, :, None, :, None]
+    return mask_band(jnp.where(is_linked, cut_frames(pieces, adjacency), 0), present)
+
+
+def sum_pieces(
+    pieces: Pieces, values: Float[Array, "pieces length *rest"]
+) -> Float[Array, " frames *rest"]:
+    """Returns each frame's sum over the pieces. `values` are weighted by `pieces.weight`."""
+    frames, flat = pieces.frame.max() + 1, lax.collapse(values, 0, 2)
+    if _is_in_order(pieces):
+        return flat[:frames]
+    total, frame = jnp.zeros((frames, *flat.shape[1:])), np.maximum(pieces.frame.ravel(), 0)
+    return total.at[frame].add(flat, mode="promise_in_bounds").astype(values.dtype)
+
+
+def zero_outside(
+    mask: Bool[Array, "..."], values: Shaped[Array, "*shape"]
+) -> Shaped[Array, "*shape"]:
+    """Returns `values` with zeros where `mask`, which has its leading axes, is false."""
+    mask = jnp.expand_dims(mask, range(mask.ndim, values.ndim))
+    return jnp.where(mask, values, jnp.zeros((), values.dtype))
+
+
+def _is_in_order(pieces: Pieces) -> bool:
+    """Returns whether the pieces are just the clip, reshaped."""
+    frame, frames = pieces.frame.ravel(), pieces.frame.max() + 1
+    return np.array_equal(frame[:frames], np.arange(frames)) and not (frame[frames:] >= 0).any()
 
 
 def sliding_windows(
@@ -65,7 +134,8 @@ def sliding_windows(
 
     `extras` are trees of arrays `[frames, slots, ...]`, handed on node by node. Empty slots are
     zero on the way in and out. `hops` is how far the operator looks (it may also read those nodes'
-    degrees); None means any distance. With `hops` and a band, cost is linear in a window's length.
+    degrees); None means any distance. With `hops` and a band, cost is linear in a window's length,
+    and overlapping windows share their work.
 
     >>> def total(x, adjacency, mask):
     ...     return jnp.broadcast_to(x.sum(0), x.shape)
@@ -73,37 +143,17 @@ def sliding_windows(
     >>> sliding_windows(total, x, jnp.eye(3), mask, scale=Scale(2, 1)).ravel().tolist()
     [3.0, 4.5, 6.0]
     """
+    halo = None if hops is None or adjacency.ndim == 2 else (hops + 1) * reach_of(adjacency)
     frames, slots = mask.shape
-    adjacency = jnp.asarray(adjacency)
-    is_band = adjacency.ndim == 4
-    if hops is None or not is_band:
-        pieces = [(span, span) for span in scale.spans(frames)]
-    else:
-        pieces = _pieces(scale.spans(frames), slots, halo=(hops + 1) * reach_of(adjacency))
-    bounds = np.array([(read.start, read.stop, kept.start, kept.stop) for read, kept in pieces])
-    start, stop, first_kept, stop_kept = bounds.T[..., None]
-    frame = start + np.arange((stop - start).max())
-    inside, kept = frame < stop, (frame >= first_kept) & (frame < stop_kept)
-    frame = np.minimum(frame, frames - 1)
-    weight = kept / np.bincount(frame[kept])[frame]
-
-    present = (jnp.asarray(mask)[frame] & inside[..., None]).reshape(len(frame), -1)
+    pieces = dense_pieces(scale, frames, slots, halo)
 
     def as_nodes(values: Array) -> Array:
-        values = jnp.asarray(values)[frame].reshape(*present.shape, *values.shape[2:])
-        is_present = jnp.expand_dims(present, range(2, values.ndim))
-        return jnp.where(is_present, values, jnp.zeros((), values.dtype))
+        return lax.collapse(cut_nodes(pieces, values, mask), 1, 3)
 
-    if is_band:
-        blocks = band_to_dense(adjacency[frame])
-    else:
-        node = (frame[..., None] * slots + np.arange(slots)).reshape(present.shape)
-        blocks = adjacency[node[:, :, None], node[:, None, :]]
-    blocks = jnp.where(present[:, :, None] & present[:, None, :], blocks, 0)
+    blocks, present = band_to_dense(cut_graph(pieces, adjacency, mask)), as_nodes(mask)
     out = jax.vmap(operator)(as_nodes(x), blocks, present, *jax.tree.map(as_nodes, extras))
-    out = jnp.where(present[..., None], out, 0).reshape(*frame.shape, slots, -1)
-    total = jnp.zeros((frames, *out.shape[2:]), jnp.float32)
-    return total.at[frame].add(out * weight[..., None, None].astype(np.float32)).astype(x.dtype)
+    out = zero_outside(present, out).reshape(*pieces.frame.shape, slots, -1)
+    return sum_pieces(pieces, out * pieces.weight[..., None, None]).astype(x.dtype)
 
 
 def multi_scale(

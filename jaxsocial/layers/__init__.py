@@ -1,7 +1,8 @@
 """Flax layers and array functions that the models share.
 
 - `dense`, `convolution`, `lstm`, `transformer`: the usual layers, with faster backward passes.
-- `multi_scale`: graph layers in sliding windows. `attention`: gates on the nodes of a clip.
+- `multi_scale`, `operator_layers`: layers in sliding windows, of the GCN and of any operator.
+- `attention`: gates on the nodes of a clip.
 - `geometry`, `roi_align`: features of boxes, from their coordinates or from a feature map.
 - `filled`: runs a costly function on the filled slots alone.
 - `pooling`, `tracks`, `norms`, `losses`: masked pooling and dropout, sums along tracks, lengths of

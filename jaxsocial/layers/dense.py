@@ -139,6 +139,10 @@ class StandardizedDense(nn.Module):
             bias = bias - (stats.mean[:, None] * kernel).sum(0)
         if isinstance(x, Rows):
             product = project_rows(x, kernel, self.backend)
+        elif self.backend.platform == "cpu" and self.backend.custom_gradients:
+            # Autodiff's gradient comes transposed, and the optimiser's loops then crawl over it.
+            rows = x.reshape(-1, features).astype(kernel.dtype)
+            product = _matmul(rows, kernel).reshape(*x.shape[:-1], self.width)
         else:
             product = x.astype(kernel.dtype) @ kernel
         return (product + bias).astype(kernel.dtype)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float32, Int
 
-from jaxsocial.graph.band import shift
+from jaxsocial.graph.edge_features import track_motion
 from jaxsocial.layers.pooling import masked_pool
 from jaxsocial.layers.tracks import from_track_mean
 
@@ -37,8 +37,7 @@ def box_geometry(
 
     centre, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
     offset = centre - masked_pool(centre, is_person, (2,))[:, :, None]
-    ids = jnp.where(mask, track + 1, 0)
-    moves = [_motion(boxes, ids, -1), _motion(boxes, ids, 1), from_track_mean(boxes, track, mask)]
+    moves = _moves(boxes, track, mask)
     # Mirrored so that the others stand to the right: a step towards them looks one way only.
     on_the_right = offset[..., :1] > MIN_SIDE
     features = [
@@ -52,13 +51,35 @@ def box_geometry(
     return jnp.where(mask[..., None], jnp.concatenate(features, axis=-1, dtype=jnp.float32), 0)
 
 
-def _motion(boxes: Boxes, ids: Int[Array, "batch frames slots"], gap: int) -> Boxes:
-    """Returns the displacement to the same track's box `gap` frames later, or zero without one.
+def solitary_geometry(
+    boxes: Boxes,
+    track: Int[Array, "batch frames slots"],
+    mask: Bool[Array, "batch frames slots"],
+    people: int,
+) -> Float32[Array, "batch frames slots features"]:
+    """Returns features of each box that follow from its own track alone.
 
-    An id of 0 means no track.
+    They are its kind and aspect, and the motion of its corners in units of its track's mean height.
     """
-    same = (ids[..., :, None] == shift(ids, gap, axis=1)[..., None, :]) & (ids[..., :, None] > 0)
-    return masked_pool(shift(boxes, gap, axis=1)[:, :, None] - boxes[:, :, :, None], same, (3,))
+    boxes = jnp.where(mask[..., None], boxes, 0)
+    moves = _moves(boxes, track, mask)
+    mean_box = boxes - moves[-1]
+    height = mean_box[..., 3:] - mean_box[..., 1:2]
+    unit = jnp.where(height > 0, height, 1)
+    features = [
+        jnp.broadcast_to(np.arange(mask.shape[-1]) < people, mask.shape)[..., None],
+        jnp.log(jnp.maximum((boxes[..., 2:] - boxes[..., :2]) / unit, MIN_SIDE)),
+        *(move / unit for move in moves),
+    ]
+    return jnp.where(mask[..., None], jnp.concatenate(features, axis=-1, dtype=jnp.float32), 0)
+
+
+def _moves(
+    boxes: Boxes, track: Int[Array, "batch frames slots"], mask: Bool[Array, "batch frames slots"]
+) -> list[Boxes]:
+    """Returns the way to the track's previous box, to its next one, and from its mean box."""
+    to_previous, to_next = (track_motion(boxes, track, mask, gap)[0] for gap in (-1, 1))
+    return [to_previous, to_next, from_track_mean(boxes, track, mask)]
 
 
 def _mirrored(move: Boxes) -> Boxes:

@@ -1,11 +1,11 @@
-"""Graph layers in sliding windows, with separate weights for each layer and scale."""
+"""GCN layers in sliding windows, with separate weights for each layer and scale."""
 
 from functools import partial
 from typing import Literal
 
 import flax.linen as nn
 import jax
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float
 
 from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.graph.band import reach_of
@@ -13,8 +13,7 @@ from jaxsocial.graph.banded_gcn import multi_scale_gcn
 from jaxsocial.graph.propagation import propagate_dense
 from jaxsocial.graph.sparse import propagate_jraph, to_graphs_tuple
 from jaxsocial.graph.windows import Scale, multi_scale
-from jaxsocial.operators.adapter import Builder, Operator
-from jaxsocial.operators.common import Edges, Features, Mask, NodeAttrs
+from jaxsocial.operators.common import Edges, Features, Mask
 
 Propagation = Literal["band", "dense", "jraph"]
 Nodes = Float[Array, "batch frames slots width"]
@@ -41,7 +40,7 @@ class MultiScaleGCN(nn.Module):
             return {"kernel": nn.initializers.he_normal()(key, (x.shape[-1], x.shape[-1]))}
 
         weights = [
-            [self.param(_param_name(i, k), init)["kernel"] for k in range(len(self.scales))]
+            [self.param(param_name(i, k), init)["kernel"] for k in range(len(self.scales))]
             for i in range(self.layers)
         ]
         bandwidth = _bandwidth(adjacency)
@@ -71,45 +70,8 @@ class MultiScaleGCN(nn.Module):
         return nn.relu(propagate_jraph(graph)[:-1])
 
 
-class MultiScaleOperator(nn.Module):
-    """Layers of mean_scales mean_windows ReLU(operator), for any operator."""
-
-    operator: Operator
-    layers: int
-    scales: tuple[Scale, ...]
-
-    @nn.compact
-    def __call__(self, x: Nodes, adjacency: Graphs, mask: NodeMask, attrs: NodeAttrs) -> Nodes:
-        operator, bandwidth = self.operator, _bandwidth(adjacency)
-        init = partial(operator.init, width=x.shape[-1], dtype=x.dtype)
-        attrs = {name: attrs[name] for name in operator.attr_names}
-
-        def activated(
-            params: PyTree, x: Features, adjacency: Edges, mask: Mask, attrs: NodeAttrs
-        ) -> Features:
-            return nn.relu(operator.apply(params, x, adjacency, mask, attrs, bandwidth))
-
-        for i in range(self.layers):
-            weights = [self.param(_param_name(i, k), init) for k in range(len(self.scales))]
-            operators = [partial(activated, params) for params in weights]
-            layer = partial(multi_scale, operators, scales=self.scales, hops=operator.hops)
-            x = jax.vmap(layer)(x, adjacency, mask, attrs)
-        return x
-
-
-class BuiltGraph(nn.Module):
-    """Runs a graph builder on each clip of a batch. `attrs` includes the default `band`."""
-
-    builder: Builder
-
-    @nn.compact
-    def __call__(self, x: Nodes, mask: NodeMask, attrs: NodeAttrs) -> Graphs:
-        reach = reach_of(attrs["band"])
-        params = self.param("weights", self.builder.init, x.shape[1:], reach, x.dtype)
-        return jax.vmap(partial(self.builder.apply, params))(x, mask, attrs)
-
-
-def _param_name(layer: int, scale: int) -> str:
+def param_name(layer: int, scale: int) -> str:
+    """Returns the name of one layer's weights at one scale."""
     return f"layer{layer}_scale{scale}"
 
 

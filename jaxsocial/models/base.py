@@ -1,12 +1,13 @@
 """The base class of all models, and what the trainer exchanges with one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
@@ -22,6 +23,7 @@ from jaxsocial.plugins.source import Sources
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+BATCH_STATS = "batch_stats"  # the part of `params` that holds running averages, and not weights
 EXAMPLES = "examples"  # the parameter group of the state that each training example owns
 # For each label group, `[training examples, classes]`: how often each example has each class.
 LabelCounts = dict[str, "csr_array"]
@@ -45,19 +47,20 @@ class Stage(NamedTuple):
     update_order: tuple[tuple[str, ...], ...] = ()
 
 
-class Context(NamedTuple):
+class Context(struct.PyTreeNode):
     """What a model is given besides its batch. By default it is outside training."""
 
-    stats: Mapping[str, FeatureStats] = {}  # of `Model.inputs_to_normalize`, over training data
-    buffers: Mapping[str, Array] = {}  # from `Model.fit`
-    stage: int | None = None  # None outside the trainer's step
+    # Of `Model.inputs_to_normalize`, over training data.
+    stats: Mapping[str, FeatureStats] = field(default_factory=dict)
+    buffers: Mapping[str, Array] = field(default_factory=dict)  # from `Model.fit`
+    stage: int | None = struct.field(False, default=None)  # None outside the trainer's step
     state: Float[Array, "batch width"] | None = None  # each example's vector, in training
-    axis: str | None = None  # the mesh axis along which devices divide the batch
+    axis: str | None = struct.field(False, default=None)  # along which devices divide the batch
     label_smoothing: float | Float[Array, ""] = 0.0
-    class_weights: Mapping[str, Float[Array, " classes"]] = {}  # by label group
+    class_weights: Mapping[str, Float[Array, " classes"]] = field(default_factory=dict)  # by group
     # A promise that every `batch.seed` is 0, as in evaluation and prediction. It changes no result,
     # and lets a model leave dropout and the terms that only train out of the compiled program.
-    deterministic: bool = False
+    deterministic: bool = struct.field(False, default=False)
 
     @property
     def training(self) -> bool:
@@ -105,6 +108,7 @@ class Model(nn.Module):
         - `scores` (optional): probabilities or, for very many classes, the `Ranked` best. By
           default they follow from the logits.
         - `measured` (optional) goes to `extra_metrics`.
+        - `losses` (optional): further terms of the loss by name, each as values and weights.
         - `groups` (optional) names sets of people, each a mask `[batch, frames, groups, slots]`.
 
         One call outside training makes all weights, and none may depend on the number of slots.
@@ -114,10 +118,11 @@ class Model(nn.Module):
     @nn.nowrap
     def loss(self, outputs: Outputs, batch: Any, context: Context) -> dict[str, LossTerm]:
         """Returns the named terms of the loss. By default, each label group's cross-entropy."""
-        return {
+        terms = {
             name: self.label_loss(name, logits, batch.labels[name], batch.labelled[name], context)
             for name, logits in outputs["logits"].items()
         }
+        return terms | further_losses(outputs)
 
     @nn.nowrap
     def label_loss(
@@ -147,10 +152,11 @@ class Model(nn.Module):
 
     @nn.nowrap
     def split_logits(
-        self, logits: Float[Array, "*rows classes"]
+        self, logits: Float[Array, "*rows classes"], level: Level | None = None
     ) -> dict[str, Float[Array, "*rows _"]]:
-        """Divides the logits of all label groups, side by side in the schema's order, by group."""
-        groups = self.spec.schema.labels
+        """Divides the logits of all label groups, or of a `level`'s, in the schema's order."""
+        labels = self.spec.schema.labels.items()
+        groups = {name: group for name, group in labels if level in (None, group.level)}
         ends = np.cumsum([len(group.names) for group in groups.values()])
         return dict(zip(groups, jnp.split(logits, ends[:-1], axis=-1), strict=True))
 
@@ -171,12 +177,34 @@ class Model(nn.Module):
         """
         return None
 
+    @property
+    def keeps_batch_stats(self) -> bool:
+        """Whether the module updates Flax's collection `batch_stats`, from the global batch."""
+        return False
+
+    @nn.nowrap
+    def init_params(self, key: Array, batch: Any, context: Context) -> Params:
+        """Returns new weights, with any running averages under `BATCH_STATS`."""
+        variables = self.init(key, batch, context.replace(deterministic=True))
+        stats = {BATCH_STATS: variables[BATCH_STATS]} if self.keeps_batch_stats else {}
+        return {**variables["params"], **stats}
+
     @nn.nowrap
     def forward(self, params: Params, batch: Any, context: Context) -> Outputs:
-        """Applies the module, and fills in what a subclass may leave out."""
+        """Applies the module, and fills in what a subclass may leave out.
+
+        Unless the context is deterministic, any new running averages are the output `BATCH_STATS`.
+        """
         if batch.precomputed is None:
             batch = batch._replace(precomputed=self.precompute(batch))
-        outputs: Any = self.apply({"params": params}, batch, context)
+        variables = {"params": {name: x for name, x in params.items() if name != BATCH_STATS}}
+        outputs: Any
+        if self.keeps_batch_stats:
+            variables[BATCH_STATS] = params[BATCH_STATS]
+            outputs, changed = self.apply(variables, batch, context, mutable=BATCH_STATS)
+            outputs |= {} if context.deterministic else changed
+        else:
+            outputs = self.apply(variables, batch, context)
         if "scores" in outputs or context.training:
             return outputs
         groups = self.spec.schema.labels.items()
@@ -271,3 +299,8 @@ class Model(nn.Module):
     def explain(cls, config: Any, spec: BatchSpec, example: Example) -> Sequence[Figure]:
         """Returns figures that show why an example got its answer, for `predict --render`."""
         return ()
+
+
+def further_losses(outputs: Outputs) -> dict[str, LossTerm]:
+    """Returns the terms in a model's output `losses`."""
+    return {name: LossTerm(*term) for name, term in outputs.get("losses", {}).items()}

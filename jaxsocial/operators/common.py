@@ -1,21 +1,34 @@
-"""The arguments that operators take, and the steps that several of them share."""
+"""The base class of operators on edges, and the arguments that operators take."""
 
-import jax
+import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from jaxsocial.graph.edge_features import track_velocity
 
 Features = Float[Array, "nodes width"]
 Edges = Float[Array, "nodes nodes"]  # [i, j] weighs the message to i from j
 Mask = Bool[Array, " nodes"]
+Nodes = Float[Array, "frames slots width"]
 
 # What an operator or a builder may ask to know about each node, by naming it as an argument.
-NODE_ATTRS = ("kind", "frame", "box", "track")
+NODE_ATTRS = ("kind", "frame", "box", "track", "velocity")
 NodeAttrs = dict[str, Array]
 
 
-def node_facts(
+class MessagePassing(nn.Module):
+    """An operator that says what happens on one edge, and costs as much as there can be edges.
+
+    A subclass defines `__call__(self, x, graph)`, which may also take `train` and any of
+    `NODE_ATTRS`. `x` is `[..., nodes, width]`, `graph` is a `jaxsocial.graph.Graph`, and the result
+    has the shape of `x`.
+    """
+
+
+def node_attrs(
     boxes: Float[Array, "*batch frames slots 4"],
     track: Int[Array, "*batch frames slots"],
+    mask: Bool[Array, "*batch frames slots"],
     people: int,
 ) -> NodeAttrs:
     """Returns each of `NODE_ATTRS` for clips whose first `people` slots hold people.
@@ -25,36 +38,19 @@ def node_facts(
     frames, slots = track.shape[-2:]
     kind = jnp.broadcast_to((jnp.arange(slots) >= people).astype(jnp.int32), track.shape)
     frame = jnp.broadcast_to(jnp.arange(frames)[:, None], track.shape)
-    return {"kind": kind, "frame": frame, "box": boxes, "track": track}
+    boxes = jnp.where(mask[..., None], boxes, 0)
+    velocity = track_velocity(boxes, track, mask)
+    return {"kind": kind, "frame": frame, "box": boxes, "track": track, "velocity": velocity}
 
 
 def blank_attrs(*shape: int) -> NodeAttrs:
     """Returns attributes of zeros for nodes laid out in `shape`."""
     zeros = {name: jnp.zeros(shape, jnp.int32) for name in NODE_ATTRS}
-    return zeros | {"box": jnp.zeros((*shape, 4))}
+    return zeros | {"box": jnp.zeros((*shape, 4)), "velocity": jnp.zeros((*shape, 2))}
 
 
-def without_loops(adjacency: Edges) -> Edges:
-    """Returns the adjacency with a diagonal of zeros."""
-    return jnp.where(jnp.eye(len(adjacency), dtype=bool), 0, adjacency)
-
-
-def split_heads(x: Features, heads: int) -> Float[Array, "heads nodes head_width"]:
+def split_heads(x: Float[Array, "*batch width"], heads: int) -> Float[Array, "*batch heads part"]:
     """Divides the width among attention heads."""
     if x.shape[-1] % heads:
         raise ValueError(f"heads={heads} must divide the width, {x.shape[-1]}.")
-    return x.reshape(len(x), heads, -1).swapaxes(0, 1)
-
-
-def attend(
-    scores: Float[Array, "heads nodes nodes"],
-    values: Float[Array, "heads nodes head_width"],
-    adjacency: Edges,
-) -> Features:
-    """Weighs `values` by each head's softmax over a node's edges, and concatenates the heads.
-
-    A node without edges gets zeros.
-    """
-    linked = adjacency != 0
-    weights = jax.nn.softmax(jnp.where(linked, scores.astype(jnp.float32), -1e30)) * linked
-    return (weights.astype(values.dtype) @ values).swapaxes(0, 1).reshape(len(adjacency), -1)
+    return x.reshape(*x.shape[:-1], heads, -1)

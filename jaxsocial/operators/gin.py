@@ -1,18 +1,18 @@
 """The graph isomorphism network of Xu et al."""
 
 import flax.linen as nn
+import jax.numpy as jnp
 
-from jaxsocial.operators.common import Edges, Features, Mask, without_loops
+from jaxsocial.graph import Graph
+from jaxsocial.operators.common import MessagePassing, Nodes
 
 
-class GIN(nn.Module):
+class GIN(MessagePassing):
     """Computes MLP((1 + epsilon) x_i + sum_j A_ij x_j) over j != i, and learns epsilon."""
 
-    hops = 1
-
     @nn.compact
-    def __call__(self, x: Features, adjacency: Edges, mask: Mask) -> Features:
+    def __call__(self, x: Nodes, graph: Graph) -> Nodes:
         epsilon = self.param("epsilon", nn.initializers.zeros, ())
-        total = (1 + epsilon) * x + without_loops(adjacency).astype(x.dtype) @ x
+        total = (1 + epsilon) * x + graph.propagate(x, jnp.where(graph.is_loop, 0, graph.weights))
         hidden = nn.relu(nn.Dense(x.shape[-1], dtype=x.dtype, name="hidden")(total))
         return nn.Dense(x.shape[-1], dtype=x.dtype, name="out")(hidden)

@@ -1,14 +1,11 @@
 """The control: no weights and no messages."""
 
-import flax.linen as nn
+from jaxsocial.graph import Graph
+from jaxsocial.operators.common import MessagePassing, Nodes
 
-from jaxsocial.operators.common import Edges, Features, Mask
 
-
-class Identity(nn.Module):
+class Identity(MessagePassing):
     """Returns its input, which shows what a model scores without a graph."""
 
-    hops = 0
-
-    def __call__(self, x: Features, adjacency: Edges, mask: Mask) -> Features:
+    def __call__(self, x: Nodes, graph: Graph) -> Nodes:
         return x

@@ -32,6 +32,7 @@ class Source:
 
 
 Sources = Mapping[str, Source]  # by the config key that names each
+PASSED: dict[str, Source] = {}  # by name, of the classes that `classes.name_of` has been given
 
 
 def is_plugin(name: str) -> bool:
@@ -51,6 +52,8 @@ def digests(sources: Sources) -> dict[str, str]:
 
 def read_source(key: str, name: str) -> Source:
     """Reads the code that the setting `key=name` points to."""
+    if name in PASSED:
+        return PASSED[name]
     where, location = f"{key}={name}", name.rpartition(":")[0]
     # Folders of installed packages hold dependencies, and the others the user's own code.
     user_roots = [Path.cwd(), *(p for p in map(Path, sys.path) if not any(p.glob("*.dist-info")))]
@@ -87,8 +90,8 @@ def _root_of(module: Name, user_roots: Sequence[Path], where: str) -> Path:
     """Returns the folder that a module would be imported from."""
     if module[0] in ("jaxsocial", "__main__", ""):
         raise UserError(
-            f"{where}: give a built-in one by its short name, and put your own in a file of its "
-            "own, such as my_ops.py for my_ops:Mine."
+            f"{where}: give a built-in one by its short name. Pass the class of your own from "
+            "Python, or put it in a file, such as my_ops.py for my_ops:Mine."
         )
     for root in user_roots:
         if _find(module, [root]):

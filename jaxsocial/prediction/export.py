@@ -84,7 +84,7 @@ def _exported(model: BoundModel, spec: BatchSpec) -> jax.export.Exported:
     def scores_of_one(inputs: dict[str, Any]) -> dict[str, Any]:
         batch = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), blank)
         batch = batch._replace(**jax.tree.map(lambda x: x[None], inputs))
-        context = model.context._replace(deterministic=True)
+        context = model.context.replace(deterministic=True)
         scores = module.forward(model.params, with_rows(batch), context)["scores"]
         plain = {name: x._asdict() if isinstance(x, Ranked) else x for name, x in scores.items()}
         return jax.tree.map(lambda x: x[0], plain)

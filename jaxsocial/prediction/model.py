@@ -10,17 +10,19 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float
 
 from jaxsocial.config import fields
 from jaxsocial.config.schema import Config, traced_values
 from jaxsocial.core.backend import Backend
 from jaxsocial.data.batch import Batch, SceneBatch
+from jaxsocial.data.copies import Digests
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.errors import UserError
 from jaxsocial.layers.dense import FeatureStats
 from jaxsocial.models import model_class
-from jaxsocial.models.base import Context, Model, Outputs, Params
+from jaxsocial.models.base import BATCH_STATS, Context, Model, Outputs, Params
 from jaxsocial.plugins.source import Sources
 from jaxsocial.prediction.answers import Json
 from jaxsocial.prediction.batching import RecordBatcher, with_rows
@@ -46,6 +48,7 @@ class BoundModel:
         step: the training step of that run's checkpoint.
         clip_seconds: the lengths of a usual and a long training clip, to cut long videos by.
         clip_frames: the same in frames, for a dataset that records no seconds.
+        inherited: the training and validation clips of a built model's `train.init_from`.
     """
 
     config: Config
@@ -58,6 +61,7 @@ class BoundModel:
     step: int = 0
     clip_seconds: Sequence[float] | None = None
     clip_frames: Sequence[int] | None = None
+    inherited: tuple[Digests, Digests] | None = None
 
     def __post_init__(self) -> None:
         # Copies from `replace` share it, and with it the compiled programs and the detector.
@@ -109,7 +113,7 @@ class BoundModel:
         def init(key: Array, stats: dict[str, FeatureStats], buffers: dict[str, Array]) -> Params:
             batch = RecordBatcher(self.spec, self.config.data, self.backend.dtype).zeros()
             batch = batch._replace(precomputed=self.module.precompute(batch))
-            return dict(self.module.init(key, batch, Context(stats, buffers))["params"])
+            return self.module.init_params(key, batch, Context(stats, buffers))
 
         return jax.jit(init)(key, self.stats, self.buffers)
 
@@ -117,9 +121,20 @@ class BoundModel:
         """Returns the model's outputs for a batch from `jaxsocial.batches`. It is a pure function.
 
         `scores` and `logits` hold an array `[batch, ..., classes]` for each label group, and
-        `embedding` is `[batch, width]`. Dropout follows `batch.seed`, and is off where that is 0.
+        `embedding` is `[batch, width]`. Dropout follows `batch.seed`, and is off if that is all 0.
         """
-        return self._module_of(batch).forward(params, with_rows(batch), self.context)
+        outputs = self._module_of(batch).forward(params, with_rows(batch), self.context)
+        return {name: output for name, output in outputs.items() if name != BATCH_STATS}
+
+    def update_stats(self, params: Params, batch: Batch) -> Params:
+        """Returns `params` with the running averages of an operator's batch norm moved one step on.
+
+        It is a pure function, and changes nothing in a model without batch norm.
+        """
+        if not self.module.keeps_batch_stats:
+            return params
+        outputs = self._module_of(batch).forward(params, with_rows(batch), self.context)
+        return params | {BATCH_STATS: outputs[BATCH_STATS]}
 
     def loss(self, params: Params, batch: Batch) -> Float[Array, ""]:
         """Returns the loss of a batch, in which padding has no weight. It is a pure function."""
@@ -135,6 +150,11 @@ class BoundModel:
         """Returns a copy that predicts with other weights, and needs no new compilation."""
         if _shapes(params) != _shapes(self.params):
             raise UserError("The new params must have the same names and shapes as model.params.")
+        if _lacks_statistics(params):
+            raise UserError(
+                "The operator's batch norm has no running averages yet. In each step of your loop, "
+                "add params = model.update_stats(params, batch)."
+            )
         model = copy.copy(self)
         model.params = params
         return model
@@ -172,3 +192,9 @@ class BoundModel:
 
 def _shapes(params: Params) -> Any:
     return jax.tree.map(np.shape, params)
+
+
+def _lacks_statistics(params: Params) -> bool:
+    """Returns whether there are running means, and all are still the zeros that they began as."""
+    means = [x for path, x in flatten_dict(params.get(BATCH_STATS, {})).items() if "mean" in path]
+    return bool(means) and not any(np.any(mean) for mean in means)

@@ -105,6 +105,7 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
 
     splits_of = cache(partial(split_rows, dataset))
     folders, planner = RunFolders(out / RUNS), RunPlanner(dataset, overwrite)
+    stored = [] if overwrite else children(out / RUNS)
     # These three are keyed by the settings that are compiled in, and then by a run's digest.
     step_fns: dict[str, StepFns] = {}
     configs: dict[str, dict[str, Config]] = defaultdict(dict)
@@ -115,7 +116,7 @@ def make_plan(grid: Grid, dataset: Dataset, out: Path, overwrite: bool = False) 
         row_config = resolve([*layers, Layer(f"Variant '{variant}'", overrides, {})], point)
         static = static_part(row_config)
         if static not in step_fns:
-            step_fns[static] = make_step_fns(row_config, dataset)
+            step_fns[static] = make_step_fns(row_config, dataset, stored)
         fns = step_fns[static]
         settings = point if variant is None else {VARIANT: variant, **point}
         row = Row(settings, {key: _value(row_config, key) for key in overrides}, [])

@@ -1,8 +1,8 @@
 """`jaxsocial train`, and the checks and the locking that it shares with `jaxsocial sweep`."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from jaxsocial.data.store import Dataset
 from jaxsocial.data.store.reader import clip_frames
 from jaxsocial.errors import UserError, unknown
 from jaxsocial.metrics import find_metric
-from jaxsocial.models import model_class
+from jaxsocial.models import is_plugin, model_class
 from jaxsocial.runs import code
 from jaxsocial.runs.checkpoints import Checkpoints
 from jaxsocial.runs.run import (
@@ -71,7 +71,8 @@ def train_run(
         callbacks: functions that get an `Event` for each loss, validation and the result.
     """
     check_callbacks(callbacks)
-    out, fns = to_path(out), make_step_fns(config, dataset)
+    out = to_path(out)
+    fns = make_step_fns(config, dataset, [] if overwrite else [out])
     splits = split_rows(dataset, config.data)
     planned = RunPlanner(dataset, overwrite).plan(out, config, fns, splits)
     examples = len(splits["train"])
@@ -97,20 +98,43 @@ def train_run(
     return result
 
 
-def make_step_fns(config: Config, dataset: Dataset) -> StepFns:
-    """Returns a config's functions, and refuses compiled-in settings that do not fit the data."""
-    spec = batch_spec(config, dataset)
+def make_step_fns(config: Config, dataset: Dataset, stored: Iterable[Path] = ()) -> StepFns:
+    """Returns a config's functions, and refuses compiled-in settings that do not fit the data.
+
+    `stored` are the folders of the runs that these functions may continue or be compared with.
+    """
+    spec = batch_spec(
+        config, dataset, ("clip",) if _began_on_clips(config, dataset, stored) else None
+    )
     names = metric_names(spec.schema.labels, model_class(config.model))
     if find_metric(config.train.best_by, names) is None:
         raise unknown("metric", config.train.best_by, names, "train.best_by")
     check_optimizers(config.train)
     backend = devices.local_backend(config.train.precision, config.train.kernels)
     fns = StepFns(config, spec, backend, code.current_sources(config))
+    if fns.network().keeps_batch_stats and config.train.accumulate > 1:
+        raise UserError(
+            "train.accumulate would change the result: the operator's batch norm needs the whole "
+            "batch. Use more devices, a smaller train.batch_size, or nn.LayerNorm."
+        )
     # Each of these is called for its refusals.
-    fns.network()
     placements(fns, 1)
     fit_class_weights(config, spec, dataset, np.arange(0))
     return fns
+
+
+def _began_on_clips(config: Config, dataset: Dataset, stored: Iterable[Path]) -> bool:
+    """Returns whether a stored run learned only the clips' labels, as MSGRM did up to 0.2."""
+    has_others = any(group.level != "clip" for group in dataset.schema.labels.values())
+    if not has_others or config.data.labels or is_plugin(config.model.name):
+        return False
+    for path in filter(has_trained, stored):
+        with suppress(UserError):  # no run, or a damaged one
+            run = Run(path)
+            began = run.plain_config.model.name, run.plain_config.data.labels, run.fingerprint
+            if began == (config.model.name, None, dataset.fingerprint):
+                return not run.spec.labels_people
+    return False
 
 
 class RunPlanner:

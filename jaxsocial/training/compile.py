@@ -268,7 +268,7 @@ class ResidentCache:
                 name: jax.device_put(self._tables[name], shapes[name].sharding)
                 for name in loader.collator.tables()
             }
-            self._tables = loader.with_invariants(self._tables)
+            self._tables = loader.with_precomputed(self._tables)
         else:
             self._key, self._tables = (), None
             self._key, self._tables = key, loader.load_resident()

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int32, UInt32
 
 from jaxsocial.config.schema import Config, steps_of, traced_values
+from jaxsocial.data.records import Level
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError, unknown
@@ -27,7 +28,7 @@ RECORDS_MEASURED = 512  # for the statistics of features
 
 
 class RunParams(NamedTuple):
-    """The arguments of the step that never change, but may differ between the runs of a group."""
+    """The arguments of the step that it never changes, and that may differ between runs."""
 
     settings: dict[str, Float[Array, ""]]  # the config's traced values, by dotted key
     seed: UInt32[Array, ""]
@@ -69,8 +70,13 @@ def stage_bounds(config: Config, examples: int, planned: int | None = None) -> n
     return bounds
 
 
-def batch_spec(config: Config, dataset: Dataset) -> BatchSpec:
-    """Returns the shape of a run's batches. Refuses a model that cannot read the dataset."""
+def batch_spec(
+    config: Config, dataset: Dataset, levels: tuple[Level, ...] | None = None
+) -> BatchSpec:
+    """Returns the shape of a run's batches. Refuses a model that cannot read the dataset.
+
+    `levels` are those of the labels to learn, by default all that the model can.
+    """
     model = model_class(config.model)
     if model.reads_views != dataset.schema.is_views:
         kinds = ("scenes of boxes", "vectors (views)")
@@ -79,7 +85,7 @@ def batch_spec(config: Config, dataset: Dataset) -> BatchSpec:
             f"holds {kinds[dataset.schema.is_views]}. Choose another config or dataset."
         )
     reads = model.reads_pixels(config.model), model.reads_features(config.model)
-    return BatchSpec.of(config.data, dataset.schema, dataset.index, model.levels, *reads)
+    return BatchSpec.of(config.data, dataset.schema, dataset.index, levels or model.levels, *reads)
 
 
 def fit_buffers(

@@ -18,7 +18,16 @@ from jaxsocial.core.rows import Rows
 from jaxsocial.data.batch import Batch
 from jaxsocial.data.spec import BatchSpec
 from jaxsocial.models import model_class
-from jaxsocial.models.base import EXAMPLES, Context, LossTerm, Model, Outputs, Params, Stage
+from jaxsocial.models.base import (
+    BATCH_STATS,
+    EXAMPLES,
+    Context,
+    LossTerm,
+    Model,
+    Outputs,
+    Params,
+    Stage,
+)
 from jaxsocial.plugins.source import Sources
 from jaxsocial.runs.checkpoints import TrainState
 from jaxsocial.runtime.devices import DATA
@@ -32,7 +41,8 @@ from jaxsocial.training.optimizer import (
 
 # The batch's rows of `TrainState.examples`, for a model that learns a vector for each example.
 ExampleState = Float[Array, "batch width"] | None
-LossFn = Callable[[Params, ExampleState, Batch], dict[str, LossTerm]]
+# Returns the terms of the loss, and the part of the parameters that the forward pass replaces.
+LossFn = Callable[[Params, ExampleState, Batch], tuple[dict[str, LossTerm], Params]]
 
 
 class StepMetrics(NamedTuple):
@@ -86,7 +96,7 @@ class StepFns:
     def init(self, run: RunParams, batch: Batch, records: int) -> TrainState:
         """Returns the state at step 0, with random weights, for a dataset of so many `records`."""
         key, context = jax.random.key(run.seed), Context(run.stats, run.buffers)
-        params = self.network(run).init(key, batch, context)["params"]
+        params = self.network(run).init_params(key, batch, context)
         opt_states = self.init_optimizers(params, run)
         width = self.model.example_width(self.config.model)
         examples = jnp.zeros((records, width)) if width else None
@@ -108,7 +118,7 @@ class StepFns:
     ) -> tuple[Outputs, dict[str, LossTerm]]:
         """Returns the network's outputs and loss terms, by default outside training."""
         network = self.network(run)
-        context = context or Context(run.stats, run.buffers)
+        context = context or Context(run.stats, run.buffers, deterministic=True)
         outputs = network.forward(params, batch, context)
         return outputs, network.loss(outputs, batch, context)
 
@@ -138,7 +148,7 @@ class StepFns:
         Each list is a *turn*, with a gradient and an optimiser state of its own. Most models have
         one. The examples' vectors go by the name `EXAMPLES`.
         """
-        names, group_of = list(params), self.model.group_of
+        names, group_of = [name for name in params if name != BATCH_STATS], self.model.group_of
         if self.model.example_width(self.config.model):
             names.append(EXAMPLES)
         names = [name for name in names if group_of(name) not in stage.frozen]
@@ -166,22 +176,23 @@ class StepFns:
 
         def loss_terms(
             frozen: Params, trained: Params, example_state: ExampleState, batch: Batch
-        ) -> dict[str, LossTerm]:
+        ) -> tuple[dict[str, LossTerm], Params]:
             context = Context(
                 run.stats, run.buffers, stage, example_state, DATA, smoothing, run.class_weights
             )
-            return self.infer(frozen | trained, run, batch, context)[1]
+            outputs, terms = self.infer(frozen | trained, run, batch, context)
+            return terms, _select(outputs, [BATCH_STATS])
 
         params, opt_states, new_example_state, losses = dict(state.params), [], None, []
         turns = self.turns(self.stages[stage], params)
         for turn, opt_state in zip(turns, state.optimizer[stage], strict=True):
             trained = _select(params, turn)
-            loss, gradients, example_gradients = loss_and_gradients(
+            loss, gradients, example_gradients, averages = loss_and_gradients(
                 partial(loss_terms, params), trained, example_state, batch, train.accumulate
             )
             optimizer = self._optimizer(train, trained, lr_scale)
             updates, opt_state = optimizer.update(gradients, opt_state, trained)
-            params = params | optax.apply_updates(trained, updates)
+            params = params | optax.apply_updates(trained, updates) | averages
             if EXAMPLES in turn:
                 # Plain SGD on each example's loss, which is 1 / batch_size of the mean.
                 rate = lr_scale * base_rate(train, EXAMPLES) * train.batch_size
@@ -230,8 +241,8 @@ def _scatter_examples(
 
 def loss_and_gradients(
     loss_terms: LossFn, params: Params, example_state: ExampleState, batch: Batch, microbatches: int
-) -> tuple[Float[Array, ""], Params, Any]:
-    """Returns the global batch's loss, and its gradients for `params` and for `example_state`.
+) -> tuple[Float[Array, ""], Params, Any, Params]:
+    """Returns the loss, its gradients for `params` and `example_state`, and new running averages.
 
     Each term is divided by its total weight over all devices and microbatches. So the result does
     not depend on how the batch is divided, and padding, which has no weight, changes nothing.
@@ -239,26 +250,28 @@ def loss_and_gradients(
 
     def term_weights(example_state: ExampleState, batch: Batch) -> dict[str, Array]:
         # The compiler drops the network from this pass, unless a weight depends on it.
-        terms = loss_terms(params, example_state, batch)
+        terms, _ = loss_terms(params, example_state, batch)
         return {name: term.weights.sum() for name, term in terms.items()}
 
     def local_loss(
         params: Params, example_state: ExampleState, batch: Batch, totals: dict[str, Array] | None
-    ) -> Array:
-        loss = jnp.float32(0)
-        for name, (values, weights) in loss_terms(params, example_state, batch).items():
+    ) -> tuple[Array, Params]:
+        loss, (terms, averages) = jnp.float32(0), loss_terms(params, example_state, batch)
+        for name, (values, weights) in terms.items():
             total = totals[name] if totals else lax.psum(weights.sum(), DATA)
             loss += (values * weights).sum(where=weights > 0) / jnp.where(total > 0, total, 1)
-        return loss
+        return loss, averages
 
-    value_and_grad = jax.value_and_grad(local_loss, (0, 1))
+    value_and_grad = jax.value_and_grad(local_loss, (0, 1), has_aux=True)
     if microbatches == 1:
-        loss, (gradients, example_gradients) = value_and_grad(params, example_state, batch, None)
+        value, (gradients, example_gradients) = value_and_grad(params, example_state, batch, None)
+        loss, averages = value
     else:
+        averages = {}
         microbatch = partial(_microbatch, (example_state, batch), microbatches)
 
         def accumulate(sums: Any, index: Array) -> Any:
-            loss, (gradients, of_examples) = value_and_grad(params, *microbatch(index), totals)
+            (loss, _), (gradients, of_examples) = value_and_grad(params, *microbatch(index), totals)
             return jax.tree.map(jnp.add, sums, (loss, gradients)), of_examples
 
         indices = jnp.arange(microbatches)
@@ -269,7 +282,7 @@ def loss_and_gradients(
         example_gradients = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), example_gradients)
     if lax.axis_size(DATA) > 1:  # a CPU would copy all gradients even for one device
         loss, gradients = lax.psum((loss, gradients), DATA)
-    return loss, gradients, example_gradients
+    return loss, gradients, example_gradients, averages
 
 
 def _microbatch(tree: Any, count: int, index: Array) -> Any:

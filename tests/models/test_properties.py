@@ -119,7 +119,7 @@ def test_dropout_follows_each_examples_seed(cases, name):
 @every_model
 def test_the_fast_deterministic_path_gives_the_same_scores_and_loss(cases, name):
     case = cases(name)
-    model, context = case.model.clone(backend=PORTABLE), case.context._replace(deterministic=True)
+    model, context = case.model.clone(backend=PORTABLE), case.context.replace(deterministic=True)
 
     def evaluate(batch):
         outputs = model.forward(case.params, batch, context)
@@ -217,7 +217,7 @@ def test_label_smoothing_and_class_weights_reach_the_loss(cases, name):
     batch, groups = case.batch._replace(seed=SEEDS), case.model.spec.schema.labels
     weights = {key: jnp.arange(1.0, len(group.names) + 1) for key, group in groups.items()}
     state = jnp.ones((len(ROWS), case.model.example_width(case.model.config)))
-    training = case.context._replace(stage=0, state=state)
+    training = case.context.replace(stage=0, state=state)
 
     @jax.jit
     def terms(smoothing, weights):

@@ -44,7 +44,7 @@ def test_from_an_empty_file_to_a_table_and_through_an_edit(write):
     assert mine["mean"]["loss"] != gcn["mean"]["loss"]
     assert any("my_ops:Mine" in table.read_text() for table in Path("sweep").rglob("*.csv"))
 
-    write("my_ops.py", Path("my_ops.py").read_text().replace("self.self_weight * x", "-9 * x"))
+    write("my_ops.py", Path("my_ops.py").read_text().replace("return x +", "return -9 * x +"))
     again, edited = run(lines["sweep"])["rows"]
     assert again["mean"] == gcn["mean"] and edited["mean"]["loss"] != mine["mean"]["loss"]
     assert len(list(Path("sweep/runs").iterdir())) == 9

@@ -14,7 +14,7 @@ from jaxsocial.config.files import load_config
 from jaxsocial.data.store import Dataset
 from jaxsocial.errors import UserError
 from jaxsocial.runs.run import Run
-from jaxsocial.training.commands import task_for
+from jaxsocial.training.commands import make_step_fns
 
 SOURCE = """
 import pathlib
@@ -76,13 +76,13 @@ def test_it_evaluates_with_its_own_copy_of_the_source(metrics, write):
     assert jaxsocial.evaluate("run")["metrics"] == pytest.approx(metrics)
 
 
-def test_an_edit_after_planning_reaches_neither_the_task_nor_its_run(metrics, write):
+def test_an_edit_after_planning_reaches_neither_the_step_nor_its_run(metrics, write):
     config, dataset = load_config("msgrm/demo", SETTINGS), Dataset("data")
-    task = task_for(config, dataset)
-    before = type(task.network().operator.module)
+    fns = make_step_fns(config, dataset)
+    before = type(fns.network().operator.module)
     write("helper.py", "SIGN = -1")
-    assert type(task.network().operator.module) is before
-    run = Run.begin("other", config, dataset, task.spec, False, task.sources)
+    assert type(fns.network().operator.module) is before
+    run = Run.begin("other", config, dataset, fns.spec, False, fns.sources)
     assert run.digests == Run("run").digests
 
 

@@ -32,7 +32,7 @@ def build(name="my_ops:Mine", key="operator", **arguments):
 
 
 def gain_of(operator):
-    return operator.apply({}, jnp.ones((1, 4)), jnp.eye(1), jnp.ones(1, bool), {})[0, 0]
+    return operator.module.apply({}, jnp.ones((1, 4)), jnp.eye(1), jnp.ones(1, bool))[0, 0]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_arguments_take_their_fields_types_and_survive_yaml(write, tmp_path):
         ("my_op:Mine", {}, "cannot find my_op in"),
         ("ops/none.py:Mine", {}, "cannot find ops/none.py"),
         ("ops/mine:Mine", {}, "cannot find ops/mine"),
-        ("__main__:Mine", {}, "a file of its own"),
+        ("__main__:Mine", {}, "Pass the class of your own"),
         ("my_ops:Mien", {}, "Unknown class 'Mien'.* Mine"),
         ("my_ops:nn", {}, "subclass of flax.linen.Module"),
     ],
@@ -117,13 +117,13 @@ def test_wrong_names_and_arguments_are_refused(write, name, arguments, message):
         ({"top": "def ("}, r"my_ops.py, line 2: invalid syntax"),
         ({"fields": "size: int"}, "Set model.operator_args.size"),
         ({"fields": "hops = 1.5"}, "Mine.hops is 1.5"),
-        ({"arguments": "x, adjacency"}, r"It takes \(x, adjacency\)"),
+        ({"arguments": "x, adjacency"}, r"It takes \(x, adjacency\).* subclass .*MessagePassing"),
         ({"arguments": "x, adjacency, mask, boxes"}, "any of kind, frame, box, track"),
-        ({"body": "return x[:, :2]"}, r"\(5, 4\), and gave \(5, 2\)"),
+        ({"body": "return x[:, :2]"}, r"\(33, 4\), and gave \(33, 2\)"),
         ({"body": "x"}, "gave NoneType"),
         ({"body": "return x if mask.any() else -x"}, "line 7: TracerBoolConversionError"),
         ({"body": "return nn.Dense(len(x))(x) @ x"}, "line 7: ScopeParamShapeError"),
-        ({"body": "return nn.BatchNorm(False)(x)"}, "line 7: .*batch_stats"),
+        ({"body": "return nn.BatchNorm(False)(x)"}, "line 7: .*not train"),
         ({"body": "return nn.Dropout(0.5, deterministic=False)(x)"}, "line 7: .*dropout"),
     ],
 )
@@ -139,6 +139,8 @@ def test_a_broken_operator_is_refused_with_its_line(write, parts, message):
         ({"arguments": "x"}, r"must take \(self, x, mask\)"),
         ({"arguments": "x, mask"}, r"a band \(5, 4, 2 \* reach \+ 1, 4\) or a dense .*\(20, 20\)"),
         ({"arguments": "x, mask, band", "body": "return band[:, :, :2]"}, r"gave \(5, 4, 2, 4\)"),
+        ({"arguments": "x, mask, band", "body": "return band, x"}, "one more axis"),
+        ({"arguments": "x, mask, band", "body": "self.sow('losses', 'a', 1)"}, "would be dropped"),
     ],
 )
 def test_a_broken_builder_is_refused(write, parts, message):
@@ -150,5 +152,5 @@ def test_a_broken_builder_is_refused(write, parts, message):
 def test_a_subclass_of_gcn_inherits_neither_its_shortcut_nor_its_hops(write):
     write("my_ops.py", "from jaxsocial.operators import GCN\nclass Mine(GCN): pass")
     assert build("gcn") is None
-    assert build().hops is None
-    assert build("chebyshev", order=3).hops == 3
+    assert build().halo is None
+    assert build("chebyshev", order=3).halo == 4

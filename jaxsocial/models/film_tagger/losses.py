@@ -36,7 +36,7 @@ def tagger_loss(
         labels[TITLE] = column[:, None] == jnp.arange(len(counts))[None]
         if TITLE in context.class_weights:
             sampled = take(context.class_weights[TITLE], context.buffers["sampled"])
-            context = context._replace(class_weights={**context.class_weights, TITLE: sampled})
+            context = context.replace(class_weights={**context.class_weights, TITLE: sampled})
         held_out = is_held_out(batch.example, take(counts, column), config.held_out)
         held_out &= batch.labelled[TITLE] & tagged.has_view
         logits = tagged.levels[TITLE].logits

@@ -8,11 +8,11 @@ from jaxsocial.layers.pooling import dropout, masked_pool
 from jaxsocial.layers.tracks import from_track_mean
 from jaxsocial.models.fine_tuning import as_rows
 
-_BOX_STREAM, _FRAME_STREAM = 100, 101  # apart from a model's own dropout
+_BOX_STREAM, _FRAME_STREAM = 100, 101  # apart from the streams of the heads' dropout
 
 
 def as_changes(batch: SceneBatch) -> SceneBatch:
-    """Each feature's distance from its mean over the box's track, or over the clip's frames.
+    """Replaces each feature by its distance from its mean over the track, or over the frames.
 
     Clothes and background stay the same through a clip, so they drop out, and the action is left.
     """
@@ -26,7 +26,7 @@ def as_changes(batch: SceneBatch) -> SceneBatch:
 
 
 def with_features_dropped(batch: SceneBatch, rate: float) -> SceneBatch:
-    """Dropout that takes the same features from all of a clip."""
+    """Applies dropout that takes the same features from all of a clip."""
 
     def drop(x: Array, stream: int) -> Array:
         ones = jnp.ones((len(x), *[1] * (x.ndim - 2), x.shape[-1]), x.dtype)

@@ -1,13 +1,10 @@
-"""The `model` section of an MSGRM config, and the windows that it asks for."""
+"""The `model` section of an MSGRM config."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from jaxsocial.config.fields import setting
-from jaxsocial.errors import UserError
 from jaxsocial.graph import person_object
-from jaxsocial.graph.windows import Scale
 from jaxsocial.layers.multi_scale import Propagation
 from jaxsocial.layers.pooling import Pooling
 from jaxsocial.models.fine_tuning import BackboneConfig
@@ -15,16 +12,19 @@ from jaxsocial.models.fine_tuning import BackboneConfig
 
 @dataclass(frozen=True)
 class MSGRMConfig:
+    """MSGRM's settings. docs/msgrm.md explains each."""
+
     name: str = "msgrm"
     width: int = setting(512, low=1, high=16_384)
     # What describes a box. Without appearance features in the dataset, geometry stands in.
     inputs: Literal["appearance", "geometry", "both", "none"] = "appearance"
+    blind: bool = False  # a box's geometry says nothing of the other boxes
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     changes: bool = False  # read how appearance changes within a clip, and not what it is
     feature_dropout: float = setting(0.0, low=0, high=0.99)
     lstm: bool = True
 
-    graph: bool = True  # false: the same layers, but no node hears another
+    graph: bool = True  # false: the same layers, with no edges but self-loops
     links: person_object.LinkRule = "different"
     tau: float = setting(0.2, low=0, high=2, traced=True)
     reach: int = setting(1, low=1, high=16)
@@ -47,20 +47,3 @@ class MSGRMConfig:
     pooling: Pooling = "mean"
     lstm_in_head: bool = False
     dropout: float = setting(0.0, low=0, high=0.99, traced=True)
-
-
-def sliding_scales(config: MSGRMConfig, frames: int) -> tuple[Scale, ...]:
-    windows = config.windows or [math.ceil(frames / scale) for scale in config.scales]
-    strides = config.strides or [math.ceil(window / config.overlap) for window in windows]
-    if not windows or len(strides) != len(windows):
-        raise UserError(
-            f"Give at least one of model.scales, and one of model.strides for each window: got "
-            f"windows {list(windows)} and strides {list(strides)}."
-        )
-    for window, stride in zip(windows, strides, strict=True):
-        if stride > window:
-            raise UserError(
-                f"model.strides: {stride} is longer than its window of {window}, which would skip "
-                f"frames. Use at most {window}."
-            )
-    return tuple(map(Scale, windows, strides))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal
+from typing import Any, Literal
 
 from jaxsocial.config.fields import setting
 from jaxsocial.models.fine_tuning import BackboneConfig
@@ -50,6 +50,8 @@ class MSIRConfig:
     action_weight: float = setting(0.3, low=0, traced=True)
 
     # Beyond the paper.
+    operator: str = "gcn"  # of the individual graph: one of `OPERATORS`, or module:Class
+    operator_args: dict[str, Any] = field(default_factory=dict)
     residual: bool = False  # a person's input feature is added to the two branches
     pool_first: bool = False  # the mean over partner sub-groups comes before the ReLU
     team_layers: int = setting(0, low=0, high=8)  # of messages from both halves of the people

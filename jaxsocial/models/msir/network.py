@@ -24,16 +24,28 @@ from jaxsocial.errors import UserError
 from jaxsocial.graph.sub_groups import squash
 from jaxsocial.layers import pooling
 from jaxsocial.layers.dense import FeatureStats, StandardizedDense
+from jaxsocial.layers.operator_layers import ClipGraphs, Mode, MultiScaleOperator
 from jaxsocial.layers.pooling import Seeds, masked_pool
 from jaxsocial.layers.tracks import number_tracks, track_sums
-from jaxsocial.models.base import Context, LabelCounts, LossTerm, Model, Outputs, Stage
+from jaxsocial.models.base import (
+    Context,
+    LabelCounts,
+    LossTerm,
+    Model,
+    Outputs,
+    Stage,
+    further_losses,
+)
 from jaxsocial.models.figures import Example, Figure
 from jaxsocial.models.fine_tuning import Backbone, fine_tuning_stages, pretrained_groups
+from jaxsocial.models.graph_layers import operator_mode, operator_outputs
 from jaxsocial.models.msir import boxes_only
 from jaxsocial.models.msir.boxes_only import Mask, Nodes, max_over_people, node_dense
 from jaxsocial.models.msir.config import MSIRConfig, Stream
 from jaxsocial.models.msir.cues import Frames, People, box_cues
 from jaxsocial.models.msir.explain import explain
+from jaxsocial.operators.adapter import Operator, choose_operator
+from jaxsocial.operators.common import NodeAttrs, node_attrs
 from jaxsocial.plugins.source import Sources
 
 Centres = Float32[Array, "batch frames people 2"]  # in frame widths
@@ -98,21 +110,29 @@ class SubGroups(nn.Module):
 
 
 class Individuals(nn.Module):
-    """The individual branch (section 3.3)."""
+    """The individual branch (section 3.3). With an `operator` in place of G X W, it is ours."""
 
     config: MSIRConfig
     backend: Backend
+    operator: Operator | None = None
 
     @nn.compact
-    def __call__(self, x: Nodes, centres: Centres, mask: Mask) -> tuple[Nodes, Adjacency]:
-        """Returns each person's state ReLU(G X W), and the graph G."""
+    def __call__(
+        self, x: Nodes, centres: Centres, mask: Mask, attrs: NodeAttrs, mode: Mode
+    ) -> tuple[Nodes, Outputs]:
+        """Returns each person's state ReLU(G X W), and the graph G as the output `individual`."""
         near = graph.squared_distances(centres, mask) <= self.config.reach**2
         near &= mask[..., :, None] & mask[..., None, :]
         # A softmax, which needs no shift because a cosine is at most 1.
         adjacency = jnp.where(near, jnp.exp(graph.cosine_similarities(x, mask)), 0)
         adjacency /= jnp.maximum(adjacency.sum(-1, keepdims=True), 1e-6)
-        dense = node_dense(self.config.width, self.backend, "gcn", use_bias=False)
-        return nn.relu(dense(adjacency.astype(x.dtype) @ x)), adjacency
+        if self.operator is None:
+            dense = node_dense(self.config.width, self.backend, "gcn", use_bias=False)
+            return nn.relu(dense(adjacency.astype(x.dtype) @ x)), {"individual": adjacency}
+        each_frame = (graph.Scale(1, 1),)
+        layer = MultiScaleOperator(self.operator, 1, each_frame, None, self.backend, name="graph")
+        reasoned = layer(x, ClipGraphs(adjacency[..., None, :], mask, attrs), mode)
+        return reasoned.states, {"individual": adjacency, **operator_outputs(reasoned)}
 
 
 class MSIR(Model):
@@ -122,6 +142,7 @@ class MSIR(Model):
     """
 
     config: MSIRConfig
+    operator: Operator | None = None  # None: the paper's G X W
 
     Config = MSIRConfig
     levels = ("clip", "person")
@@ -147,10 +168,14 @@ class MSIR(Model):
         """Runs the paper's network on these frames of each clip. `appearance` may be 0."""
         config, mask = self.config, _take_frames(batch.mask, frames)
         x = self.embed(appearance, batch, frames, context)
-        centres = _take_frames(_centres(batch), frames)
+        centres, attrs = _take_frames(_centres(batch), frames), {}
+        if self.operator:
+            attrs = node_attrs(batch.boxes, batch.track, batch.mask, self.spec.people)
+            attrs = {name: _take_frames(values, frames) for name, values in attrs.items()}
 
-        states, adjacency = Individuals(config, self.backend, name="individuals")(x, centres, mask)
-        outputs: Outputs = {"individual": adjacency, "tracks": batch.precomputed}
+        individuals = Individuals(config, self.backend, self.operator, name="individuals")
+        states, outputs = individuals(x, centres, mask, attrs, operator_mode(batch, context))
+        outputs["tracks"] = batch.precomputed
         if config.scales:
             kept = mask
             if not context.deterministic:
@@ -251,7 +276,7 @@ class MSIR(Model):
             if group.level == "person":
                 values = self.config.action_weight * values
             terms[name] = LossTerm(values, weights)
-        return terms
+        return terms | further_losses(outputs)
 
     @nn.nowrap
     def inputs_to_normalize(self, batch: SceneBatch) -> dict[str, tuple[Array, Array]]:
@@ -281,11 +306,19 @@ class MSIR(Model):
         """Whether cues from their boxes describe people."""
         return self.config.inputs == "both" or not self.reads_appearance
 
+    @property
+    def keeps_batch_stats(self) -> bool:
+        return self.operator is not None and self.operator.has_batch_stats
+
     @classmethod
     def create(
         cls, config: MSIRConfig, spec: BatchSpec, backend: Backend, sources: Sources
     ) -> Self:
-        model = cls(config, spec, backend)
+        operator = None
+        if config.operator.lower() != "gcn" or config.operator_args:
+            sizes = config.width, backend.dtype
+            operator = choose_operator(config.operator, config.operator_args, sources, *sizes)
+        model = cls(config, spec, backend, operator)
         if config.backbone.name and config.inputs == "geometry":
             raise UserError("model.inputs=geometry reads no pixels. Set model.backbone.name=null.")
         if config.mirror_average and model.reads_appearance:
@@ -294,6 +327,10 @@ class MSIR(Model):
                 "model.inputs=geometry."
             )
         return model
+
+    @classmethod
+    def plugins(cls, config: MSIRConfig) -> dict[str, str]:
+        return {"model.operator": config.operator}
 
     @classmethod
     def sample_weights(cls, config: MSIRConfig, labels: LabelCounts) -> np.ndarray | None:
