@@ -23,9 +23,13 @@ from benchmarks.workloads import Workload
 from jaxsocial.config.files import load_config
 from jaxsocial.config.schema import Config
 from jaxsocial.core.backend import default_dtype
+from jaxsocial.data.batch import SceneBatch
 from jaxsocial.data.folds import split_rows
 from jaxsocial.data.store import Dataset, is_dataset
-from jaxsocial.models.msgrm.config import sliding_scales
+from jaxsocial.graph.band import shift
+from jaxsocial.graph.edge_features import edge_features
+from jaxsocial.models.msgrm.network import sliding_scales
+from jaxsocial.operators.common import node_attrs
 from jaxsocial.runtime.devices import make_mesh
 from jaxsocial.runtime.resources import available_cores
 from jaxsocial.sources.synthetic import GROUP
@@ -189,6 +193,8 @@ class Product(Stepper):
             batch = compiled.feed.loader.batch(resident, of_run)
             masks = {"mask": batch.mask, "frame_mask": batch.frame_mask}
             features = {"boxes": batch.box_features.take(), "frames": batch.frame_features}
+            if self.config.model.operator != "gcn":
+                features["edge_features"] = _band_features(batch, compiled.fns.spec.people)
             return {"labels": batch.labels[GROUP], **masks, **features}
 
         def batches() -> dict[str, np.ndarray]:
@@ -214,7 +220,7 @@ class Product(Stepper):
         tree["gradients"] = jax.tree.map(lambda average: np.asarray(average) * 10, averages)
         model, spec = self.config.model, compiled.fns.spec
         settings = {
-            **{key: getattr(model, key) for key in ("layers", "tau", "width")},
+            **{key: getattr(model, key) for key in ("layers", "tau", "width", "operator")},
             "scales": [(s.window, s.stride) for s in sliding_scales(model, spec.frames)],
             "learning_rate": self.config.train.learning_rate,
             "frames": spec.frames,
@@ -225,6 +231,17 @@ class Product(Stepper):
         }
         arrays = {name: np.ascontiguousarray(x) for name, x in flatten_dict(tree, sep="/").items()}
         save_file(arrays, path, {"settings": json.dumps(settings)})
+
+
+def _band_features(batch: SceneBatch, people: int) -> jax.Array:
+    """Returns the features of all edges that a band of reach 1 can have, at a weight of 1."""
+    attrs = node_attrs(batch.boxes, batch.track, batch.mask, people)
+    receivers = {name: x[:, :, :, None, None] for name, x in attrs.items()}
+    senders = {
+        name: jnp.stack([shift(x, gap, axis=1) for gap in (-1, 0, 1)], axis=2)[:, :, None]
+        for name, x in attrs.items()
+    }
+    return edge_features(receivers, senders, jnp.ones((*batch.mask.shape, 3, batch.mask.shape[-1])))
 
 
 class LargeProduct:

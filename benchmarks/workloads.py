@@ -62,6 +62,16 @@ UNTUNED = {
     "width256": Workload(width=256),
     "batch7": Workload(batch=7),
 }
+# Operators were tuned on Paper alone.
+OPERATOR_SHAPES = {
+    "paper": MAIN["paper"],
+    "team": Workload(
+        frames=48, people=10, objects=2, box_features=1024, frame_features=512, width=256
+    ),
+    "street": Workload(
+        frames=150, people=2, objects=14, fill=0.6, box_features=512, frame_features=512, width=192
+    ),
+}
 # On a CPU, `sweep` trains a grid two runs at a time.
 WORKLOADS = MAIN | UNTUNED | {"pairs": replace(MAIN["grid"], members=2)}
 
@@ -80,6 +90,7 @@ class Form:
 FORMS = {
     "eager": Form(),
     "pyg": Form(edges=True),
+    "pyg-compiled": Form("default", edges=True),
     "compiled": Form("default", captured=True),
     "streams": Form("default", captured=True, side_stream=True),
     "compiled-bf16-lstm": Form("default", captured=True, lstm="bfloat16"),

@@ -123,12 +123,16 @@ class MSGRM:
             outputs.append((leave.sigmoid() * memory.tanh()).to(frames.dtype))
         return torch.stack(outputs)
 
-    def adjacencies(self, batch: Batch) -> list[Any]:
+    def band(self, batch: Batch) -> Tensor:
+        """The person-object graph as [batch, frames, slots, 3, slots], with empty slots' edges."""
         people, slots = batch.distances.shape[-1], batch.mask.shape[-1]
         ahead = F.pad((batch.distances >= self.tau).float(), (0, slots - people) * 2)
         slot = torch.arange(slots, device=ahead.device)
         within = (slot < people) | (slot[:, None] < people) | (slot == slot[:, None])
-        band = torch.stack([shift(ahead, -1, 1).mT, within.float().expand_as(ahead), ahead], -2)
+        return torch.stack([shift(ahead, -1, 1).mT, within.float().expand_as(ahead), ahead], -2)
+
+    def adjacencies(self, batch: Batch) -> list[Any]:
+        band = self.band(batch)
         return [scale.adjacency(band, batch.mask, batch.boxes.dtype) for scale in self.scales]
 
     def propagate(self, adjacency: Any, x: Tensor) -> Tensor:

@@ -39,8 +39,7 @@ class Twin:
         self.lstm_dtype = getattr(torch, self.form.lstm) if halved else self.dtype
         self.runs = settings["members"] if self.form.vmap else 1
 
-        model = GeometricMSGRM if self.form.edges else MSGRM
-        self.model = model(settings, self.device)
+        self.model = self._model(settings)
         self.batches = self._batches(settings["people"])
         self.params = {k: x.requires_grad_() for k, x in self.stored("params/").items()}
         stats = {f"stats/{k}": x for k, x in self.stored("stats/").items()}
@@ -109,6 +108,12 @@ class Twin:
             raise FloatingPointError("The run diverged.")
         torch.cuda.empty_cache()
 
+    def _model(self, settings: dict[str, Any]) -> MSGRM:
+        return (GeometricMSGRM if self.form.edges else MSGRM)(settings, self.device)
+
+    def _with_edges(self, batch: Batch, step: int, member: int) -> Batch:
+        return self.model.with_edges(batch) if self.form.edges else batch
+
     def _batches(self, people: int) -> list[Batch]:
         names = ("boxes", "mask", "frames", "frame_mask", "labels")
         stored = [self.file.get_tensor(f"batches/{name}") for name in names]  # [steps, members]
@@ -120,7 +125,7 @@ class Twin:
             distances = cosine_distances(boxes[:, :, :people])
             frames = frames.transpose(0, 1).contiguous().to(self.lstm_dtype)
             made = Batch(boxes.to(self.dtype), mask, distances, frames, frame_mask, labels)
-            return self.model.with_edges(made) if self.form.edges else made
+            return self._with_edges(made, step, member)
 
         steps, members = map(range, stored[0].shape[:2])
         if self.form.vmap:
