@@ -1,5 +1,6 @@
 """Sets the environment before any test imports JAX. Commands run by tests inherit it."""
 
+import gc
 import os
 import tempfile
 import textwrap
@@ -28,7 +29,41 @@ pytest_plugins = ["tests.buckets"]
 QUICKLY_COMPILED = ("models", "operators", "plugins")  # folders of tests
 
 
+# What `make test` leaves to `make test-all`: files, folders or single tests that compile much.
+SLOW = (
+    "backbones/test_parity.py",
+    "benchmarks/",
+    "graph/test_kernels.py",
+    "models/test_backbone.py",
+    "models/test_dual_glance_pixels.py",
+    "models/test_levels.py",
+    "models/test_properties.py",
+    "operators/test_guide.py",
+    "released/test_models.py",
+    "runtime/test_distributed.py",
+    "sweeps/test_train.py",
+    "test_docs.py::test_the_commands_run",
+    "test_docs.py::test_the_tutorial",
+    "test_every_model.py",
+    "test_testing.py::test_built_in_operators_pass",
+    "training/test_compile.py",
+    "training/test_hosts.py",
+    "training/test_kernels.py",
+    "training/test_warm_start.py",
+)
+
+# JAX's caches grow to millions of objects, which Python would search for cycles far too often.
+gc.set_threshold(100_000, 20, 100)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_unconfigure():
+    gc.freeze()  # nor need it do so before it exits
     _compilation_cache.cleanup()
 
 

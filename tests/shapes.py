@@ -1,5 +1,6 @@
 """Checks annotated arrays, with their shapes, at every call. mypy checks all other types."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from types import UnionType
@@ -33,6 +34,8 @@ def _or_numpy(hint):
     """Lets a NumPy array of the same type and shape stand for a JAX array, as JAX itself does."""
     if get_origin(hint) in (Union, UnionType):
         return reduce(or_, map(_or_numpy, get_args(hint)))
+    if get_origin(hint) is Sequence:
+        return Sequence[_or_numpy(*get_args(hint))]
     if getattr(hint, "array_type", None) is jaxtyping.Array:
         return hint | hint.dtype[np.ndarray, hint.dim_str]
     return hint

@@ -114,7 +114,7 @@ def test_apply_maps_over_devices_and_weights(runs, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_both_modes_of_differentiation_agree_and_reach_the_inputs(runs, name):
     dataset, model, _, _ = runs[name]
-    batch = next(jaxsocial.batches(dataset, model, batch_size=4))
+    batch = next(jaxsocial.batches(dataset, model, batch_size=8))
     keys = ("vectors", "boxes", "box_features", "frame_features", "pair_features")
     inputs = {key: getattr(batch, key) for key in keys if getattr(batch, key, None) is not None}
 

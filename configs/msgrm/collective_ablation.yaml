@@ -9,7 +9,6 @@ model:
   lstm_in_head: true
   dropout: 0.2
 data:
-  labels: [activity]
   train_on_validation: true
   mirror: true
 train:

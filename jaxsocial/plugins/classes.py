@@ -17,6 +17,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from jaxsocial.errors import UserError
+from jaxsocial.plugins.modules import PREFIX
 from jaxsocial.plugins.source import PASSED, Source
 
 MODULE = "notebook"
@@ -66,10 +67,10 @@ def _simple_statement(name: str, value: Any) -> str | None:
     if text := _literal(value):
         return f"{name} = {text}"
     homes = [getattr(value, "__module__", ""), *sorted(sys.modules, key=lambda m: (len(m), m))]
-    for attribute in (name, getattr(value, "__name__", name)):
+    for attribute in (getattr(value, "__name__", name), name):
         for home in homes:
             names = getattr(sys.modules.get(home), "__dict__", {})
-            is_module = "__file__" in names and not home.startswith("__")
+            is_module = "__file__" in names and not home.startswith(("__", PREFIX))
             if is_module and attribute in names and names[attribute] is value:
                 return f"from {home} import {attribute} as {name}"
     return None

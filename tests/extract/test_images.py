@@ -2,6 +2,7 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
@@ -37,6 +38,7 @@ def exif_of(orientation):
 @pytest.mark.parametrize("suffix", ["JPG", "png", "tif", "webp", "HEIC"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_every_orientation_is_shown_upright(tmp_path, suffix, orientation):
+    pillow_heif.register_heif_opener()  # to write one
     path = tmp_path / f"我的 photo.{suffix}"
     Image.fromarray(STORED[orientation - 1]).save(path, exif=exif_of(orientation))
     assert probe(path) == {"frames": 1, "width": 128, "height": 96}

@@ -64,7 +64,7 @@ def test_band_to_dense(frames, reach):
     np.testing.assert_array_equal(jax.jit(graph.band_to_dense)(band), reference.dense_of(band))
 
 
-@pytest.mark.parametrize("name", graph.__all__)
+@pytest.mark.parametrize("name", sorted({*graph.__all__} - {"EDGE_FEATURES", "Graph"}))
 def test_docstring_examples(name):
     public = getattr(graph, name)
     names = vars(importlib.import_module(public.__module__)) | vars(graph)

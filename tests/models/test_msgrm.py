@@ -6,7 +6,7 @@ import pytest
 from jaxsocial.core.backend import PORTABLE, Backend
 from jaxsocial.core.rows import Rows
 from jaxsocial.errors import UserError
-from jaxsocial.models.msgrm import MSGRMConfig, network
+from jaxsocial.models.msgrm import MSGRM, MSGRMConfig
 from tests.models import reference
 from tests.models.harness import (
     SMALL,
@@ -17,6 +17,11 @@ from tests.models.harness import (
     weights_and_moments,
 )
 from tests.models.scenes import random_batch
+
+
+def network(config, spec, backend):
+    return MSGRM.create(config, spec, backend, {})
+
 
 CASES = {
     "the paper": ({"layers": 2, "scales": (1, 2, 4)}, {}),

@@ -221,7 +221,7 @@ def test_label_smoothing_and_class_weights_reach_the_loss(cases, name):
 
     @jax.jit
     def terms(smoothing, weights):
-        context = training._replace(label_smoothing=smoothing, class_weights=weights)
+        context = training.replace(label_smoothing=smoothing, class_weights=weights)
         terms = case.model.loss(case.model.forward(case.params, batch, context), batch, context)
         return {key: total_loss({key: term}) for key, term in terms.items()}
 

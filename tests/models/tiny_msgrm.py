@@ -3,7 +3,7 @@
 from tests.data import ragged
 from tests.training.tiny import TINY
 
-CONFIG = "msgrm/demo", TINY
+CONFIG = "msgrm/demo", TINY | {"model.inputs": "both"}
 
 
 def dataset(path):

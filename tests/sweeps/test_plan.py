@@ -106,7 +106,8 @@ def test_all_folds_are_the_groups_of_the_dataset(plan, tmp_path):
 def test_every_preset_plans(plan, preset, monkeypatch):
     if not (is_msgrm := preset.startswith("msgrm/")):  # other models need other data
         monkeypatch.setattr(
-            "jaxsocial.sweeps.plan.make_step_fns", lambda config, _: StepFns(config, None, None, {})
+            "jaxsocial.sweeps.plan.make_step_fns",
+            lambda config, *_: StepFns(config, None, None, {}),
         )
     has_grid = any(layer.sweep for layer in read_layers(preset))
     made = plan(preset, grid=[] if has_grid else ["seed=0"])
