@@ -87,6 +87,7 @@ class SubGroups(nn.Module):
             normalize=config.normalize,
             pool_first=config.pool_first,
             unroll=backend.platform != "cpu",
+            backend=backend,
         )
         aggregated = jnp.stack([gcn(divisions[size]) for size in config.scales])
         states = nn.relu(node_dense(config.width, backend, "star", use_bias=False)(aggregated))
